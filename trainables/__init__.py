@@ -1,0 +1,33 @@
+"""Trains one configuration of a task. Only `trainables.ray_train` needs Ray."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trainables.config import PhaseTrainingConfig, TrainingConfig
+    from trainables.performance import ParallelPerformanceMetrics
+    from trainables.schedule import get_warmup_cosine_annealing_lr
+    from trainables.standalone import train_task
+
+__all__ = [
+    "ParallelPerformanceMetrics",
+    "PhaseTrainingConfig",
+    "TrainingConfig",
+    "get_warmup_cosine_annealing_lr",
+    "train_task",
+]
+
+# Imported on first use, so that reading a sweep file does not load torch.
+_HOMES = {
+    "ParallelPerformanceMetrics": "performance",
+    "PhaseTrainingConfig": "config",
+    "TrainingConfig": "config",
+    "get_warmup_cosine_annealing_lr": "schedule",
+    "train_task": "standalone",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trainables' has no attribute {name!r}")
+    return getattr(import_module(f"trainables.{_HOMES[name]}"), name)

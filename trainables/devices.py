@@ -1,0 +1,34 @@
+"""Choosing a device, and moving batches to it."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def to_device(batch: Any, device: torch.device) -> Any:
+    """Moves tensors, sequences, mappings and objects with `.to`, without making the host wait on CUDA."""
+    if isinstance(batch, torch.Tensor):
+        if device.type == "cuda" and batch.is_cpu and batch.layout == torch.strided:
+            return batch.pin_memory().to(device, non_blocking=True)
+        return batch.to(device, torch.float32) if device.type == "mps" and batch.dtype == torch.float64 else batch.to(device)
+    if isinstance(batch, dict):
+        moved = copy.copy(batch)
+        moved.update({key: to_device(value, device) for key, value in batch.items()})
+        return moved
+    if callable(getattr(batch, "to", None)):
+        result = batch.to(device)
+        return batch if result is None else result
+    if isinstance(batch, Mapping):
+        return {key: to_device(value, device) for key, value in batch.items()}
+    if isinstance(batch, list | tuple):
+        items = [to_device(item, device) for item in batch]
+        return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
+    return batch

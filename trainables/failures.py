@@ -1,0 +1,92 @@
+"""How a trial can go wrong, and how that is told to the user."""
+
+import re
+import reprlib
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+_OUR_FOLDERS = tuple(str(Path(__file__).parent.parent / name) + "/" for name in ("trainables", "sweeps"))
+_BUILT_IN_TASKS = str(Path(__file__).parent / "tasks")
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED", re.IGNORECASE)
+_LONGEST_MESSAGE = 2000
+
+FailureKind = Literal["error", "contract", "import", "diverged", "out_of_memory", "lost", "storage"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FailureKind
+    message: str
+    traceback: str = ""
+    """The user's own frames."""
+    origin: str = ""
+    """The exception's type and place: equal for failures that are alike."""
+
+
+class TaskError(ValueError):
+    """The task breaks the contract, or cannot be trained with its settings."""
+
+
+class TaskImportError(TaskError):
+    """The task cannot be found or imported."""
+
+
+class TrialEnded(Exception):
+    """A failure that every worker of the trial raises at the same point."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class Diverged(TrialEnded):
+    def __init__(self, message: str) -> None:
+        super().__init__(Failure("diverged", message))
+
+
+class WorkerLost(Exception):
+    """A collective operation failed, because another worker is gone."""
+
+
+def show(value: object) -> str:
+    """A short description of what a task's function returned."""
+    if value is None:
+        return "None"
+    if hasattr(value, "shape"):
+        return f"a {type(value).__name__} of shape {tuple(value.shape)}"
+    if isinstance(value, dict):
+        return f"a dict with the keys {reprlib.repr(list(value))}"
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)} items"
+    return f"{reprlib.repr(value)} ({type(value).__name__})"
+
+
+def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename.startswith(_BUILT_IN_TASKS) or not frame.filename.startswith((*_OUR_FOLDERS, "<frozen"))
+    ]
+
+
+def describe(error: BaseException) -> Failure:
+    if isinstance(error, TrialEnded):
+        return error.failure
+    text = str(error)[:_LONGEST_MESSAGE]
+    if isinstance(error, TaskError):
+        kind: FailureKind = "import" if isinstance(error, TaskImportError) else "contract"
+        return Failure(kind, text, origin=re.sub(r"\d+", "N", text))
+    if isinstance(error, WorkerLost):
+        return Failure("lost", text)
+    name = type(error).__name__
+    message = f"{name}: {text}" if text else name
+    if isinstance(error, MemoryError) or name == "OutOfMemoryError" or (
+        isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(text)
+    ):
+        return Failure("out_of_memory", message)
+    frames = users_frames(error)
+    lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames), message]
+    place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    return Failure("error", message, "".join(lines), f"{name} {place}")

@@ -1,0 +1,42 @@
+"""The task's compute_loss as a module."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainables.figures import Weight, read_loss
+from trainables.routing import Settings
+from trainables.task import Task
+
+_MOST_COMPILED_VARIANTS = 256  # torch's own limit of 8 is for one model, not for a sweep of them
+
+
+class Objective(nn.Module):
+    """What DistributedDataParallel wraps, so that the task only ever sees its own model."""
+
+    def __init__(self, task: Task, settings: Settings, model: nn.Module, dtype: torch.dtype, device: torch.device) -> None:
+        super().__init__()
+        self.model = model
+        self.place = task.place("compute_loss")
+        function = task.module.compute_loss
+        if settings.training.compile:
+            # With symbolic shapes from the start, a graph serves every batch size, and so every later trial.
+            function = torch.compile(function, dynamic=True, recompile_limit=_MOST_COMPILED_VARIANTS)
+        self._compute_loss = partial(function, model, **settings.arguments_of("compute_loss"))
+        self.autocast = partial(torch.autocast, device.type, dtype, enabled=dtype != torch.float32)
+        self._mixed = dtype != torch.float32
+
+    def forward(self, batch: Any, examples: int) -> tuple[torch.Tensor, dict[str, Any], Weight]:
+        """The loss, the figures and the weight. With nothing to learn from, a zero that still reaches the reducer."""
+        if examples:
+            if self._mixed:
+                with self.autocast():
+                    result = self._compute_loss(batch)
+            else:
+                result = self._compute_loss(batch)
+            loss, figures, weight = read_loss(result, examples, self.place)
+            if isinstance(weight, torch.Tensor) or weight:
+                return loss, figures, weight
+        return next(each for each in self.model.parameters() if each.requires_grad).sum() * 0, {}, 0.0

@@ -1,0 +1,89 @@
+"""The built-in optimizers. This is the one place that calls torch's private multi-tensor kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainables.config import Optimizer
+
+
+def scale_in_place(tensors: Sequence[torch.Tensor], factor: float | torch.Tensor) -> None:
+    if tensors:
+        torch._foreach_mul_(list(tensors), factor)
+
+
+def move_towards(tensors: Sequence[torch.Tensor], targets: Sequence[torch.Tensor], share: float) -> None:
+    if tensors:
+        torch._foreach_lerp_(list(tensors), list(targets), share)
+
+
+class FusedOptimizer:
+    """The same bits as torch.optim's Adam, AdamW and SGD with `fused=True`, from the same kernels.
+
+    torch.optim imports the compiler on first use, which takes seconds in each worker, and its bookkeeping takes
+    as long as the update of a small model does.
+    """
+
+    def __init__(self, parameters: list[nn.Parameter], settings: Optimizer, learning_rate: float) -> None:
+        self.param_groups: list[dict[str, Any]] = [{"params": parameters, "lr": learning_rate}]
+        self._parameters, self._settings = parameters, settings
+        self._state: dict[str, list[torch.Tensor]] = {}
+        if settings.name != "sgd" or settings.momentum:
+            self._state["mean"] = [torch.zeros_like(each) for each in parameters]
+        if settings.name != "sgd":
+            self._state["square"] = [torch.zeros_like(each) for each in parameters]
+            self._state["steps"] = [torch.zeros((), dtype=torch.float32, device=each.device) for each in parameters]
+
+    def step(self) -> None:
+        parameters: list[Any] = self._parameters
+        gradients, state, settings = [each.grad for each in parameters], self._state, self._settings
+        if any(gradient is None for gradient in gradients):
+            used = [index for index, gradient in enumerate(gradients) if gradient is not None]
+            if not used:
+                return
+            parameters, gradients = [parameters[index] for index in used], [gradients[index] for index in used]
+            state = {name: [tensors[index] for index in used] for name, tensors in state.items()}
+        shared = {"lr": self.param_groups[0]["lr"], "weight_decay": settings.decay, "maximize": False}
+        with torch.no_grad():
+            if settings.name == "sgd":
+                # From a buffer of zeros, the general step is the first step too.
+                plain = {"dampening": 0.0, "nesterov": False, "is_first_step": False}
+                torch._fused_sgd_(parameters, gradients, state.get("mean", []), momentum=settings.momentum, **plain, **shared)
+                return
+            torch._foreach_add_(state["steps"], 1)
+            kernel = torch._fused_adamw_ if settings.name == "adamw" else torch._fused_adam_
+            adam = {"beta1": settings.beta1, "beta2": settings.beta2, "eps": settings.eps, "amsgrad": False}
+            kernel(parameters, gradients, state["mean"], state["square"], [], state["steps"], **adam, **shared)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        for name, tensors in self._state.items():
+            for tensor, value in zip(tensors, saved[name], strict=True):
+                tensor.copy_(value)
+
+
+def build_optimizer(model: nn.Module, settings: Optimizer, learning_rate: float) -> FusedOptimizer | torch.optim.Optimizer:
+    parameters = [each for each in model.parameters() if each.requires_grad]
+    if _can_fuse(model, parameters):
+        return FusedOptimizer(parameters, settings, learning_rate)
+    if settings.name == "sgd":
+        return torch.optim.SGD(parameters, learning_rate, momentum=settings.momentum, weight_decay=settings.decay)
+    algorithm = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
+    return algorithm(parameters, learning_rate, (settings.beta1, settings.beta2), settings.eps, settings.decay)
+
+
+def _can_fuse(model: nn.Module, parameters: list[nn.Parameter]) -> bool:
+    if any(getattr(module, "sparse", False) is True for module in model.modules()):
+        return False
+    return all(
+        type(each) is nn.Parameter
+        and each.dtype == torch.float32
+        and each.device == parameters[0].device
+        and each.device.type in ("cpu", "cuda")
+        and (each.is_contiguous() or each.is_contiguous(memory_format=torch.channels_last))
+        for each in parameters
+    )

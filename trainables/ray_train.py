@@ -1,0 +1,63 @@
+"""The loop as a Ray Train `train_loop_per_worker`, for a TorchTrainer of your own."""
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import ray.train
+import ray.train.torch
+
+from trainables import checkpoint
+from trainables.failures import TaskError
+from trainables.fields import suggestion
+from trainables.isolation import isolated
+from trainables.loop import Trainer
+from trainables.performance import ParallelPerformanceMetrics, WorkerFigures
+from trainables.standalone import prepare
+from trainables.team import join_team
+
+_KEYS = ("task", "training", "parameters", "seed")
+
+
+def train_loop_per_worker(config: dict[str, Any]) -> None:
+    """`config` holds `task` and, if wanted, `training`, `parameters` and `seed`, as `train_task` takes them.
+
+    Each epoch reports its figures, the performance figures since this start, and a checkpoint whose `weights.pt`
+    is the model's state_dict. After a failure it goes on from Ray Train's latest checkpoint.
+    """
+    for key in config.keys() - set(_KEYS):
+        raise TaskError(f"train_loop_config has the unknown key {key!r}. {suggestion(key, _KEYS)}")
+    if "task" not in config:
+        raise TaskError("train_loop_config has no `task`. Give a built-in name, a .py file or a module's name.")
+    task, settings = prepare(config["task"], config.get("training"), config.get("parameters", {}), config.get("seed", 0))
+    if task.has_own_loop:
+        raise TaskError(f"{task.place('train')} is a loop of its own. Hand it to the TorchTrainer directly.")
+    team = join_team(ray.train.torch.get_device())
+    with isolated():
+        trainer = Trainer(task, settings, team)
+        if latest := ray.train.get_checkpoint():
+            with latest.as_directory() as folder:
+                saved = [checkpoint.load(Path(folder, name).read_bytes()) for name in ("weights.pt", "progress.pt")]
+            checkpoint.restore(trainer, *saved)
+        team.meter.restart()
+        seconds, workers = 0.0, dict[int, WorkerFigures]()
+        while not trainer.finished:
+            result = trainer.run_epoch()
+            laps = team.gather(team.meter.lap())
+            seconds += max(wall for wall, _ in laps)
+            for _, lap in laps:
+                workers.setdefault(lap.rank, WorkerFigures(lap.rank, lap.node, lap.device)).absorb(lap)
+            performance = ParallelPerformanceMetrics.from_workers(list(workers.values()), seconds)
+            with team.meter.doing("checkpoint"):
+                _report(trainer, {"epoch": result.epoch, "lr": result.lr, **result.figures, **asdict(performance)})
+
+
+def _report(trainer: Trainer, figures: dict[str, Any]) -> None:
+    if trainer.team.rank:
+        ray.train.report(figures)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "weights.pt").write_bytes(checkpoint.dump_weights(trainer))
+        Path(folder, "progress.pt").write_bytes(checkpoint.dump_progress(trainer))
+        ray.train.report(figures, checkpoint=ray.train.Checkpoint.from_directory(folder))

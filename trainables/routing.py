@@ -1,0 +1,180 @@
+"""Where a parameter goes: to a training field, to the seed, to the task's functions, or to several."""
+
+import copy
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from trainables import config
+from trainables.config import TrainingConfig
+from trainables.failures import TaskError
+from trainables.fields import Block, as_switch
+from trainables.signatures import Signatures
+
+FieldPath = tuple[str, ...]
+
+BLOCKS: dict[str, type[Block]] = {
+    "validation": config.Validation,
+    "optimizer": config.Optimizer,
+    "schedule": config.Schedule,
+    "gradient_accumulation": config.GradientAccumulation,
+    "mixed_precision": config.MixedPrecision,
+    "phases": config.Phases,
+}
+_OPTIONAL_BLOCKS = ("mixed_precision", "phases")
+_PATHS: list[FieldPath] = [(name,) for name in TrainingConfig.model_fields] + [
+    (block, name) for block, model in BLOCKS.items() for name in model.model_fields
+]
+BARE: dict[str, FieldPath] = {
+    path[-1]: path for path in reversed(_PATHS) if len(path) == 1 or (path[0] != "phases" and path[1] != "name")
+} | {"lr": ("learning_rate",)}
+FIELDS: dict[str, FieldPath] = BARE | {".".join(path): path for path in _PATHS}
+
+
+def canonical(name: str) -> str:
+    return name.replace("-", "_")
+
+
+@cache
+def field_path(name: str) -> FieldPath | None:
+    """The training field that a parameter's name means."""
+    return FIELDS.get(canonical(name).removeprefix("training."))
+
+
+def _meaning(path: FieldPath | None) -> FieldPath | None:
+    """`optimizer: sgd` and `optimizer.name: sgd` say the same."""
+    return path[:1] if path and path[-1] == "name" else path
+
+
+def field_value(training: TrainingConfig, path: FieldPath) -> Any:
+    """A field's value, with a block in its short form."""
+    value = getattr(training, path[0])
+    if path == ("optimizer", "weight_decay"):
+        return value.decay
+    if len(path) == 2:
+        return getattr(value or BLOCKS[path[0]](), path[1])
+    if isinstance(value, Block):
+        return getattr(value, value.short_for) if value.short_for else True
+    return False if path[0] in BLOCKS else value
+
+
+def _was_given(training: TrainingConfig, path: FieldPath) -> bool:
+    value = getattr(training, path[0])
+    if len(path) == 2:
+        return value is not None and path[1] in value.model_fields_set
+    return path[0] in training.model_fields_set
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides what one trial of a task computes."""
+
+    training: TrainingConfig
+    arguments: dict[str, dict[str, Any]]
+    """For each function, the arguments that are not left at their default."""
+    seed: int
+
+    def arguments_of(self, function: str) -> dict[str, Any]:
+        return copy.deepcopy(self.arguments.get(function, {}))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"training": self.training.model_dump(), "arguments": self.arguments, "seed": self.seed}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Settings":
+        return cls(TrainingConfig.model_validate(data["training"]), data["arguments"], data["seed"])
+
+
+@dataclass(frozen=True)
+class Router:
+    signatures: Signatures
+
+    def replaced_by(self, path: FieldPath) -> str | None:
+        """The task's function that stands in for the part of the loop that reads this field."""
+        if "train" in self.signatures:
+            return "train"
+        if "build_optimizer" in self.signatures and path[0] in ("optimizer", "learning_rate"):
+            return "build_optimizer"
+        return None
+
+    def takers(self, name: str) -> list[tuple[str, str]]:
+        """Each (function, argument) that receives the parameter. `**kwargs` receives it under its own name."""
+        root, path = canonical(name).split(".")[0], _meaning(field_path(name))
+        found = []
+        for function, signature in self.signatures.items():
+            named = [each for each in signature.arguments if (_meaning(BARE.get(each)) == path if path else each == root)]
+            found += [(function, each) for each in named or ([root] if signature.takes_all else [])]
+        return found
+
+    def training_path(self, name: str) -> FieldPath | None:
+        """The field that the parameter sets. A task that picks its own optimizer or schedule has its own names."""
+        path = field_path(name)
+        own_choice = _meaning(path) in (("optimizer",), ("schedule",)) and path and self.replaced_by(path)
+        own_dtype = canonical(name) == "dtype"
+        return None if (own_choice or own_dtype) and self.takers(name) else path
+
+    def merge(self, fixed: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """The `training` block with the parameters written into it."""
+        merged = dict(fixed)
+        placed = [(path, value) for name, value in parameters.items() if (path := self.training_path(name))]
+        for path, value in sorted(placed, key=lambda each: len(each[0])):
+            block = path[0]
+            if block not in BLOCKS:
+                merged[block] = value
+                continue
+            before = _as_block(block, merged.get(block))
+            if len(path) == 1:
+                after = _as_block(block, value)
+                merged[block] = False if after is None else {**(before or {}), **after}
+            elif before is not None or (merged.get(block) is None and (block == "phases" or path[1] == "dtype")):
+                merged[block] = {**(before or {}), path[1]: value}
+        return merged
+
+    def settle(self, fixed: Mapping[str, Any], parameters: Mapping[str, Any], seed: int) -> Settings:
+        training = TrainingConfig.model_validate(self.merge(fixed, parameters))
+        seed = parameters.get("seed", seed)
+        arguments: dict[str, dict[str, Any]] = {function: {} for function in self.signatures}
+        for name, value in parameters.items():
+            for function, argument in self.takers(name):
+                by_name = field_path(name) and argument in self.signatures[function].arguments
+                _nest(arguments[function], [argument] if by_name else canonical(name).split("."), value)
+        for function, given in arguments.items():
+            self._complete(function, given, training, seed)
+        return Settings(training, arguments, seed)
+
+    def _complete(self, function: str, given: dict[str, Any], training: TrainingConfig, seed: int) -> None:
+        """The file's value wins, then the signature's default, then ours."""
+        for name, argument in self.signatures[function].arguments.items():
+            if name == "seed":
+                given[name] = seed
+            elif name not in given and name in BARE and (argument.required or _was_given(training, BARE[name])):
+                given[name] = field_value(training, BARE[name])
+            if name not in given:
+                if argument.required:
+                    raise TaskError(f"{function} needs `{name}`, which nothing sets. Make it a parameter, or give it a default.")
+                continue
+            if name == "warmup_epochs" and isinstance(given[name], float) and given[name].is_integer():
+                given[name] = int(given[name])
+            if argument.default is not None and json.dumps(given[name], default=repr) == argument.default:
+                del given[name]
+
+
+def _as_block(name: str, value: Any) -> dict[str, Any] | None:
+    """A block in full, or None if it is switched off."""
+    if name in _OPTIONAL_BLOCKS:
+        if value is None or as_switch(value) is False:
+            return None
+        if as_switch(value):
+            return {}
+    block = BLOCKS[name].expand(value)
+    if not isinstance(block, dict):
+        raise TaskError(f"{name} cannot be {value!r}. Give {'true, false' if name == 'phases' else 'one value'} or a block.")
+    return block
+
+
+def _nest(target: dict[str, Any], keys: list[str], value: Any) -> None:
+    for key in keys[:-1]:
+        target = target.setdefault(key, {})
+    target[keys[-1]] = copy.deepcopy(value)

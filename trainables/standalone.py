@@ -1,0 +1,93 @@
+"""Training a task once, in this process and this thread: no sweep and no Ray."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import Progress
+from torch import nn
+
+from trainables.config import PhaseTrainingConfig, TrainingConfig
+from trainables.devices import best_device
+from trainables.failures import TaskError
+from trainables.fields import suggestion
+from trainables.isolation import isolated
+from trainables.loop import EpochResult, Trainer
+from trainables.own_loop import run_own_loop
+from trainables.performance import ParallelPerformanceMetrics
+from trainables.routing import FIELDS, Router, Settings
+from trainables.task import Task, load_task
+from trainables.team import Team
+
+TaskName = str | os.PathLike[str] | ModuleType
+AnyConfig = TrainingConfig | PhaseTrainingConfig | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    model: nn.Module | None
+    """As it is after the last epoch. None for a task with its own loop."""
+    history: list[dict[str, Any]]
+    """A row per epoch: `epoch`, `lr` and each figure."""
+    performance: ParallelPerformanceMetrics
+
+
+def prepare(task: TaskName, config: AnyConfig, parameters: Mapping[str, Any], seed: int) -> tuple[Task, Settings]:
+    loaded = Task.of(task) if isinstance(task, ModuleType) else load_task(os.fspath(task), Path.cwd())
+    if isinstance(config, PhaseTrainingConfig):
+        config = TrainingConfig(phases=config, learning_rate=config.learning_rate, epochs=config.epochs, batch_size=config.batch_size)
+    fixed = config.model_dump(exclude_unset=True) if isinstance(config, TrainingConfig) else dict(config or {})
+    router = Router(loaded.signatures)
+    for name in parameters:
+        if name != "seed" and not router.training_path(name) and not router.takers(name):
+            known = [*FIELDS, *(each for signature in loaded.signatures.values() for each in signature.arguments)]
+            raise TaskError(f"nothing takes the parameter `{name}`. {suggestion(name, known)}")
+    return loaded, router.settle(fixed, parameters, seed)
+
+
+def train_task(
+    task: TaskName,
+    config: AnyConfig = None,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+) -> TrainingResult:
+    """Trains as a sweep's trial would. `config` is the file's `training` block, and `parameters` one value for each
+    of its parameters. An error in the task comes up unchanged, so that a debugger stops in it."""
+    loaded, settings = prepare(task, config, parameters or {}, seed)
+    team = Team(best_device() if device is None else torch.device(device))
+    verbose, history, model = settings.training.verbose, [], None
+    with isolated(), Progress(console=Console(stderr=True), disable=verbose != 1 or loaded.has_own_loop,
+                              auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as progress:  # fmt: skip
+        bar = progress.add_task("", total=settings.training.epochs)
+
+        def on_epoch(result: EpochResult) -> bool:
+            history.append({"epoch": result.epoch, "lr": result.lr, **result.figures})
+            line = f"epoch {result.epoch}  " + "  ".join(f"{key} {value:.4g}" for key, value in result.figures.items())
+            progress.update(bar, completed=result.epoch, description=line.replace("[", r"\["), refresh=True)
+            if verbose == 2:
+                print(line, file=sys.stderr)
+            return True
+
+        if loaded.has_own_loop:
+            with tempfile.TemporaryDirectory() as trial_dir:
+                returned = run_own_loop(loaded, settings, Path(trial_dir), on_epoch)
+            history[-1] = returned | history[-1]
+        else:
+            trainer = Trainer(loaded, settings, team)
+            model = trainer.model
+            team.meter.restart()
+            while not trainer.finished:
+                on_epoch(trainer.run_epoch())
+                for notice in trainer.take_notices() if verbose else ():
+                    print(notice, file=sys.stderr)
+    seconds, figures = team.meter.lap()
+    return TrainingResult(model, history, ParallelPerformanceMetrics.from_workers([figures], seconds))

@@ -1,0 +1,200 @@
+"""One optimizer update: the window's gradient, real or predicted, then clipping and the step."""
+
+import math
+from typing import Any
+
+import torch
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+
+from trainables.batches import Share
+from trainables.config import TrainingConfig
+from trainables.failures import Diverged, TaskError, show
+from trainables.figures import Averages, Weight
+from trainables.objective import Objective
+from trainables.optimizers import scale_in_place
+from trainables.phases import GradientPredictor
+from trainables.precision import LossScale
+from trainables.schedule import RateSchedule
+from trainables.team import Team
+
+_UPDATES_BETWEEN_LOOKS = 100  # on an accelerator, looking at the loss makes the host wait
+
+
+class Updater:
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: Any,
+        config: TrainingConfig,
+        steps_per_epoch: int,
+        team: Team,
+        loss_scale: LossScale | None,
+    ) -> None:
+        self._objective, self._optimizer, self._team, self._loss_scale = objective, optimizer, team, loss_scale
+        self._forward = team.wrap(objective) if team.size > 1 else objective.forward
+        self._accumulation, self._phases = config.gradient_accumulation, config.phases
+        self._parameters = list(objective.model.parameters())
+        self._predictor = GradientPredictor(self._parameters) if config.phases else None
+        # A task's optimizer may have a rate per group. The schedule is that of the highest; the others keep their ratio.
+        rates = [float(group["lr"]) for group in optimizer.param_groups]
+        self._ratios = [rate / max(rates) if rate else 0.0 for rate in rates]
+        self.schedule = RateSchedule(config.schedule, max(rates), steps_per_epoch, config.epochs)
+        self._look_every = 1 if team.device.type == "cpu" else _UPDATES_BETWEEN_LOOKS
+        self._carried: dict[int, torch.Tensor] = {}
+        self.updates = self._predicted = 0
+        self.rate = self.schedule.rate(0)
+        self.begin_epoch()
+
+    def begin_epoch(self) -> None:
+        self.averages = Averages()
+        self._diagnostics = Averages()
+        self._extremes: tuple[torch.Tensor, torch.Tensor] | None = None
+
+    def update(self, window: list[Share]) -> None:
+        phase = self._phases.phase(self.updates) if self._phases else "full"
+        for each in self._parameters:
+            each.grad = None
+        if self._predictor and phase == "predict":
+            self._predictor.predict()
+            self._predicted += 1
+        else:
+            if not self._real_gradient(window):
+                return
+            if self._predictor:
+                if phase == "correct":
+                    self._diagnostics.add({"prediction_error": self._predictor.error()}, 1)
+                self._predictor.record()
+        self._step()
+
+    def _real_gradient(self, window: list[Share]) -> bool:
+        """Leaves the window's gradient, unscaled and averaged over workers. False if float16 overflowed."""
+        scaling = self._loss_scale
+        seen = self._back_propagate(window, scaling.scale if scaling else 1.0)
+        if scaling:
+            scale_in_place(self._gradients(), 1 / scaling.scale)
+            if not self._norm(math.inf).isfinite():  # the gradient is the same on every rank, so they all skip
+                scaling.after_overflow()
+                for figures, weight in seen:
+                    if figures and figures["loss"].isfinite():
+                        self.averages.add(figures, weight)
+                return False
+            scaling.after_update()
+        for figures, weight in seen:
+            self.averages.add(figures, weight)
+        if self.updates % self._look_every == 0 and not math.isfinite(total := self.averages.sum_of("loss")):
+            self._team.fail(Diverged(f"the training loss was {total} at update {self.updates + 1}"))
+        return True
+
+    def _back_propagate(self, window: list[Share], scale: float) -> list[tuple[dict[str, Any], Weight]]:
+        """The window's whole weight is known only after its last forward pass. Earlier batches are divided by a
+        guess at it, which keeps float16 in range, and their gradient is then corrected if the guess was off."""
+        team, average = self._team, self._accumulation.average_gradients
+        seen: list[tuple[dict[str, Any], Weight]] = []
+        own_weight: Weight = 0.0
+        guess: Weight | None = None
+        for position, share in enumerate(window, 1):
+            last = position == len(window)
+            team.hold_gradients(not last)
+            loss, figures, weight = self._run_forward(share)
+            seen.append((figures, weight))
+            own_weight = own_weight + weight
+            if last or not average:
+                whole = _at_least(team.agree(own_weight if average else weight), 1e-30) / team.size
+                if guess is not None and (isinstance(guess, torch.Tensor) or guess != whole):
+                    scale_in_place(self._gradients(), guess / whole)
+            else:
+                if guess is None:
+                    guess = _at_least(weight, 1) * len(window)
+                whole = guess
+            if loss is None:
+                continue
+            factor = weight / whole * scale
+            if isinstance(factor, torch.Tensor) or factor != 1:
+                loss = loss.to(torch.promote_types(loss.dtype, torch.float32)) * factor
+            if last:
+                team.backward(loss)
+            else:
+                try:
+                    loss.backward()
+                except Exception as error:
+                    team.fail(error)
+        return seen
+
+    def _run_forward(self, share: Share) -> tuple[torch.Tensor | None, dict[str, Any], Weight]:
+        if not self._team.failing:
+            try:
+                loss, figures, weight = self._forward(share.load() if share.examples else None, share.examples)
+                if not loss.requires_grad:
+                    raise TaskError(
+                        f"{self._objective.place} returned {show(loss)} that does not depend on the model's "
+                        "parameters. Compute the loss from the model's output, without detach, item or no_grad."
+                    )
+                self._team.meter.samples += share.examples
+                return loss, figures, weight
+            except Exception as error:
+                self._team.fail(error)
+        return None, {}, 0.0
+
+    def _step(self) -> None:
+        settings = self._accumulation
+        for index, carried in self._carried.items():
+            each = self._parameters[index]
+            each.grad = carried if each.grad is None else each.grad.add_(carried)
+        if settings.clip_norm or settings.log_gradient_stats:
+            norm = self._norm(2)
+            if settings.log_gradient_stats:
+                self._note_gradient(norm)
+            if settings.clip_norm:
+                clip_grads_with_norm_(self._parameters, settings.clip_norm, norm)
+        if not settings.zero_gradients_after_update:
+            self._carried = {index: each.grad.clone() for index, each in enumerate(self._parameters) if each.grad is not None}
+        self.rate = self.schedule.rate(self.updates)
+        for group, ratio in zip(self._optimizer.param_groups, self._ratios, strict=True):
+            group["lr"] = self.rate * ratio
+        try:
+            self._optimizer.step()
+        except Exception as error:
+            self._team.fail(error)
+        self.updates += 1
+
+    def _gradients(self) -> list[torch.Tensor]:
+        return [each.grad for each in self._parameters if each.grad is not None]
+
+    def _norm(self, order: float) -> torch.Tensor:
+        return get_total_norm([each.coalesce().values() if each.is_sparse else each for each in self._gradients()], order)
+
+    def _note_gradient(self, norm: torch.Tensor) -> None:
+        gradients = [each.to_dense() for each in self._gradients() if each.numel()]
+        extremes = torch.stack([*(self._extremes or ()), *(end for each in gradients for end in each.aminmax())])
+        self._extremes = extremes.min(), extremes.max()
+        mean = torch.stack([each.sum() for each in gradients]).sum() / sum(each.numel() for each in gradients)
+        self._diagnostics.add({"grad_mean": mean, "grad_norm": norm}, 1)
+
+    def diagnostics(self) -> dict[str, float]:
+        """This epoch's figures about the updates themselves. They are the same on every rank."""
+        figures = {key: total / count for key, (total, count) in self._diagnostics.totals().items()}
+        if self._extremes:
+            figures |= {"grad_min": self._extremes[0].item(), "grad_max": self._extremes[1].item()}
+        if self._predictor:
+            figures["passes_skipped"] = self._predicted / max(self.updates, 1)
+        if self._loss_scale:
+            figures |= {"loss_scale": self._loss_scale.scale, "overflows": self._loss_scale.overflows}
+        return figures
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {"optimizer": self._optimizer, "loss_scale": self._loss_scale, "predictor": self._predictor}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"updates": self.updates, "predicted": self._predicted, "rate": self.rate, "carried": self._carried}
+        return own | {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.updates, self._predicted, self.rate = state["updates"], state["predicted"], state["rate"]
+        self._carried = {index: each.to(self._parameters[index].device) for index, each in state["carried"].items()}
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+
+def _at_least(weight: Weight, least: float) -> Weight:
+    return weight.clamp_min(least) if isinstance(weight, torch.Tensor) else max(weight, least)
