@@ -29,6 +29,14 @@ def load(data: bytes) -> Any:
     return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
 
 
+def fits(trainer: Trainer, weights: dict[str, Any]) -> bool:
+    own = trainer.model.state_dict()
+    return own.keys() == weights.keys() and all(
+        not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value) or value.shape == weights[name].shape
+        for name, value in own.items()
+    )
+
+
 def restore(trainer: Trainer, weights: dict[str, Any], progress: dict[str, Any] | None = None) -> None:
     trainer.model.load_state_dict(weights)
     if progress is None:

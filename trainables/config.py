@@ -14,6 +14,7 @@ from trainables.fields import (
     PositiveCount,
     Switchable,
     as_switch,
+    conflict,
     one_of,
 )
 
@@ -79,7 +80,7 @@ class Schedule(Block):
     def _one_warmup(self) -> Self:
         given = [name for name in ("warmup_epochs", "warmup_steps", "warmup_ratio") if getattr(self, name)]
         if len(given) > 1:
-            raise ValueError(f"the warm-up is given as both {' and '.join(given)}. Keep one")
+            raise conflict(f"the warm-up is given as both {' and '.join(given)}. Keep one")
         return self
 
 
@@ -140,7 +141,7 @@ class MixedPrecision(Block):
     @model_validator(mode="after")
     def _scale_within_limits(self) -> Self:
         if not self.min_loss_scale <= self.initial_loss_scale <= self.max_loss_scale:
-            raise ValueError(
+            raise conflict(
                 f"initial_loss_scale ({self.initial_loss_scale:g}) must lie between min_loss_scale "
                 f"({self.min_loss_scale:g}) and max_loss_scale ({self.max_loss_scale:g})"
             )
@@ -160,7 +161,7 @@ class Phases(Block):
     @model_validator(mode="after")
     def _something_to_predict_from(self) -> Self:
         if self.warmup_steps + self.full_steps == 0:
-            raise ValueError("warmup_steps and full_steps are both 0, so there is no gradient to predict from")
+            raise conflict("warmup_steps and full_steps are both 0, so there is no gradient to predict from")
         return self
 
     def phase(self, update: int) -> Phase:
@@ -246,5 +247,5 @@ class TrainingConfig(Block):
     @model_validator(mode="after")
     def _warmup_fits(self) -> Self:
         if problem := self.warmup_problem():
-            raise ValueError(f"{problem}. Shorten the warm-up or train for longer")
+            raise conflict(f"{problem}. Shorten the warm-up or train for longer")
         return self

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
@@ -72,6 +73,11 @@ def as_switch(value: Any) -> bool | None:
     if isinstance(value, str):
         return {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}.get(value.lower())
     return value if isinstance(value, bool) else None
+
+
+def conflict(message: str) -> PydanticCustomError:
+    """An error between fields, each of which is valid alone. A sweep leaves such combinations out."""
+    return PydanticCustomError("conflict", "{message}", {"message": message})
 
 
 Numeric = BeforeValidator(as_number)

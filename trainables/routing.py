@@ -133,7 +133,7 @@ class Router:
         return merged
 
     def settle(self, fixed: Mapping[str, Any], parameters: Mapping[str, Any], seed: int) -> Settings:
-        training = TrainingConfig.model_validate(self.merge(fixed, parameters))
+        training = TrainingConfig.model_validate(self._own_length() | self.merge(fixed, parameters))
         seed = parameters.get("seed", seed)
         arguments: dict[str, dict[str, Any]] = {function: {} for function in self.signatures}
         for name, value in parameters.items():
@@ -142,7 +142,12 @@ class Router:
                 _nest(arguments[function], [argument] if by_name else canonical(name).split("."), value)
         for function, given in arguments.items():
             self._complete(function, given, training, seed)
-        return Settings(training, arguments, seed)
+        return Settings(training, {function: given for function, given in arguments.items() if given}, seed)
+
+    def _own_length(self) -> dict[str, int]:
+        """`train(epochs=50)` says how long the task's own loop runs, unless the file does."""
+        epochs = self.signatures["train"].arguments.get("epochs") if "train" in self.signatures else None
+        return {"epochs": int(epochs.default)} if epochs and epochs.default and epochs.default.isdigit() else {}
 
     def _complete(self, function: str, given: dict[str, Any], training: TrainingConfig, seed: int) -> None:
         """The file's value wins, then the signature's default, then ours."""

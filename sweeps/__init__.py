@@ -1,0 +1,21 @@
+"""Hyperparameter sweeps for PyTorch on Ray Tune."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sweeps.errors import SweepError
+
+if TYPE_CHECKING:
+    from sweeps.collectors.results import Results, load_results
+    from sweeps.launch import run_sweep
+
+__all__ = ["Results", "SweepError", "load_results", "run_sweep"]
+
+# Imported on first use, so that `--help` and a refusal of a bad file are quick.
+_HOMES = {"Results": "collectors.results", "load_results": "collectors.results", "run_sweep": "launch"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sweeps' has no attribute {name!r}")
+    return getattr(import_module(f"sweeps.{_HOMES[name]}"), name)

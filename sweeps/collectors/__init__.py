@@ -1,0 +1,1 @@
+"""The record as DataFrames and files, without torch or Ray."""

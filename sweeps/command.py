@@ -1,0 +1,34 @@
+"""What the two commands share: errors as messages, and the exit status."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from sweeps.errors import Interrupted, SweepError
+from sweeps.wording import printable
+
+
+def show(text: str) -> None:
+    """To standard output, whatever its encoding, and quietly if its reader has gone."""
+    encoding = sys.stdout.encoding or "utf-8"
+    with contextlib.suppress(BrokenPipeError):
+        print("\n".join(map(printable, text.split("\n"))).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def run_command(command: Callable[[], None]) -> NoReturn:
+    status, message = 0, ""
+    try:
+        command()
+    except SweepError as error:
+        status, message = error.exit_status, f"error: {error}"
+    except KeyboardInterrupt as interrupt:
+        interrupted = interrupt if isinstance(interrupt, Interrupted) else Interrupted()
+        status, message = interrupted.exit_status, str(interrupted)
+    with contextlib.suppress(OSError):
+        if message:
+            print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+        sys.stderr.flush()
+        sys.stdout.flush()
+    os._exit(status)  # all is written and Ray is ended; tearing down the interpreter would only take another second

@@ -1,0 +1,1 @@
+"""What the results mean: the verdict, the advice and the page."""

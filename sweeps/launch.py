@@ -1,0 +1,133 @@
+"""One launch of a sweep: from the file to the reports."""
+
+import contextlib
+import json
+import os
+import signal
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sweeps.errors import Interrupted, StorageError, SweepError
+from sweeps.record.checkpoints import CheckpointKeeper
+from sweeps.record.folder import Recorder, recording
+from sweeps.record.journal import FORMAT_FILE
+from sweeps.record.storage import Folder, open_folder
+from sweeps.runtime.conductor import Conductor, all_failed
+from sweeps.runtime.display import Display
+from sweeps.runtime.signals import Interrupts
+from sweeps.search.adoption import adopt
+from sweeps.spec.sweep import Sweep, SweepSource, read_sweep
+from sweeps.wording import counted
+
+if TYPE_CHECKING:
+    from sweeps.collectors.results import Results
+    from sweeps.findings.analysis import Analysis
+
+
+@dataclass(frozen=True)
+class Options:
+    output: str | os.PathLike[str] | None = None
+    address: str | None = None
+    fresh: bool = False
+    keep_trials: bool = False
+
+
+def run_sweep(
+    sweep: SweepSource,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+    fresh: bool = False,
+    keep_trials: bool = False,
+) -> "Results":
+    """Runs or resumes a sweep file, or a dict of the same shape, as `python -m sweeps.run` does.
+
+    `overrides` is what `--set` takes: `{"training.epochs": 3}`. Raises SweepError where the command would exit with 1
+    or 2; what was recorded until then opens with `load_results`. A Ray that is already initialised is used as it is.
+    """
+    began = time.time()
+    if isinstance(overrides, Mapping):
+        overrides = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in overrides.items()]
+    analysis = launch(read_sweep(sweep, overrides), Options(output, address, fresh, keep_trials), began)
+    if analysis.standings.winner is None:
+        raise no_winner(analysis)
+    return analysis.results
+
+
+def no_winner(analysis: "Analysis") -> SweepError:
+    return all_failed(analysis.standings.ranked, "No trial gave a score")
+
+
+def output_folder(sweep: Sweep, output: str | os.PathLike[str] | None) -> Folder:
+    file = sweep.document.file
+    if output is None and file and file.name == "next.yaml" and (file.parent / FORMAT_FILE).exists():
+        output = os.path.dirname(sweep.document.origin) or "."  # it goes on in the folder that suggested it
+    return open_folder(os.path.join("results", sweep.name) if output is None else output)
+
+
+def launch(sweep: Sweep, options: Options, began: float) -> "Analysis":
+    display = Display(sweep.verbose)
+    for notice in sweep.notices:
+        display.say(notice)
+    with Interrupts() as interrupts, recording(output_folder(sweep, options.output), options.fresh, display.say) as recorder:
+        ending: BaseException | None = None
+        with contextlib.closing(CheckpointKeeper(recorder.folder)) as keeper:
+            conductor = _open(sweep, recorder, keeper, options, display, began)
+            try:
+                _train(conductor, recorder, options, display, interrupts)
+            except (SweepError, Interrupted) as error:
+                ending = error
+            except SystemExit:  # Ray's own handler for SIGTERM, while it starts
+                ending = Interrupted(signal.SIGTERM)
+            except Exception:
+                if not interrupts.received:  # else the signal reached Ray's processes too
+                    raise
+            interrupts.defer()
+            ending = Interrupted(interrupts.received) if interrupts.received else ending
+            try:
+                recorder.write("close", outcome="interrupted" if isinstance(ending, Interrupted) else "gave_up" if ending else "finished")
+                conductor.tidy(finished=ending is None)
+                from sweeps.findings.reports import write_reports
+
+                analysis = write_reports(recorder.record, recorder.folder, recorder.folder)
+            except StorageError as error:
+                ending = ending or error
+        if ending:
+            raise ending
+        return analysis
+
+
+def _open(sweep: Sweep, recorder: Recorder, keeper: CheckpointKeeper, options: Options, display: Display, began: float) -> Conductor:
+    adoption = adopt(recorder.record, sweep, options.keep_trials)
+    recorder.write(
+        "launch",
+        launch=recorder.launch,
+        began=began,
+        sweep=sweep.to_mapping(),
+        code=sweep.code.fingerprint,
+        members={name: plan.point for name, plan in adoption.plans.items()},
+        reopened=adoption.reopened,
+    )
+    if notice := adoption.notice():
+        display.say(notice)
+    conductor = Conductor(sweep, recorder, adoption, keeper, display.say)
+    conductor.tidy(finished=False)
+    done, planned = len(conductor.ranked), conductor.agenda.planned
+    earlier = f", {done} of them done earlier" if done else ""
+    display.say(f"{sweep.name}: {counted(planned, 'trial')} ({sweep.method}){earlier}. Results go to {recorder.folder.shown}.")
+    return conductor
+
+
+def _train(conductor: Conductor, recorder: Recorder, options: Options, display: Display, interrupts: Interrupts) -> None:
+    agenda, sweep = conductor.agenda, conductor.sweep
+    if agenda.has_work():
+        from sweeps.runtime.session import run_on_ray
+
+        run_on_ray(conductor, recorder, options.address, display, interrupts)
+    if agenda.out_of_time:
+        display.say("The time budget is spent. Raise time_budget and run again to go on.")
+    elif agenda.planned < sweep.run_cap and (sweep.method != "grid" or sweep.file.run_cap):
+        display.say(f"The search space holds only {counted(agenda.planned, 'trial')}, so the sweep ended before run_cap ({sweep.run_cap}).")

@@ -1,0 +1,98 @@
+"""Keeps a second launch out of a results folder."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+from sweeps.errors import InputError, StorageError
+from sweeps.record.storage import Folder
+
+LOCKS = ".locks"
+RENEW_SECONDS = 10
+LEASE_SECONDS = 60
+
+
+def lock(folder: Folder) -> contextlib.AbstractContextManager[Callable[[], bool]]:
+    """Gives a function that says whether the folder is still ours."""
+    return _lease(folder) if folder.filesystem else _file_lock(folder)
+
+
+def _taken(folder: Folder, holder: str, wait: str = "") -> InputError:
+    return InputError(f"{folder.shown} is in use by another launch ({holder}). Wait for it to end{wait}, or choose another --output.")
+
+
+@contextlib.contextmanager
+def _file_lock(folder: Folder) -> Iterator[Callable[[], bool]]:
+    """The kernel lets go of it when the process ends, however it ends."""
+    path = Path(folder.path(f"{LOCKS}/lock"))
+    with contextlib.ExitStack() as stack:
+        with folder.trying("write", LOCKS):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(open(path, "a+b", buffering=0))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise _taken(folder, path.read_text(errors="replace")) from None
+            file.truncate(0)
+            file.write(f"process {os.getpid()} on {socket.gethostname()}".encode())
+        yield lambda: True
+
+
+@contextlib.contextmanager
+def _lease(folder: Folder) -> Iterator[Callable[[], bool]]:
+    """Each launch writes its lease and then looks for others, so of two at once at least one sees the other."""
+    own = f"{uuid.uuid4().hex}.json"
+    holder = {"host": socket.gethostname(), "processes": _process_space(), "pid": os.getpid(), "since": psutil.Process().create_time()}
+    released, lost = threading.Event(), threading.Event()
+
+    def renew() -> None:
+        while not released.wait(RENEW_SECONDS):
+            with contextlib.suppress(StorageError):
+                if folder.read(f"{LOCKS}/{own}") is None:
+                    lost.set()
+                    return
+                folder.write(f"{LOCKS}/{own}", json.dumps(holder).encode())
+
+    folder.write(f"{LOCKS}/{own}", json.dumps(holder).encode())
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        leases = folder.list(LOCKS)
+        for name in (each for each in leases if each != own and each.endswith(".json")):
+            other = json.loads(folder.read(f"{LOCKS}/{name}") or "null")
+            # Both times are the server's, so the machines' clocks need not agree.
+            if other and leases[own] - leases[name] < LEASE_SECONDS and not _known_dead(other):
+                raise _taken(folder, f"process {other['pid']} on {other['host']}", f" ({LEASE_SECONDS} s if it was killed)")
+            folder.delete(f"{LOCKS}/{name}")
+        yield lambda: not lost.is_set()
+    finally:
+        released.set()
+        renewer.join()
+        with contextlib.suppress(StorageError):
+            folder.delete(f"{LOCKS}/{own}")
+
+
+def _process_space() -> str:
+    """Equal for two processes that can see each other's ids."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return socket.gethostname()
+
+
+def _known_dead(holder: dict) -> bool:
+    if holder["processes"] != _process_space():
+        return False
+    try:
+        process = psutil.Process(holder["pid"])
+        return abs(process.create_time() - holder["since"]) > 2 or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,126 @@
+"""Every use of a private Ray API. tests/test_ray_private.py pins each one."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import ray
+from ray.util.placement_group import PlacementGroup
+
+
+@contextlib.contextmanager
+def lean_local_start(runtime_envs: bool) -> Iterator[None]:
+    """Within this, `ray.init` binds to loopback and starts only the processes that a sweep needs.
+
+    Above all it does not start the dashboard process, which runs even with include_dashboard=False. That process asks
+    cloud metadata addresses at every start, and sends the usage report.
+    """
+    from ray._private import node, ray_constants, services
+
+    start_process = services.start_ray_process
+    unneeded = ("--dashboard_agent_command=", *(() if runtime_envs else ("--runtime_env_agent_command=",)))
+    # The raylet waits for an agent to say its port, unless it is given one. Nothing listens on port 1.
+    unused_ports = ("--metrics-agent-port=", "--metrics_export_port=", "--dashboard_agent_listen_port=")
+    unused_ports += () if runtime_envs else ("--runtime_env_agent_port=",)
+
+    def without_agents(command: list[str], process_type: str, *arguments: Any, **named: Any) -> Any:
+        if process_type == ray_constants.PROCESS_TYPE_RAYLET:
+            command = [each for each in command if not each.startswith(unneeded + unused_ports)]
+            command += [f"{flag}1" for flag in unused_ports]
+        return start_process(command, process_type, *arguments, **named)
+
+    with contextlib.ExitStack() as stack:
+        for starter in ("start_api_server", "start_monitor", "start_log_monitor"):
+            stack.enter_context(mock.patch.object(node.Node, starter, lambda *_, **__: None))
+        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(mock.patch.object(services, "start_ray_process", without_agents))
+        yield
+
+
+def forget_token() -> None:
+    """Ray reads its token once per process."""
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+def resolve_address(address: str) -> str | None:
+    """host:port for what `ray.init` accepts, `auto` included."""
+    from ray._private import services
+
+    return services.canonicalize_bootstrap_address(address)
+
+
+def greet_cluster(address: str, seconds: float) -> None:
+    """Raises if no Ray answers there, or if it refuses our token."""
+    ray._raylet.GcsClient(address=address).get_all_node_info(timeout=seconds)
+
+
+def local_cpus() -> int:
+    """What a local Ray would count, a container's limit included."""
+    from ray._private import utils
+
+    return int(utils.get_num_cpus(override_docker_cpu_warning=True))
+
+
+def autoscaler_node_types() -> list[tuple[dict[str, float], int]]:
+    """The resources and greatest number of each kind of node that an autoscaler can add. A negative number: no limit."""
+    config = ray._private.state.state.get_cluster_config()
+    return [(dict(each.resources), each.max_count) for each in config.node_group_configs] if config else []
+
+
+@dataclass(frozen=True)
+class GroupState:
+    placement_group: Any
+    pending: bool
+    orphaned: bool
+    """The actor that made it is dead. Ray keeps such a group until the job ends."""
+
+
+def placement_groups(since: float) -> list[GroupState]:
+    """Those that this job has made since a time, and that have not been removed."""
+    from ray.core.generated.gcs_pb2 import PlacementGroupTableData as Table
+
+    job = bytes.fromhex(ray.get_runtime_context().get_job_id())
+    rows = map(Table.FromString, ray._private.state.state._connect_and_get_accessor().get_placement_group_table())
+    return [
+        GroupState(
+            PlacementGroup(ray.PlacementGroupID(row.placement_group_id)),
+            pending=row.state == Table.PENDING,
+            orphaned=row.creator_actor_dead and not row.is_detached and not ray.ActorID(row.creator_actor_id).is_nil(),
+        )
+        for row in rows
+        if row.creator_job_id == job and row.state != Table.REMOVED and row.placement_group_creation_timestamp_ms >= since * 1000
+    ]
+
+
+def keep_idle_actors(tune_controller: Any, trial: Any, count: int) -> None:
+    """Tune ends all idle actors but one, so the first rerun of `confirm` would find the others cold."""
+    tune_controller._tune_controller._actor_cache.increase_max(trial.placement_group_factory, by=count)
+
+
+def actor_of(trial: Any) -> Any:
+    return trial.temporary_state.ray_actor
+
+
+def lean_torch_trainer(*arguments: Any, **named: Any) -> Any:
+    """A TorchTrainer without its placement-group cleaner: a detached actor that needs the dashboard, and that
+    outlives a run that is ended from outside."""
+    from ray.train.torch import TorchTrainer
+    from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+
+    trainer = TorchTrainer(*arguments, **named)
+    callbacks = [each for each in trainer._create_default_callbacks() if not isinstance(each, PlacementGroupCleanerCallback)]
+    trainer._create_default_callbacks = lambda: callbacks  # type: ignore[method-assign]
+    return trainer
+
+
+def import_tensorboard_writer() -> None:
+    """Tune's TensorBoard logger imports tensorboardX, which imports torch if it can, and needs it only for tensors."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            import tensorboardX  # noqa: F401
+        finally:
+            del sys.modules["torch"]

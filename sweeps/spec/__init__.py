@@ -1,0 +1,1 @@
+"""The sweep file: read, checked and resolved, without torch or Ray."""

@@ -1,0 +1,138 @@
+"""The values that a parameter can take. Every sampler draws a position in (0, 1), which a distribution maps to a value."""
+
+import bisect
+import itertools
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any, Literal
+
+DISTRIBUTION_KEYS = ("distribution", "value", "values", "probabilities", "min", "max", "q", "mu", "sigma", "a", "b")
+EDGE = 1e-9  # positions stay this far inside (0, 1), where every quantile is finite
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def same(first: Any, second: Any) -> bool:
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: tuple[Any, ...]
+    probabilities: tuple[float, ...] | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def _edges(self) -> list[float]:
+        return [0.0, *itertools.accumulate(self.probabilities or [1 / self.size] * self.size)]
+
+    def nth(self, index: int) -> Any:
+        return self.values[index]
+
+    def at(self, position: float) -> Any:
+        return self.values[min(bisect.bisect_right(self._edges, position), self.size) - 1]
+
+    def index(self, value: Any) -> int | None:
+        return next((index for index, each in enumerate(self.values) if same(each, value)), None)
+
+    def holds(self, value: Any) -> bool:
+        return self.index(value) is not None
+
+    def to_mapping(self) -> dict[str, Any]:
+        if self.size == 1:
+            return {"value": self.values[0]}
+        return {"values": list(self.values)} | ({"probabilities": list(self.probabilities)} if self.probabilities else {})
+
+
+@dataclass(frozen=True)
+class Range:
+    """Numbers from a continuous law, rounded to multiples of `q` if there is one, and never outside the bounds."""
+
+    law: Literal["uniform", "int_uniform", "log_uniform", "normal", "log_normal", "beta"]
+    low: float = -math.inf
+    high: float = math.inf
+    shape: tuple[float, float] = (0.0, 1.0)  # mu and sigma, or a and b
+    q: float | None = None
+
+    @property
+    def bounded(self) -> bool:
+        return self.law in ("uniform", "int_uniform", "log_uniform")
+
+    @cached_property
+    def _multiples(self) -> tuple[float, float]:
+        q = Decimal(repr(self.q))
+        first = math.ceil(Decimal(repr(self.low)) / q) if math.isfinite(self.low) else self.low
+        last = math.floor(Decimal(repr(self.high)) / q) if math.isfinite(self.high) else self.high
+        return first, last
+
+    @property
+    def size(self) -> int | None:
+        if self.q is None:
+            return 1 if self.low == self.high else None
+        first, last = self._multiples
+        return int(last - first + 1) if math.isfinite(self.low) and math.isfinite(self.high) else None
+
+    def _multiple(self, count: float) -> float:
+        return int(count) * self.q if isinstance(self.q, int) else float(int(count) * Decimal(repr(self.q)))
+
+    def nth(self, index: int) -> float:
+        return self.low if self.q is None else self._multiple(self._multiples[0] + index)
+
+    def at(self, position: float) -> float:
+        position = min(max(position, EDGE), 1 - EDGE)
+        if self.law == "int_uniform":
+            return self.nth(math.floor(position * (self.high - self.low + 1)))
+        value = min(max(self._quantile(position), self.low), self.high)
+        if self.q is None:
+            return value
+        return self._multiple(min(max(round(value / self.q), self._multiples[0]), self._multiples[1]))
+
+    def _quantile(self, position: float) -> float:
+        if self.law == "uniform":
+            return self.low + position * (self.high - self.low)
+        if self.law == "log_uniform":
+            return math.exp(math.log(self.low) + position * (math.log(self.high) - math.log(self.low)))
+        if self.law == "beta":
+            from scipy.special import betaincinv
+
+            return float(betaincinv(*self.shape, position))
+        normal = NormalDist(*self.shape).inv_cdf(position)
+        return normal if self.law == "normal" else math.exp(normal)
+
+    def position(self, value: float) -> float:
+        """The inverse of `at`."""
+        if self.law == "int_uniform" or self.low == self.high:
+            return (value - self.low + 0.5) / (self.high - self.low + 1)
+        if self.law == "uniform":
+            return (value - self.low) / (self.high - self.low)
+        if self.law == "log_uniform":
+            return math.log(value / self.low) / math.log(self.high / self.low)
+        if self.law == "beta":
+            from scipy.special import betainc
+
+            return float(betainc(*self.shape, value))
+        return NormalDist(*self.shape).cdf(value if self.law == "normal" else math.log(max(value, 1e-300)))
+
+    def holds(self, value: Any) -> bool:
+        if not is_number(value) or not self.low <= value <= self.high:
+            return False
+        return self.q is None or math.isclose(value / self.q, round(value / self.q), abs_tol=1e-9, rel_tol=1e-12)
+
+    def to_mapping(self) -> dict[str, Any]:
+        if self.law == "int_uniform":
+            return {"distribution": self.law, "min": self.low, "max": self.high}
+        name = ("q_" if self.q else "") + self.law + ("_values" if self.law == "log_uniform" else "")
+        keys = ("min", "max") if self.bounded else ("a", "b") if self.law == "beta" else ("mu", "sigma")
+        settings = dict(zip(keys, (self.low, self.high) if self.bounded else self.shape, strict=True))
+        return {"distribution": name, **settings} | ({"q": self.q} if self.q else {})
+
+
+Distribution = Choice | Range

@@ -1,0 +1,187 @@
+"""The keys of a sweep file."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+
+from trainables.fields import (
+    Block,
+    Count,
+    NonNegative,
+    Numeric,
+    Positive,
+    PositiveCount,
+    Switchable,
+    as_number,
+    one_of,
+    parse_number,
+)
+
+MOST_TRIALS = 100_000
+IGNORED_KEYS = ("program", "command", "project", "entity", "description", "controller", "job", "launch_scheduler")
+"""Weights & Biases' keys that mean nothing here."""
+
+Method = Literal["grid", "random", "sobol", "bayes"]
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_UNIT = r"(days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str) or parse_number(value) is not None:
+        return as_number(value)
+    part = rf"(\d+(?:\.\d+)?)\s*{_UNIT}\s*"
+    if not re.fullmatch(rf"\s*(?:{part})+", value, re.IGNORECASE):
+        raise ValueError(f"{value!r} is not a duration. Write it like 90s, 45m, 2h or 1h30m")
+    return sum(float(amount) * _SECONDS[unit[0].lower()] for amount, unit in re.findall(part, value, re.IGNORECASE))
+
+
+def _auto_is_none(value: Any) -> Any:
+    return None if isinstance(value, str) and value.strip().lower() == "auto" else value
+
+
+def _whole_or_share(gpus: float | None) -> float | None:
+    if gpus and gpus > 1 and not gpus.is_integer():
+        raise ValueError(f"{gpus:g} is neither a whole number of GPUs nor a share of one")
+    return gpus
+
+
+def _folder_name(name: str) -> str:
+    if not name.strip(". ") or re.search(r"[/\\\x00-\x1f]", name) or len(name.encode()) > 200:
+        raise ValueError(f"{name!r} cannot name a folder. Keep it short, with no slash; --output chooses another place")
+    return name
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
+Auto = BeforeValidator(_auto_is_none)
+OpenBlock = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+Seed = Count
+
+
+class Metric(Block):
+    short_for = "name"
+
+    name: str = "val_loss"
+    """The figure that ranks the trials."""
+    goal: Annotated[
+        Literal["minimize", "maximize"],
+        one_of("minimize", "maximize", minimise="minimize", min="minimize", maximise="maximize", max="maximize"),
+    ] = "minimize"
+    """Must be given unless the name contains `loss`."""
+    summary: Annotated[Literal["best", "last"], one_of("best", "last")] = "best"
+    """Which epoch gives a trial its score."""
+
+    @model_validator(mode="after")
+    def _goal_is_known(self) -> Self:
+        if "goal" not in self.model_fields_set and "loss" not in self.name.lower():
+            raise ValueError(f"is a higher {self.name} better or worse? Add `goal: maximize` or `goal: minimize`")
+        return self
+
+    def badness(self, score: float) -> float:
+        """The score turned so that lower is better."""
+        return score if self.goal == "minimize" else -score
+
+
+class EarlyTerminate(Block):
+    short_for = "type"
+
+    type: Annotated[Literal["hyperband"], one_of("hyperband", asha="hyperband")] = "hyperband"
+    """The only kind."""
+    min_iter: PositiveCount | None = None
+    """The epoch of the first check. Each later one is eta times further."""
+    max_iter: PositiveCount | None = None
+    """With s, checks fall at max_iter / eta, max_iter / eta^2 and so on."""
+    s: Annotated[int, Field(ge=1, le=64), Numeric] | None = None
+    """The number of checks below max_iter."""
+    eta: Annotated[float, Field(ge=1.1, le=1000), Numeric] = 3.0
+    """One trial in eta goes on at each check."""
+
+    @model_validator(mode="after")
+    def _checks_are_set(self) -> Self:
+        if (self.s and not self.max_iter) or (self.max_iter and not (self.s or self.min_iter)):
+            raise ValueError("max_iter and s go together. Give both, or min_iter")
+        return self
+
+
+class Confirm(Block):
+    top: Annotated[int, Field(ge=1, le=100), Numeric] = 3
+    """How many finalists are retrained."""
+    seeds: Annotated[int, Field(ge=1, le=100), Numeric] = 3
+    """How many fresh seeds each one gets."""
+
+
+class Resources(Block):
+    workers: Annotated[int, Field(ge=1, le=4096), Numeric] = 1
+    """Processes that train one trial together."""
+    cpus_per_worker: Annotated[float, Field(ge=0.01), Numeric] = 1.0
+    """Also the number of threads."""
+    gpus_per_worker: Annotated[NonNegative | None, Auto, AfterValidator(_whole_or_share)] = None
+    """auto is 1 where there are GPUs, else 0. A fraction shares one."""
+    max_concurrent: Annotated[PositiveCount | None, Auto] = None
+    """Trials at a time. auto is as many as fit."""
+    executor: Annotated[Literal["auto", "tune", "train"], one_of("auto", "tune", "train")] = "auto"
+    """train runs even one worker in a Ray Train group."""
+
+
+class Checkpoints(Block):
+    keep_top: PositiveCount = 3
+    """How many of the best trials keep their weights."""
+
+
+class SweepFile(Block):
+    name: Annotated[str, AfterValidator(_folder_name)] | None = None
+    """Results go to results/NAME. Default: the file's stem."""
+    task: Annotated[str, Field(min_length=1, max_length=1000)]
+    """A built-in name, a path to a .py file, or an importable module."""
+    workdir: Annotated[str, Field(max_length=1000)] = "."
+    """Where relative paths start. It starts at the file's folder itself."""
+    seed: Seed = 0
+    """Seeds the search and every trial."""
+    metric: Metric = Metric()
+    """A name or a block."""
+    method: Annotated[Method, one_of("grid", "random", "sobol", "bayes", bayesian="bayes")] | None = None
+    """Default: grid if every parameter is discrete, else sobol."""
+    run_cap: Annotated[int, Field(ge=1, le=MOST_TRIALS), Numeric] | None = None
+    """The number of trials. Default: the whole grid, else 20."""
+    time_budget: Annotated[Positive, BeforeValidator(_seconds)] | None = None
+    """How long the search may train, over all launches: 90s, 45m, 2h."""
+    parameters: OpenBlock = {}  # noqa: RUF012
+    """The search space."""
+    constraints: Annotated[list[str], BeforeValidator(_as_list)] = []  # noqa: RUF012
+    """Expressions that every trial must satisfy."""
+    training: OpenBlock = {}  # noqa: RUF012
+    """Fixed training settings."""
+    early_terminate: Annotated[EarlyTerminate | None, Switchable] = None
+    """true or a block. Absent: every trial runs to its end."""
+    confirm: Annotated[Confirm | None, Switchable] = None
+    """true or a block. Absent: no reruns."""
+    resources: Resources = Resources()
+    """What a trial runs on."""
+    checkpoints: Checkpoints = Checkpoints()
+    """What stays on disk."""
+    retries: Count = 2
+    """How often a trial goes on after losing a worker or a node."""
+
+
+def problem_text(error: Any) -> str:
+    """One of a ValidationError's entries, in our words."""
+    if error["type"] in ("value_error", "conflict"):
+        return str(error["msg"]).removeprefix("Value error, ")
+    if error["type"] == "missing":
+        return "this key is missing. Add it"
+    if error["input"] is None:
+        return "this key has no value. Give one, or delete the line"
+    if error["type"] in ("model_type", "dict_type", "model_attributes_type"):
+        return f"needs a block of `key: value` lines, not {error['input']!r}"
+    wanted = str(error["msg"]).removeprefix("Input should be ").removeprefix("String should have ").split(",")[0]
+    wanted = {"a valid integer": "a whole number", "a valid boolean": "true or false", "a valid string": "text"}.get(wanted, wanted)
+    hint = ". To sweep it, move it to `parameters`" if isinstance(error["input"], list | dict) and error["loc"] else ""
+    return f"must be {wanted}, not {str(error['input'])[:80]}{hint}"
+
+
+def real_problems(error: ValidationError) -> list[Any]:
+    """Without conflicts between fields, which the parameters may yet resolve."""
+    return [each for each in error.errors() if each["type"] != "conflict"]

@@ -1,0 +1,37 @@
+"""Numbers, durations and users' own text, as the terminal and the page show them."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    return "-" if value is None or math.isnan(value) else f"{value:.{digits}g}"
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, float):
+        return number(value, 3 if value != round(value, 6) else 6)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def settings_text(point: Mapping[str, Any], names: Iterable[str]) -> str:
+    return " ".join(f"{name}={value_text(point[name])}" for name in names if name in point)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.5:
+        return f"{seconds:.2g} s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a value cannot steer the terminal."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
