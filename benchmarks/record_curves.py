@@ -26,7 +26,9 @@ def record(name: str) -> None:
         for rate, warmup, batch_size in itertools.product(RATES, WARMUPS, batch_sizes):
             parameters = {"learning_rate": rate, "warmup_epochs": warmup, "batch_size": batch_size, **constants}
             try:
-                history = train_task(HERE / "tasks" / f"{name}.py", {"epochs": EPOCHS, "verbose": 0}, parameters).history
+                history = train_task(
+                    HERE / "tasks" / f"{name}.py", {"epochs": EPOCHS, "verbose": 0}, parameters
+                ).history
                 losses = [row["val_loss"] for row in history]
             except Diverged:
                 losses = [math.nan] * EPOCHS

@@ -14,7 +14,10 @@ def show(text: str) -> None:
     """To standard output, whatever its encoding, and quietly if its reader has gone."""
     encoding = sys.stdout.encoding or "utf-8"
     with contextlib.suppress(BrokenPipeError):
-        print("\n".join(map(printable, text.split("\n"))).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(
+            "\n".join(map(printable, text.split("\n"))).encode(encoding, "backslashreplace").decode(encoding),
+            flush=True,
+        )
 
 
 def run_command(command: Callable[[], None]) -> NoReturn:

@@ -23,7 +23,7 @@ from sweeps.wording import counted
 
 if TYPE_CHECKING:
     from sweeps.collectors.results import Results
-    from sweeps.findings.analysis import Analysis
+    from sweeps.findings.reports import Reports
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ def run_sweep(
     began = time.time()
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in overrides.items()]
-    analysis = launch(read_sweep(sweep, overrides), Options(output, address, fresh, keep_trials), began)
-    if analysis.standings.winner is None:
-        raise no_winner(analysis)
-    return analysis.results
+    reports = launch(read_sweep(sweep, overrides), Options(output, address, fresh, keep_trials), began)
+    if reports.evidence.standings.winner is None:
+        raise no_winner(reports)
+    return reports.evidence.results
 
 
-def no_winner(analysis: "Analysis") -> SweepError:
-    return all_failed(analysis.standings.ranked, "No trial gave a score")
+def no_winner(reports: "Reports") -> SweepError:
+    return all_failed(reports.evidence.standings.ranked, "No trial gave a score")
 
 
 def output_folder(sweep: Sweep, output: str | os.PathLike[str] | None) -> Folder:
@@ -68,11 +68,14 @@ def output_folder(sweep: Sweep, output: str | os.PathLike[str] | None) -> Folder
     return open_folder(os.path.join("results", sweep.name) if output is None else output)
 
 
-def launch(sweep: Sweep, options: Options, began: float) -> "Analysis":
+def launch(sweep: Sweep, options: Options, began: float) -> "Reports":
     display = Display(sweep.verbose)
     for notice in sweep.notices:
         display.say(notice)
-    with Interrupts() as interrupts, recording(output_folder(sweep, options.output), options.fresh, display.say) as recorder:
+    with (
+        Interrupts() as interrupts,
+        recording(output_folder(sweep, options.output), options.fresh, display.say) as recorder,
+    ):
         ending: BaseException | None = None
         with contextlib.closing(CheckpointKeeper(recorder.folder)) as keeper:
             conductor = _open(sweep, recorder, keeper, options, display, began)
@@ -88,19 +91,24 @@ def launch(sweep: Sweep, options: Options, began: float) -> "Analysis":
             interrupts.defer()
             ending = Interrupted(interrupts.received) if interrupts.received else ending
             try:
-                recorder.write("close", outcome="interrupted" if isinstance(ending, Interrupted) else "gave_up" if ending else "finished")
+                recorder.write(
+                    "close",
+                    outcome="interrupted" if isinstance(ending, Interrupted) else "gave_up" if ending else "finished",
+                )
                 conductor.tidy(finished=ending is None)
                 from sweeps.findings.reports import write_reports
 
-                analysis = write_reports(recorder.record, recorder.folder, recorder.folder)
+                reports = write_reports(recorder.record, recorder.folder, recorder.folder)
             except StorageError as error:
                 ending = ending or error
         if ending:
             raise ending
-        return analysis
+        return reports
 
 
-def _open(sweep: Sweep, recorder: Recorder, keeper: CheckpointKeeper, options: Options, display: Display, began: float) -> Conductor:
+def _open(
+    sweep: Sweep, recorder: Recorder, keeper: CheckpointKeeper, options: Options, display: Display, began: float
+) -> Conductor:
     adoption = adopt(recorder.record, sweep, options.keep_trials)
     recorder.write(
         "launch",
@@ -117,11 +125,15 @@ def _open(sweep: Sweep, recorder: Recorder, keeper: CheckpointKeeper, options: O
     conductor.tidy(finished=False)
     done, planned = len(conductor.ranked), conductor.agenda.planned
     earlier = f", {done} of them done earlier" if done else ""
-    display.say(f"{sweep.name}: {counted(planned, 'trial')} ({sweep.method}){earlier}. Results go to {recorder.folder.shown}.")
+    display.say(
+        f"{sweep.name}: {counted(planned, 'trial')} ({sweep.method}){earlier}. Results go to {recorder.folder.shown}."
+    )
     return conductor
 
 
-def _train(conductor: Conductor, recorder: Recorder, options: Options, display: Display, interrupts: Interrupts) -> None:
+def _train(
+    conductor: Conductor, recorder: Recorder, options: Options, display: Display, interrupts: Interrupts
+) -> None:
     agenda, sweep = conductor.agenda, conductor.sweep
     if agenda.has_work():
         from sweeps.runtime.session import run_on_ray
@@ -130,4 +142,6 @@ def _train(conductor: Conductor, recorder: Recorder, options: Options, display: 
     if agenda.out_of_time:
         display.say("The time budget is spent. Raise time_budget and run again to go on.")
     elif agenda.planned < sweep.run_cap and (sweep.method != "grid" or sweep.file.run_cap):
-        display.say(f"The search space holds only {counted(agenda.planned, 'trial')}, so the sweep ended before run_cap ({sweep.run_cap}).")
+        display.say(
+            f"The search space holds only {counted(agenda.planned, 'trial')}, so the sweep ended before run_cap ({sweep.run_cap})."
+        )

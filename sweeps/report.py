@@ -7,7 +7,9 @@ from sweeps.errors import SweepError
 
 
 def main() -> None:
-    description = "Prints a sweep's ranking and writes its reports, also while it runs or after it was killed. Starts no Ray."
+    description = (
+        "Prints a sweep's ranking and writes its reports, also while it runs or after it was killed. Starts no Ray."
+    )
     parser = argparse.ArgumentParser("python -m sweeps.report", description=description, allow_abbrev=False)
     parser.add_argument("results", metavar="DIR|URI", help="the results folder")
     parser.add_argument("--output", metavar="DIR", help="where the reports go (default: the results folder)")
@@ -21,10 +23,13 @@ def main() -> None:
     source = open_folder(arguments.results)
     record, target = read_record(source), open_folder(arguments.output or arguments.results)
     check_free_for_reports(source, target)
-    analysis = write_reports(record, source, target)
-    show(summary(analysis))
-    if analysis.standings.winner is None:
-        raise SweepError("no finished trial has a score." + ("" if analysis.finished else " The sweep is running or was interrupted."))
+    reports = write_reports(record, source, target)
+    show(summary(reports))
+    if reports.evidence.standings.winner is None:
+        raise SweepError(
+            "no finished trial has a score."
+            + ("" if reports.evidence.finished else " The sweep is running or was interrupted.")
+        )
 
 
 if __name__ == "__main__":

@@ -9,14 +9,24 @@ from sweeps.errors import Interrupted
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m sweeps.run", description="Runs a sweep. The same command resumes it.", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        "python -m sweeps.run", description="Runs a sweep. The same command resumes it.", allow_abbrev=False
+    )
     parser.add_argument("file", metavar="sweep.yaml", help="the sweep file")
     parser.add_argument("--output", metavar="DIR|URI", help="where the results go (default: results/NAME)")
-    parser.add_argument("--address", help="a Ray cluster's host:port, or auto (default: RAY_ADDRESS, else a private Ray)")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of the file: training.epochs=3")
-    parser.add_argument("--dry-run", action="store_true", help="check the file and the task, show the plan, and forecast its cost")
+    parser.add_argument(
+        "--address", help="a Ray cluster's host:port, or auto (default: RAY_ADDRESS, else a private Ray)"
+    )
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of the file: training.epochs=3"
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="check the file and the task, show the plan, and forecast its cost"
+    )
     parser.add_argument("--fresh", action="store_true", help="start over, and set the old results aside")
-    parser.add_argument("--keep-trials", action="store_true", help="keep earlier trials although the task's code changed")
+    parser.add_argument(
+        "--keep-trials", action="store_true", help="keep earlier trials although the task's code changed"
+    )
     arguments = parser.parse_args()
     if arguments.fresh and arguments.keep_trials:
         parser.error("--fresh sets all trials aside and --keep-trials keeps them. Give one.")
@@ -41,12 +51,12 @@ def main() -> None:
 
         show_plan(sweep, options, show)
         return
-    analysis = launch(sweep, options, began)
+    reports = launch(sweep, options, began)
     from sweeps.findings.summary import summary
 
-    show(summary(analysis))
-    if analysis.standings.winner is None:
-        raise no_winner(analysis)
+    show(summary(reports))
+    if reports.evidence.standings.winner is None:
+        raise no_winner(reports)
 
 
 if __name__ == "__main__":

@@ -145,9 +145,13 @@ class TrainingWindows:
                     examples = next(self._stream)
                 yield [self._reader.of_examples(batch) for batch in _cut(examples, batch_size)]
             return
-        windows = [_cut(window, batch_size) for window in itertools.islice(self._index_windows(first), self.steps_per_epoch)]
+        windows = [
+            _cut(window, batch_size) for window in itertools.islice(self._index_windows(first), self.steps_per_epoch)
+        ]
         seed = derive(Stream.DATA, self._seed, epoch, self._reader.rank)
-        shares = self._reader.of_indices(self._datasets.train, itertools.chain(*windows), self._config.num_workers, seed)
+        shares = self._reader.of_indices(
+            self._datasets.train, itertools.chain(*windows), self._config.num_workers, seed
+        )
         for window in windows:
             yield [next(shares) for _ in window]
 
@@ -164,7 +168,9 @@ class TrainingWindows:
 
     def _example_windows(self) -> Iterator[list[Any]]:
         for number in itertools.count():
-            stream = ExampleStream(self._datasets.train, self._config.num_workers, derive(Stream.ORDER, self._seed, number))
+            stream = ExampleStream(
+                self._datasets.train, self._config.num_workers, derive(Stream.ORDER, self._seed, number)
+            )
             examples = stream.take(self._window_size)
             if not examples:
                 raise TaskError(

@@ -59,16 +59,22 @@ def _checked(result: Any, place: str) -> Datasets:
     if not 1 <= len(parts) <= len(_ROLES) or parts[0] is None:
         raise TaskError(f"{place} returned {show(result)}. Return a dataset, or a tuple (train, validation[, test]).")
     if len(parts) == 2 and _looks_like_inputs_and_targets(*parts):
-        raise TaskError(f"{place} returned {show(parts[0])} and {show(parts[1])}. Wrap inputs and targets in a TensorDataset.")
+        raise TaskError(
+            f"{place} returned {show(parts[0])} and {show(parts[1])}. Wrap inputs and targets in a TensorDataset."
+        )
     for role, part in zip(_ROLES, parts, strict=False):
         if part is None or isinstance(part, IterableDataset):
             continue
         if isinstance(part, DataLoader):
-            raise TaskError(f"{place} returned a DataLoader as the {role} set. Return its dataset: the loop makes the batches.")
+            raise TaskError(
+                f"{place} returned a DataLoader as the {role} set. Return its dataset: the loop makes the batches."
+            )
         if isinstance(part, str | dict) or not (hasattr(part, "__len__") and hasattr(part, "__getitem__")):
             raise TaskError(f"{place} returned {show(part)} as the {role} set. Return a Dataset or an IterableDataset.")
         if len(part) == 0:
-            raise TaskError(f"{place} returned an empty {role} set ({type(part).__name__} of length 0). Check its path and filters.")
+            raise TaskError(
+                f"{place} returned an empty {role} set ({type(part).__name__} of length 0). Check its path and filters."
+            )
     padded = (*parts, None, None)
     return Datasets(padded[0], padded[1], padded[2], _sample_weights(parts[0], place))
 

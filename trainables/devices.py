@@ -18,7 +18,11 @@ def to_device(batch: Any, device: torch.device) -> Any:
     if isinstance(batch, torch.Tensor):
         if device.type == "cuda" and batch.is_cpu and batch.layout == torch.strided:
             return batch.pin_memory().to(device, non_blocking=True)
-        return batch.to(device, torch.float32) if device.type == "mps" and batch.dtype == torch.float64 else batch.to(device)
+        return (
+            batch.to(device, torch.float32)
+            if device.type == "mps" and batch.dtype == torch.float64
+            else batch.to(device)
+        )
     if isinstance(batch, dict):
         moved = copy.copy(batch)
         moved.update({key: to_device(value, device) for key, value in batch.items()})

@@ -82,8 +82,10 @@ def describe(error: BaseException) -> Failure:
         return Failure("lost", text)
     name = type(error).__name__
     message = f"{name}: {text}" if text else name
-    if isinstance(error, MemoryError) or name == "OutOfMemoryError" or (
-        isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(text)
+    if (
+        isinstance(error, MemoryError)
+        or name == "OutOfMemoryError"
+        or (isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(text))
     ):
         return Failure("out_of_memory", message)
     frames = users_frames(error)

@@ -25,14 +25,18 @@ def read_loss(result: Any, examples: int, place: str) -> tuple[torch.Tensor, dic
     if isinstance(result, torch.Tensor) and result.ndim == 0:
         return result, {"loss": result}, examples
     if isinstance(result, Mapping) and "loss" not in result:
-        raise TaskError(f'{place} returned {show(dict(result))} and no "loss". Put the batch\'s mean loss under that key.')
+        raise TaskError(
+            f'{place} returned {show(dict(result))} and no "loss". Put the batch\'s mean loss under that key.'
+        )
     figures = dict(result) if isinstance(result, Mapping) else {"loss": result}
     loss = figures["loss"]
     if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
         raise TaskError(f"{place} returned {show(loss)} as the loss. Return a scalar tensor: the mean over the batch.")
     for key, value in figures.items():
         if not _is_scalar(value):
-            raise TaskError(f"{place} returned {show(value)} under {key!r}. Each figure is one number: the batch's mean.")
+            raise TaskError(
+                f"{place} returned {show(value)} under {key!r}. Each figure is one number: the batch's mean."
+            )
     weight = figures.pop("count", examples)
     if isinstance(weight, torch.Tensor) and not weight.is_cpu:
         return loss.reshape(()), figures, weight.detach().float().reshape(())
@@ -48,7 +52,9 @@ def read_figures(result: Any, place: str) -> dict[str, float]:
     for key, value in result.items():
         if not _is_scalar(value):
             raise TaskError(f"{place} gave {show(value)} under {key!r}. Each figure is one number.")
-    return {str(key): float(value.item() if isinstance(value, torch.Tensor) else value) for key, value in result.items()}
+    return {
+        str(key): float(value.item() if isinstance(value, torch.Tensor) else value) for key, value in result.items()
+    }
 
 
 class Averages:

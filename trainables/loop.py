@@ -43,7 +43,11 @@ class Trainer:
         self.dtype = choose_dtype(config.mixed_precision, team.device)
         with team.together():
             self.datasets = load_datasets(task, settings)
-            collate = partial(task.module.collate, **settings.arguments_of("collate")) if "collate" in task.signatures else None
+            collate = (
+                partial(task.module.collate, **settings.arguments_of("collate"))
+                if "collate" in task.signatures
+                else None
+            )
             self._reader = Reader(collate, team.meter, team.rank, team.size)
             self.windows = TrainingWindows(self.datasets, config, settings.seed, self._reader)
             if problem := config.warmup_problem(self.windows.steps_per_epoch):
@@ -68,7 +72,9 @@ class Trainer:
         if not isinstance(model, nn.Module):
             raise TaskError(f"{self.task.place('build_model')} returned {show(model)}. Return a torch.nn.Module.")
         if not any(each.requires_grad for each in model.parameters()):
-            raise TaskError(f"{self.task.place('build_model')} returned a {type(model).__name__} with no parameter to train.")
+            raise TaskError(
+                f"{self.task.place('build_model')} returned a {type(model).__name__} with no parameter to train."
+            )
         return model.to(self.team.device)
 
     def _build_optimizer(self) -> Any:
@@ -76,7 +82,9 @@ class Trainer:
             return build_optimizer(self.model, self.settings.training.optimizer, self.settings.training.learning_rate)
         optimizer = self.task.module.build_optimizer(self.model, **self.settings.arguments_of("build_optimizer"))
         if not isinstance(optimizer, torch.optim.Optimizer):
-            raise TaskError(f"{self.task.place('build_optimizer')} returned {show(optimizer)}. Return a torch.optim.Optimizer.")
+            raise TaskError(
+                f"{self.task.place('build_optimizer')} returned {show(optimizer)}. Return a torch.optim.Optimizer."
+            )
         return optimizer
 
     @property

@@ -16,7 +16,9 @@ _MOST_COMPILED_VARIANTS = 256  # torch's own limit of 8 is for one model, not fo
 class Objective(nn.Module):
     """What DistributedDataParallel wraps, so that the task only ever sees its own model."""
 
-    def __init__(self, task: Task, settings: Settings, model: nn.Module, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, task: Task, settings: Settings, model: nn.Module, dtype: torch.dtype, device: torch.device
+    ) -> None:
         super().__init__()
         self.model = model
         self.place = task.place("compute_loss")

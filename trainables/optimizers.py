@@ -50,7 +50,9 @@ class FusedOptimizer:
             if settings.name == "sgd":
                 # From a buffer of zeros, the general step is the first step too.
                 plain = {"dampening": 0.0, "nesterov": False, "is_first_step": False}
-                torch._fused_sgd_(parameters, gradients, state.get("mean", []), momentum=settings.momentum, **plain, **shared)
+                torch._fused_sgd_(
+                    parameters, gradients, state.get("mean", []), momentum=settings.momentum, **plain, **shared
+                )
                 return
             torch._foreach_add_(state["steps"], 1)
             kernel = torch._fused_adamw_ if settings.name == "adamw" else torch._fused_adam_
@@ -66,7 +68,9 @@ class FusedOptimizer:
                 tensor.copy_(value)
 
 
-def build_optimizer(model: nn.Module, settings: Optimizer, learning_rate: float) -> FusedOptimizer | torch.optim.Optimizer:
+def build_optimizer(
+    model: nn.Module, settings: Optimizer, learning_rate: float
+) -> FusedOptimizer | torch.optim.Optimizer:
     parameters = [each for each in model.parameters() if each.requires_grad]
     if _can_fuse(model, parameters):
         return FusedOptimizer(parameters, settings, learning_rate)

@@ -17,7 +17,9 @@ class TrialStopped(BaseException):
     """What `report` raises to end the trial. Not an Exception, so that a loop's own handlers let it through."""
 
 
-def run_own_loop(task: Task, settings: Settings, trial_dir: Path, on_epoch: Callable[[EpochResult], bool]) -> dict[str, float]:
+def run_own_loop(
+    task: Task, settings: Settings, trial_dir: Path, on_epoch: Callable[[EpochResult], bool]
+) -> dict[str, float]:
     """Calls `on_epoch` for each report, until it returns False. Returns what `train` returned after its reports."""
     place, epochs, ending = task.place("train"), 0, None
 
@@ -45,7 +47,9 @@ def run_own_loop(task: Task, settings: Settings, trial_dir: Path, on_epoch: Call
             if ending is None:
                 return read_figures(returned, place) if isinstance(returned, dict) else {}
         elif returned is None:
-            raise TaskError(f"{place} returned None and never called report. Return a dict of figures, or call report with one.")
+            raise TaskError(
+                f"{place} returned None and never called report. Return a dict of figures, or call report with one."
+            )
         else:
             report(returned)
     except TrialStopped:

@@ -29,7 +29,9 @@ class GradientPredictor:
             if each.grad is not None and index not in self._mean:
                 self._mean[index] = torch.zeros_like(each)
         present = ((index, self._parameters[index].grad) for index in self._mean)
-        return {index: torch.zeros_like(self._mean[index]) if grad is None else grad.to_dense() for index, grad in present}
+        return {
+            index: torch.zeros_like(self._mean[index]) if grad is None else grad.to_dense() for index, grad in present
+        }
 
     def record(self) -> None:
         self._seen += 1

@@ -30,7 +30,9 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
         raise TaskError(f"train_loop_config has the unknown key {key!r}. {suggestion(key, _KEYS)}")
     if "task" not in config:
         raise TaskError("train_loop_config has no `task`. Give a built-in name, a .py file or a module's name.")
-    task, settings = prepare(config["task"], config.get("training"), config.get("parameters", {}), config.get("seed", 0))
+    task, settings = prepare(
+        config["task"], config.get("training"), config.get("parameters", {}), config.get("seed", 0)
+    )
     if task.has_own_loop:
         raise TaskError(f"{task.place('train')} is a loop of its own. Hand it to the TorchTrainer directly.")
     team = join_team(ray.train.torch.get_device())

@@ -104,7 +104,9 @@ class Router:
         root, path = canonical(name).split(".")[0], _meaning(field_path(name))
         found = []
         for function, signature in self.signatures.items():
-            named = [each for each in signature.arguments if (_meaning(BARE.get(each)) == path if path else each == root)]
+            named = [
+                each for each in signature.arguments if (_meaning(BARE.get(each)) == path if path else each == root)
+            ]
             found += [(function, each) for each in named or ([root] if signature.takes_all else [])]
         return found
 
@@ -158,7 +160,9 @@ class Router:
                 given[name] = field_value(training, BARE[name])
             if name not in given:
                 if argument.required:
-                    raise TaskError(f"{function} needs `{name}`, which nothing sets. Make it a parameter, or give it a default.")
+                    raise TaskError(
+                        f"{function} needs `{name}`, which nothing sets. Make it a parameter, or give it a default."
+                    )
                 continue
             if name == "warmup_epochs" and isinstance(given[name], float) and given[name].is_integer():
                 given[name] = int(given[name])
@@ -175,7 +179,9 @@ def _as_block(name: str, value: Any) -> dict[str, Any] | None:
             return {}
     block = BLOCKS[name].expand(value)
     if not isinstance(block, dict):
-        raise TaskError(f"{name} cannot be {value!r}. Give {'true, false' if name == 'phases' else 'one value'} or a block.")
+        raise TaskError(
+            f"{name} cannot be {value!r}. Give {'true, false' if name == 'phases' else 'one value'} or a block."
+        )
     return block
 
 

@@ -19,7 +19,9 @@ class RateSchedule:
     @property
     def warmup_steps(self) -> int:
         given = self.settings
-        return given.warmup_steps or round((given.warmup_epochs or given.warmup_ratio * self.epochs) * self.steps_per_epoch)
+        return given.warmup_steps or round(
+            (given.warmup_epochs or given.warmup_ratio * self.epochs) * self.steps_per_epoch
+        )
 
     def rate(self, step: int) -> float:
         given, warmup = self.settings, self.warmup_steps
@@ -49,7 +51,11 @@ def get_warmup_cosine_annealing_lr(
             raise TypeError(f"{name} must be a float, not {type(rate).__name__}")
         if not math.isfinite(rate) or rate < 0 or (rate == 0 and name == "lr_init"):
             raise ValueError(f"{name} must be finite and {'above' if name == 'lr_init' else 'at least'} 0, not {rate}")
-    counts = (("steps_per_epoch", steps_per_epoch, 1), ("last_epoch", last_epoch, 1), ("warmup_epochs", warmup_epochs, 0))
+    counts = (
+        ("steps_per_epoch", steps_per_epoch, 1),
+        ("last_epoch", last_epoch, 1),
+        ("warmup_epochs", warmup_epochs, 0),
+    )
     for name, count, least in counts:
         if not isinstance(count, int) or isinstance(count, bool):
             raise TypeError(f"{name} must be an int, not {type(count).__name__}")

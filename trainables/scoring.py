@@ -54,5 +54,7 @@ def score(
     scores = means((totals for totals, _ in parts), prefix)
     with team.together():
         if not scores:
-            raise TaskError(f"{task.place('load_data')} returned a set to score with no examples, or whose counts are all 0.")
+            raise TaskError(
+                f"{task.place('load_data')} returned a set to score with no examples, or whose counts are all 0."
+            )
     return scores | {f"{prefix}{key}": value for key, value in parts[0][1].items()}

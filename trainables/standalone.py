@@ -42,7 +42,9 @@ class TrainingResult:
 def prepare(task: TaskName, config: AnyConfig, parameters: Mapping[str, Any], seed: int) -> tuple[Task, Settings]:
     loaded = Task.of(task) if isinstance(task, ModuleType) else load_task(os.fspath(task), Path.cwd())
     if isinstance(config, PhaseTrainingConfig):
-        config = TrainingConfig(phases=config, learning_rate=config.learning_rate, epochs=config.epochs, batch_size=config.batch_size)
+        config = TrainingConfig(
+            phases=config, learning_rate=config.learning_rate, epochs=config.epochs, batch_size=config.batch_size
+        )
     fixed = config.model_dump(exclude_unset=True) if isinstance(config, TrainingConfig) else dict(config or {})
     router = Router(loaded.signatures)
     for name in parameters:

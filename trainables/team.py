@@ -88,7 +88,9 @@ class DistributedTeam(Team):
         with self._meeting():
             # Looking for unused parameters also stops DDP from regrouping its buckets after the first update,
             # which would change the order of additions across a resume.
-            self._ddp = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True, forward_sync_buffers=False)
+            self._ddp = nn.parallel.DistributedDataParallel(
+                module, find_unused_parameters=True, forward_sync_buffers=False
+            )
         self._ddp.register_comm_hook(None, reduce)
         self._holding = contextlib.ExitStack()
         return self._ddp

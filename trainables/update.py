@@ -147,7 +147,9 @@ class Updater:
             if settings.clip_norm:
                 clip_grads_with_norm_(self._parameters, settings.clip_norm, norm)
         if not settings.zero_gradients_after_update:
-            self._carried = {index: each.grad.clone() for index, each in enumerate(self._parameters) if each.grad is not None}
+            self._carried = {
+                index: each.grad.clone() for index, each in enumerate(self._parameters) if each.grad is not None
+            }
         self.rate = self.schedule.rate(self.updates)
         for group, ratio in zip(self._optimizer.param_groups, self._ratios, strict=True):
             group["lr"] = self.rate * ratio
@@ -161,7 +163,9 @@ class Updater:
         return [each.grad for each in self._parameters if each.grad is not None]
 
     def _norm(self, order: float) -> torch.Tensor:
-        return get_total_norm([each.coalesce().values() if each.is_sparse else each for each in self._gradients()], order)
+        return get_total_norm(
+            [each.coalesce().values() if each.is_sparse else each for each in self._gradients()], order
+        )
 
     def _note_gradient(self, norm: torch.Tensor) -> None:
         gradients = [each.to_dense() for each in self._gradients() if each.numel()]

@@ -20,7 +20,9 @@ class Transformer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.characters, self.positions = nn.Embedding(128, WIDTH), nn.Parameter(torch.randn(CONTEXT, WIDTH))
-        self.layers = nn.ModuleList(nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, 0.0, batch_first=True) for _ in range(2))
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(WIDTH, 2, 2 * WIDTH, 0.0, batch_first=True) for _ in range(2)
+        )
         self.head = nn.Linear(WIDTH, 128)
 
     def forward(self, characters: torch.Tensor) -> torch.Tensor:

@@ -35,4 +35,7 @@ def build_model(channels: int = 16, dropout: float = 0.1) -> nn.Module:
 def compute_loss(model: nn.Module, batch: list[torch.Tensor]) -> dict[str, torch.Tensor]:
     images, labels = batch
     logits = model((images - 73.0) / 90.0)
-    return {"loss": nn.functional.cross_entropy(logits, labels), "accuracy": (logits.argmax(1) == labels).float().mean()}
+    return {
+        "loss": nn.functional.cross_entropy(logits, labels),
+        "accuracy": (logits.argmax(1) == labels).float().mean(),
+    }

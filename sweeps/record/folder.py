@@ -14,7 +14,16 @@ from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 
 SET_ASIDE = "set-aside"
-_REPORTS = ("trials.csv", "epochs.csv", "workers.csv", "confirmation.csv", "best.yaml", "best.pt", "report.html", "next.yaml")
+_REPORTS = (
+    "trials.csv",
+    "epochs.csv",
+    "workers.csv",
+    "confirmation.csv",
+    "best.yaml",
+    "best.pt",
+    "report.html",
+    "next.yaml",
+)
 _OURS = (*_REPORTS, CHECKPOINTS, "tune", "trials", "logs", RECORD)  # the record last: it vouches for the others
 
 
@@ -28,7 +37,9 @@ class Recorder:
 
     def write(self, event: str, **fields: Any) -> None:
         if not self._still_ours():
-            raise StorageError(f"another launch took over {self.folder.shown} while this one could not reach it. Let that one finish.")
+            raise StorageError(
+                f"another launch took over {self.folder.shown} while this one could not reach it. Let that one finish."
+            )
         self._journal = self._journal or Journal(self.folder, self.launch)
         entry = {"event": event, "time": time.time(), **fields}
         self._journal.append(entry, durable="end" in fields)
@@ -60,7 +71,9 @@ def _refuse_to_overwrite(folder: Folder) -> None:
     present = folder.list("")
     for name in (*_REPORTS, CHECKPOINTS, "tune"):
         if name in present and (name in _REPORTS or folder.list(name)):
-            raise InputError(f"{folder.shown} holds a {name} that no sweep wrote. Choose an empty folder with --output.")
+            raise InputError(
+                f"{folder.shown} holds a {name} that no sweep wrote. Choose an empty folder with --output."
+            )
 
 
 def _set_aside(folder: Folder) -> str:

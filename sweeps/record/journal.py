@@ -28,7 +28,9 @@ def has_record(folder: Folder) -> bool:
     try:
         version = int(json.loads(data)["version"])
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{folder.show(FORMAT_FILE)} is damaged. Restore it from a copy, or choose another folder.") from None
+        raise InputError(
+            f"{folder.show(FORMAT_FILE)} is damaged. Restore it from a copy, or choose another folder."
+        ) from None
     if version > FORMAT_VERSION:
         raise InputError(
             f"{folder.shown} has results format {version}, and this release reads up to {FORMAT_VERSION}. "
@@ -54,7 +56,11 @@ def damaged(place: str) -> InputError:
 
 def _read_journals(folder: Folder) -> list[tuple[str, bytes]]:
     while True:
-        found = sorted((int(match[1]), int(match[2] or 0), match[0]) for name in folder.list(RECORD) if (match := _JOURNAL.fullmatch(name)))
+        found = sorted(
+            (int(match[1]), int(match[2] or 0), match[0])
+            for name in folder.list(RECORD)
+            if (match := _JOURNAL.fullmatch(name))
+        )
         whole = {launch for launch, part, _ in found if not part}
         names = [f"{RECORD}/{name}" for launch, part, name in found if not part or launch not in whole]
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
@@ -71,10 +77,14 @@ class Journal:
         self._parts: list[bytes] = []
         self._descriptor: int | None = None
         if folder.read(FORMAT_FILE) is None:
-            folder.write(FORMAT_FILE, json.dumps({"format": "ray-sweeps", "version": FORMAT_VERSION}).encode(), durable=True)
+            folder.write(
+                FORMAT_FILE, json.dumps({"format": "ray-sweeps", "version": FORMAT_VERSION}).encode(), durable=True
+            )
         if not folder.filesystem:
             with folder.trying("write", f"{self._stem}.jsonl"):
-                self._descriptor = os.open(Path(folder.path(f"{self._stem}.jsonl")), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+                self._descriptor = os.open(
+                    Path(folder.path(f"{self._stem}.jsonl")), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666
+                )
         self._length = 0
 
     def append(self, event: Event, durable: bool = False) -> None:

@@ -26,7 +26,9 @@ def lock(folder: Folder) -> contextlib.AbstractContextManager[Callable[[], bool]
 
 
 def _taken(folder: Folder, holder: str, wait: str = "") -> InputError:
-    return InputError(f"{folder.shown} is in use by another launch ({holder}). Wait for it to end{wait}, or choose another --output.")
+    return InputError(
+        f"{folder.shown} is in use by another launch ({holder}). Wait for it to end{wait}, or choose another --output."
+    )
 
 
 @contextlib.contextmanager
@@ -50,7 +52,12 @@ def _file_lock(folder: Folder) -> Iterator[Callable[[], bool]]:
 def _lease(folder: Folder) -> Iterator[Callable[[], bool]]:
     """Each launch writes its lease and then looks for others, so of two at once at least one sees the other."""
     own = f"{uuid.uuid4().hex}.json"
-    holder = {"host": socket.gethostname(), "processes": _process_space(), "pid": os.getpid(), "since": psutil.Process().create_time()}
+    holder = {
+        "host": socket.gethostname(),
+        "processes": _process_space(),
+        "pid": os.getpid(),
+        "since": psutil.Process().create_time(),
+    }
     released, lost = threading.Event(), threading.Event()
 
     def renew() -> None:
@@ -70,7 +77,9 @@ def _lease(folder: Folder) -> Iterator[Callable[[], bool]]:
             other = json.loads(folder.read(f"{LOCKS}/{name}") or "null")
             # Both times are the server's, so the machines' clocks need not agree.
             if other and leases[own] - leases[name] < LEASE_SECONDS and not _known_dead(other):
-                raise _taken(folder, f"process {other['pid']} on {other['host']}", f" ({LEASE_SECONDS} s if it was killed)")
+                raise _taken(
+                    folder, f"process {other['pid']} on {other['host']}", f" ({LEASE_SECONDS} s if it was killed)"
+                )
             folder.delete(f"{LOCKS}/{name}")
         yield lambda: not lost.is_set()
     finally:

@@ -39,7 +39,6 @@ class Attempt:
     requested: float
     began: float | None = None
     ended: float | None = None
-    seconds: float = 0.0
     workers: dict[int, WorkerFigures] = field(default_factory=dict)
     processes: list[int] = field(default_factory=list)
 
@@ -70,6 +69,10 @@ class Trial:
         return self.status != "interrupted"
 
     @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds for epoch in self.epochs)
+
+    @property
     def score(self) -> float | None:
         if self.status in UNSCORED or self.scoring_epoch is None:
             return None
@@ -82,7 +85,9 @@ class Trial:
         metric, best = self.metric, self.scoring_epoch
         value = epoch.figures.get(metric.name, math.nan)
         if math.isfinite(value) and (
-            best is None or metric.summary == "last" or metric.badness(value) < metric.badness(best.figures[metric.name])
+            best is None
+            or metric.summary == "last"
+            or metric.badness(value) < metric.badness(best.figures[metric.name])
         ):
             self.scoring_epoch = epoch
 
@@ -132,7 +137,9 @@ class Record:
 
     def _on_trial(self, event: Event) -> None:
         given = {key: event[key] for key in ("parameters", "settings", "shape", "code", "confirms")}
-        trial = self.trials[event["trial"]] = Trial(event["trial"], metric=Metric.model_validate(event["metric"]), **given)
+        trial = self.trials[event["trial"]] = Trial(
+            event["trial"], metric=Metric.model_validate(event["metric"]), **given
+        )
         if trial.confirms is None:
             self.members[trial.id] = trial
 
@@ -143,15 +150,21 @@ class Record:
 
     def _on_epoch(self, event: Event) -> None:
         trial, launch = self.trials[event["trial"]], self.launches[-1]
-        trial.add_epoch(Epoch(event["epoch"], event["lr"], decode_figures(event["figures"]), event["seconds"], event["checkpoint"]))
+        trial.add_epoch(
+            Epoch(event["epoch"], event["lr"], decode_figures(event["figures"]), event["seconds"], event["checkpoint"])
+        )
         trial.facts |= event.get("facts", {})
         attempt = trial.attempts[-1]
         if attempt.began is None:
-            attempt.began, attempt.processes = max(event["time"] - event["seconds"], attempt.requested), event["processes"]
+            attempt.began, attempt.processes = (
+                max(event["time"] - event["seconds"], attempt.requested),
+                event["processes"],
+            )
         attempt.ended = event["time"]
-        attempt.seconds += event["seconds"]
         for worker in (WorkerFigures(**each) for each in event["workers"]):
-            attempt.workers.setdefault(worker.rank, WorkerFigures(worker.rank, worker.node, worker.device)).absorb(worker)
+            attempt.workers.setdefault(worker.rank, WorkerFigures(worker.rank, worker.node, worker.device)).absorb(
+                worker
+            )
         if trial.confirms is None:
             launch.search_began = launch.search_began or attempt.began
             launch.search_seconds = event["time"] - launch.search_began

@@ -39,9 +39,13 @@ class Folder:
         try:
             yield
         except OSError as error:
-            remedy = "Check the address, the bucket and the credentials" if self.filesystem else "Make room or grant access"
+            remedy = (
+                "Check the address, the bucket and the credentials" if self.filesystem else "Make room or grant access"
+            )
             reason = error.strerror or str(error)
-            raise StorageError(f"cannot {action} {self.show(name)}: {reason}. {remedy}, then run the same command again.") from None
+            raise StorageError(
+                f"cannot {action} {self.show(name)}: {reason}. {remedy}, then run the same command again."
+            ) from None
 
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
@@ -120,7 +124,9 @@ class RemoteFolder(Folder):
             self._filesystem, root = pyarrow.fs.FileSystem.from_uri(_with_region(uri))
         except (ValueError, OSError, NotImplementedError) as error:
             reason = str(error).replace(uri, self.shown)
-            raise InputError(f"cannot open {self.shown}: {reason}. Give a folder, or a URI such as s3://bucket/path.") from None
+            raise InputError(
+                f"cannot open {self.shown}: {reason}. Give a folder, or a URI such as s3://bucket/path."
+            ) from None
         self.root = root.rstrip("/")
         if self._filesystem.type_name == "s3":
             rebuild, (options,) = self._filesystem.__reduce__()

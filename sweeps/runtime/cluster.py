@@ -28,7 +28,11 @@ def live_nodes() -> dict[str, Node]:
 def possible_nodes() -> list[Node]:
     """Those that an autoscaler could provide."""
     types = ray_private.autoscaler_node_types()
-    return [node for node, most in types for _ in range(_MOST_NODES_OF_A_TYPE if most < 0 else min(most, _MOST_NODES_OF_A_TYPE))]
+    return [
+        node
+        for node, most in types
+        for _ in range(_MOST_NODES_OF_A_TYPE if most < 0 else min(most, _MOST_NODES_OF_A_TYPE))
+    ]
 
 
 def _try_storage(output: str, probe: bytes, environment: dict[str, str]) -> str | None:
@@ -53,7 +57,9 @@ class Cluster:
         self._nodes, self._possible = live_nodes(), [] if private else possible_nodes()
         self.sizing = Sizing.of(sweep, [*self._nodes.values(), *self._possible])
         own = self._nodes[ray.get_runtime_context().get_node_id()]
-        self.group_host = next(name for name in own if name.startswith("node:") and "__" not in name) if self.sizing.grouped else None
+        self.group_host = (
+            next(name for name in own if name.startswith("node:") and "__" not in name) if self.sizing.grouped else None
+        )
         self._demand: list[Any] = []
         self._waiting_since: float | None = None
         self._said_waiting = False
@@ -81,9 +87,13 @@ class Cluster:
 
     def _check_storage(self, context: Context) -> None:
         probe = ray.remote(num_cpus=0, max_retries=0)(_try_storage)
-        usable = [name for name, node in self._nodes.items() if any(workers_on(node, shape) for shape in self.sizing.shapes)]
+        usable = [
+            name for name, node in self._nodes.items() if any(workers_on(node, shape) for shape in self.sizing.shapes)
+        ]
         waiting = [
-            probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False)).remote(context.output, context.probe, context.environment)
+            probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False)).remote(
+                context.output, context.probe, context.environment
+            )
             for name in usable
         ]
         deadline = time.monotonic() + _PROBE_SECONDS
@@ -93,7 +103,9 @@ class Cluster:
                 problems = [problem for problem in ray.get(answered) if problem]
             except (ray.exceptions.RayTaskError, ray.exceptions.RuntimeEnvSetupError) as error:
                 cause = str(error).strip().rpartition("\n")[2]
-                problems = [f"a node cannot run ray-sweeps ({cause}). Install ray-sweeps and its dependencies on every node."]
+                problems = [
+                    f"a node cannot run ray-sweeps ({cause}). Install ray-sweeps and its dependencies on every node."
+                ]
             except ray.exceptions.RayError:  # the node has just gone
                 continue
             if problems:
@@ -152,6 +164,10 @@ class Cluster:
             return
         self._demand_room(0)
         deadline = time.monotonic() + 5
-        while self.sizing.grouped and (groups := ray_private.placement_groups(self._began)) and time.monotonic() < deadline:
+        while (
+            self.sizing.grouped
+            and (groups := ray_private.placement_groups(self._began))
+            and time.monotonic() < deadline
+        ):
             self._free(groups)
             time.sleep(0.1)

@@ -24,7 +24,9 @@ _STATUS_OF = {"diverged": "diverged", "out_of_memory": "out_of_memory"}
 
 
 class Conductor:
-    def __init__(self, sweep: Sweep, recorder: Recorder, adoption: Adoption, keeper: CheckpointKeeper, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, sweep: Sweep, recorder: Recorder, adoption: Adoption, keeper: CheckpointKeeper, say: Callable[[str], None]
+    ) -> None:
         self.sweep, self.record, self.keeper = sweep, recorder.record, keeper
         self._recorder, self._say = recorder, say
         self.agenda = Agenda(sweep, recorder, adoption, keeper)
@@ -73,7 +75,9 @@ class Conductor:
         elif "epoch" in report:
             self._on_epoch(assignment, report["epoch"], "completed" in report)
         else:
-            self._recorder.write("end", trial=assignment.trial.id, end={"status": "completed", "figures": report["completed"]})
+            self._recorder.write(
+                "end", trial=assignment.trial.id, end={"status": "completed", "figures": report["completed"]}
+            )
             self._ended(assignment)
         return assignment.trial.id in self.running
 
@@ -116,12 +120,18 @@ class Conductor:
 
     def _passes_check(self, trial: Trial, epoch: int, unrecorded: dict[str, Any] | None = None) -> bool:
         metric, latest = self.sweep.file.metric, unrecorded or {}
-        figures = [each.figures for each in trial.epochs[: epoch - bool(latest)]] + [decode_figures(latest.get("figures", {}))]
-        values = [metric.badness(each[metric.name]) for each in figures if math.isfinite(each.get(metric.name, math.nan))]
+        figures = [each.figures for each in trial.epochs[: epoch - bool(latest)]] + [
+            decode_figures(latest.get("figures", {}))
+        ]
+        values = [
+            metric.badness(each[metric.name]) for each in figures if math.isfinite(each.get(metric.name, math.nan))
+        ]
         if not values or self._stopper is None:
             return True
         warmup_epochs = (trial.facts | latest.get("facts", {})).get("warmup_epochs", 0)
-        return self._stopper.goes_on(trial.id, epoch, min(values) if metric.summary == "best" else values[-1], warmup_epochs)
+        return self._stopper.goes_on(
+            trial.id, epoch, min(values) if metric.summary == "best" else values[-1], warmup_epochs
+        )
 
     def on_failure(self, assignment: Assignment, failure: Failure) -> None:
         trial = assignment.trial
@@ -131,13 +141,21 @@ class Conductor:
             raise InputError(failure.message)
         if failure.kind == "lost" and self._losses[trial.id] < self.sweep.file.retries:
             self._losses[trial.id] += 1
-            self._say(f"{trial.id}: {failure.message}. Going on from its last epoch (retry {self._losses[trial.id]} of {self.sweep.file.retries}).")
+            self._say(
+                f"{trial.id}: {failure.message}. Going on from its last epoch (retry {self._losses[trial.id]} of {self.sweep.file.retries})."
+            )
             self.agenda.waiting.appendleft(self.running.pop(trial.id))
         elif assignment.purpose in ("retrain", "test"):
-            self._say(f"{'Retraining' if assignment.purpose == 'retrain' else 'Testing'} {trial.id} failed: {failure.traceback or failure.message}")
+            self._say(
+                f"{'Retraining' if assignment.purpose == 'retrain' else 'Testing'} {trial.id} failed: {failure.traceback or failure.message}"
+            )
             del self.running[trial.id]
         else:
-            ending = {"status": _STATUS_OF.get(failure.kind, "failed"), "error": failure.message, "reason": failure.kind}
+            ending = {
+                "status": _STATUS_OF.get(failure.kind, "failed"),
+                "error": failure.message,
+                "reason": failure.kind,
+            }
             ending |= {"traceback": failure.traceback, "origin": failure.origin, "code": self.sweep.code.fingerprint}
             self._recorder.write("end", trial=trial.id, end=ending)
             self._ended(assignment)
@@ -156,7 +174,11 @@ class Conductor:
         self.keeper.prune(trial, keep_weights=trial.score is not None and trial in self.ranked[:kept])
         for pushed_out in self.ranked[kept : kept + 1]:
             self.keeper.prune(pushed_out, keep_weights=False)
-        if len(self._first) == VARIED_AT_FIRST and self._failing_so_far() and all(each.finished for each in self._first):
+        if (
+            len(self._first) == VARIED_AT_FIRST
+            and self._failing_so_far()
+            and all(each.finished for each in self._first)
+        ):
             raise all_failed(self._first, f"Giving up: the first {VARIED_AT_FIRST} trials failed alike")
 
     def _failing_so_far(self) -> bool:

@@ -26,6 +26,7 @@ _PRIVATE_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this is what makes Ray listen on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
+    "PL_DISABLE_FORK": "1",  # as Tune sets it for its actors
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -58,13 +59,22 @@ def private_ray(groups: bool, log: IO[str]) -> Iterator[None]:
     # A socket's path may have about 100 characters, which a long TMPDIR would use up.
     scratch = tempfile.mkdtemp(prefix="sweeps-", dir=None if len(tempfile.gettempdir()) < 16 else "/tmp")
     paths = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])])
+    settings = _PRIVATE_SETTINGS | {"RAY_AUTH_TOKEN": secrets.token_hex(32), "PYTHONPATH": paths}
+    if not groups:  # then every worker process will train, and may as well get ready while Ray starts
+        settings["RAY_preload_python_modules"] = "sweeps.runtime.worker,sweeps.runtime.trainable"
     try:
-        with environment(_PRIVATE_SETTINGS | {"RAY_AUTH_TOKEN": secrets.token_hex(32), "PYTHONPATH": paths}):
+        with environment(settings):
             try:
                 ray_private.forget_token()
                 with ray_private.lean_local_start(runtime_envs=groups):
                     try:
-                        ray.init("local", include_dashboard=False, log_to_driver=False, logging_level=logging.WARNING, _temp_dir=scratch)
+                        ray.init(
+                            "local",
+                            include_dashboard=False,
+                            log_to_driver=False,
+                            logging_level=logging.WARNING,
+                            _temp_dir=scratch,
+                        )
                     except Exception as error:
                         raise SweepError(f"Ray did not start: {error}") from None
                 yield
@@ -80,7 +90,11 @@ def _copy_worker_output(logs: Path, log: IO[str]) -> None:
     for path in sorted(logs.glob("worker-*")):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             file.seek(max(0, path.stat().st_size - _LONGEST_WORKER_LOG))
-            lines = [line for line in file.read().decode(errors="replace").splitlines() if not line.startswith((":job_id:", ":actor_name:", ":task_name:"))]
+            lines = [
+                line
+                for line in file.read().decode(errors="replace").splitlines()
+                if not line.startswith((":job_id:", ":actor_name:", ":task_name:"))
+            ]
             if lines:
                 print(f"--- process {path.stem.rpartition('-')[2]}, std{path.suffix[1:]}", *lines, sep="\n", file=log)
 
@@ -88,12 +102,18 @@ def _copy_worker_output(logs: Path, log: IO[str]) -> None:
 @contextlib.contextmanager
 def joined_ray(address: str) -> Iterator[None]:
     if "://" in address:
-        raise InputError(f"{address}: give the head's host:port, as `ray start` prints it. From outside the cluster, use `ray job submit`.")
+        raise InputError(
+            f"{address}: give the head's host:port, as `ray start` prints it. From outside the cluster, use `ray job submit`."
+        )
     try:
         _greet(address)
         # Our own code travels too, so that the nodes run the driver's release.
         in_job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
-        own = {} if "py_modules" in in_job else {"py_modules": [str(Path(__file__).parents[2] / name) for name in ("sweeps", "trainables")]}
+        own = (
+            {}
+            if "py_modules" in in_job
+            else {"py_modules": [str(Path(__file__).parents[2] / name) for name in ("sweeps", "trainables")]}
+        )
         ray.init(address, logging_level=logging.WARNING, runtime_env=own)
     except ray.exceptions.AuthenticationError:
         raise InputError(

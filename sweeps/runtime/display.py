@@ -30,7 +30,9 @@ _STAGES = {"search": "trials", "confirm": "reruns", "retrain": "retraining the w
 class Display:
     def __init__(self, verbose: int) -> None:
         self._verbose = verbose
-        self._console = Console(file=sys.stderr, highlight=False, markup=False, emoji=False, no_color=bool(os.environ.get("NO_COLOR")))
+        self._console = Console(
+            file=sys.stderr, highlight=False, markup=False, emoji=False, no_color=bool(os.environ.get("NO_COLOR"))
+        )
         self._live: Live | None = None
         self._refreshed = 0.0
 
@@ -53,7 +55,9 @@ class Display:
         if not (self._verbose and self._console.file.isatty() and not self._console.is_dumb_terminal):
             yield
             return
-        live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
+        live = Live(
+            console=self._console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
         try:
             with live as self._live:
                 self.refresh()
@@ -71,10 +75,16 @@ class Display:
             figures = "  ".join(f"{name} {number(value)}" for name, value in trial.epochs[-1].figures.items())
             self.say(f"{trial.id} epoch {len(trial.epochs)}  {figures}")
         if trial.finished and (self._live is None or trial.score is None):
-            outcome = trial.ending["error"].partition("\n")[0] if trial.ending.get("error") else f"{trial.metric.name} {number(trial.score)}"
+            outcome = (
+                trial.ending["error"].partition("\n")[0]
+                if trial.ending.get("error")
+                else f"{trial.metric.name} {number(trial.score)}"
+            )
             done, total = self._counts()
             stage = "rerun " if assignment.purpose == "confirm" else ""
-            self.say(f"[{stage}{done}/{total}] {trial.id} {trial.status}: {outcome} ({self._settings(trial)}){self._outlook(' | ')}")
+            self.say(
+                f"[{stage}{done}/{total}] {trial.id} {trial.status}: {outcome} ({self._settings(trial)}){self._outlook(' | ')}"
+            )
 
     def refresh(self) -> None:
         if self._live and time.monotonic() - self._refreshed > _REFRESH_SECONDS:
@@ -87,13 +97,18 @@ class Display:
     def _counts(self) -> tuple[int, int]:
         conductor = self._conductor
         if conductor.agenda.stage == "confirm":
-            return conductor.reruns_ended, conductor.reruns_ended + len(conductor.running) + len(conductor.agenda.waiting)
+            return conductor.reruns_ended, conductor.reruns_ended + len(conductor.running) + len(
+                conductor.agenda.waiting
+            )
         return len(conductor.ranked), conductor.agenda.planned
 
     def _seconds_left(self) -> float | None:
         conductor, agenda = self._conductor, self._conductor.agenda
         confirm, (done, total) = conductor.sweep.file.confirm, self._counts()
-        under_way = sum(min(len(each.trial.epochs) / each.plan.settings.training.epochs, 0.99) for each in conductor.running.values())
+        under_way = sum(
+            min(len(each.trial.epochs) / each.plan.settings.training.epochs, 0.99)
+            for each in conductor.running.values()
+        )
         worked = len(conductor.ranked) - self._done_before + conductor.reruns_ended + under_way
         if self._first_step is None or worked <= 0 or agenda.stage in ("retrain", "test"):
             return None
@@ -106,7 +121,11 @@ class Display:
 
     def _outlook(self, separator: str) -> str:
         ranked, left = self._conductor.ranked, self._seconds_left()
-        best = f"{separator}best {ranked[0].metric.name} {number(ranked[0].score)}" if ranked and ranked[0].score is not None else ""
+        best = (
+            f"{separator}best {ranked[0].metric.name} {number(ranked[0].score)}"
+            if ranked and ranked[0].score is not None
+            else ""
+        )
         return best + (f"{separator}{duration(left)} left" if left else "")
 
     def _view(self) -> Group:
@@ -114,7 +133,11 @@ class Display:
         stage = conductor.agenda.stage
         header = Table.grid(padding=(0, 1))
         counted = f"{done}/{total} {_STAGES[stage]}" if stage in ("search", "confirm") else _STAGES[stage]
-        header.add_row(Text(printable(conductor.sweep.name), "bold"), ProgressBar(total, done, width=20), Text(printable(counted + self._outlook("  "))))
+        header.add_row(
+            Text(printable(conductor.sweep.name), "bold"),
+            ProgressBar(total, done, width=20),
+            Text(printable(counted + self._outlook("  "))),
+        )
         table = Table(box=None, pad_edge=False, header_style="dim")
         for title in ("", "trial", "epoch", printable(conductor.sweep.file.metric.name)):
             table.add_column(Text(title), no_wrap=True)
@@ -125,7 +148,9 @@ class Display:
             self._add_row(table, Text("running", "cyan"), each.trial, f"{len(each.trial.epochs)}{of}")
         if len(running) > _MOST_RUNNING_SHOWN:
             table.add_row("", f"and {len(running) - _MOST_RUNNING_SHOWN} more")
-        for place, trial in enumerate((each for each in conductor.ranked[:_LEADERS_SHOWN] if each.score is not None), 1):
+        for place, trial in enumerate(
+            (each for each in conductor.ranked[:_LEADERS_SHOWN] if each.score is not None), 1
+        ):
             self._add_row(table, Text(f"#{place}", "green"), trial, str(len(trial.epochs)))
         return Group(header, table)
 

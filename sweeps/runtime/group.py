@@ -52,7 +52,9 @@ class _Group:
     def __init__(self, job: Job, context: Any) -> None:
         self.shape, self.opened = (job.workers, job.cpus, job.gpus), time.monotonic()
         self.error: str | None = None
-        self.mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, resources={job.group_host: 0.001}).remote(job.workers)
+        self.mailbox: Any = (
+            ray.remote(Mailbox).options(num_cpus=0, resources={job.group_host: 0.001}).remote(job.workers)
+        )
         threading.Thread(target=self._fit, args=(job, context), daemon=True).start()
 
     def _fit(self, job: Job, context: Any) -> None:
@@ -64,9 +66,13 @@ class _Group:
             lean_torch_trainer(
                 serve_jobs,
                 train_loop_config={"mailbox": self.mailbox, "context": [context]},
-                scaling_config=ray.train.ScalingConfig(num_workers=job.workers, use_gpu=job.gpus > 0, resources_per_worker=per_worker),
+                scaling_config=ray.train.ScalingConfig(
+                    num_workers=job.workers, use_gpu=job.gpus > 0, resources_per_worker=per_worker
+                ),
                 torch_config=TorchConfig(backend="nccl" if job.gpus >= 1 else "gloo"),  # NCCL needs a GPU for each rank
-                run_config=ray.train.RunConfig(storage_path=scratch, failure_config=ray.train.FailureConfig(max_failures=0)),
+                run_config=ray.train.RunConfig(
+                    storage_path=scratch, failure_config=ray.train.FailureConfig(max_failures=0)
+                ),
             ).fit()
             self.error = "the worker group ended"
         except BaseException as error:
@@ -112,7 +118,11 @@ class WarmGroup:
             if group.error:
                 self.close()
                 return failure_report(loss_of_worker(group.error))
-            if not started and time.monotonic() - group.opened > START_SECONDS and not (started := bool(group.placement_group())):
+            if (
+                not started
+                and time.monotonic() - group.opened > START_SECONDS
+                and not (started := bool(group.placement_group()))
+            ):
                 # Raising ends this actor and Train's controller with it, which would otherwise try for ever.
                 raise TimeoutError(f"the worker group did not start within {START_SECONDS} s")
         report: Report = ray.get(pending)

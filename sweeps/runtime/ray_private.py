@@ -10,6 +10,9 @@ from unittest import mock
 import ray
 from ray.util.placement_group import PlacementGroup
 
+# The raylet insists on its agents and ends when one does. This one waits on the raylet's pipe, and ends with it.
+_IDLE_AGENT = "/bin/sh -c 'read nothing'"
+
 
 @contextlib.contextmanager
 def lean_local_start(runtime_envs: bool) -> Iterator[None]:
@@ -29,7 +32,7 @@ def lean_local_start(runtime_envs: bool) -> Iterator[None]:
     def without_agents(command: list[str], process_type: str, *arguments: Any, **named: Any) -> Any:
         if process_type == ray_constants.PROCESS_TYPE_RAYLET:
             command = [each for each in command if not each.startswith(unneeded + unused_ports)]
-            command += [f"{flag}1" for flag in unused_ports]
+            command += [f"{flag}1" for flag in unused_ports] + [flag + _IDLE_AGENT for flag in unneeded]
         return start_process(command, process_type, *arguments, **named)
 
     with contextlib.ExitStack() as stack:
@@ -37,6 +40,23 @@ def lean_local_start(runtime_envs: bool) -> Iterator[None]:
             stack.enter_context(mock.patch.object(node.Node, starter, lambda *_, **__: None))
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         stack.enter_context(mock.patch.object(services, "start_ray_process", without_agents))
+        yield
+
+
+@contextlib.contextmanager
+def actors_without_runtime_env() -> Iterator[None]:
+    """Tune hands its actors some environment variables, for which Ray starts an agent and new worker processes.
+    On one machine the workers that Ray has already started inherit those."""
+    from ray.tune.execution import class_cache
+
+    with mock.patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=set()):
+        yield
+
+
+@contextlib.contextmanager
+def no_automatic_start() -> Iterator[None]:
+    """A call to Ray after its shutdown would start a new Ray with the defaults, metadata look-up included."""
+    with mock.patch.object(ray._private.auto_init_hook, "enable_auto_connect", False):
         yield
 
 
@@ -91,7 +111,9 @@ def placement_groups(since: float) -> list[GroupState]:
             orphaned=row.creator_actor_dead and not row.is_detached and not ray.ActorID(row.creator_actor_id).is_nil(),
         )
         for row in rows
-        if row.creator_job_id == job and row.state != Table.REMOVED and row.placement_group_creation_timestamp_ms >= since * 1000
+        if row.creator_job_id == job
+        and row.state != Table.REMOVED
+        and row.placement_group_creation_timestamp_ms >= since * 1000
     ]
 
 
@@ -111,7 +133,9 @@ def lean_torch_trainer(*arguments: Any, **named: Any) -> Any:
     from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
     trainer = TorchTrainer(*arguments, **named)
-    callbacks = [each for each in trainer._create_default_callbacks() if not isinstance(each, PlacementGroupCleanerCallback)]
+    callbacks = [
+        each for each in trainer._create_default_callbacks() if not isinstance(each, PlacementGroupCleanerCallback)
+    ]
     trainer._create_default_callbacks = lambda: callbacks  # type: ignore[method-assign]
     return trainer
 

@@ -2,37 +2,43 @@
 
 import contextlib
 import importlib
-import io
 import os
 import secrets
-import tempfile
 import threading
-from collections.abc import Iterator
-from typing import IO
 
 import ray
 
-from sweeps.errors import StorageError
 from sweeps.record.folder import Recorder
+from sweeps.runtime import ray_private
 from sweeps.runtime.cluster import Cluster
 from sweeps.runtime.conductor import Conductor
 from sweeps.runtime.connection import cluster_address, joined_ray, private_ray
 from sweeps.runtime.display import Display
 from sweeps.runtime.job import PROBE_FILE, Context
+from sweeps.runtime.logs import ray_log
 from sweeps.runtime.shipping import Shipment, small_files
 from sweeps.runtime.signals import Interrupts
 from sweeps.runtime.sizing import Sizing
 from sweeps.spec.sweep import Sweep
 
 # Where the results are. Credentials do not travel: each node has its own.
-_FORWARDED = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_EC2_METADATA_DISABLED")
+_FORWARDED = (
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_EC2_METADATA_DISABLED",
+)
 
 
-def run_on_ray(conductor: Conductor, recorder: Recorder, address: str | None, display: Display, interrupts: Interrupts) -> None:
+def run_on_ray(
+    conductor: Conductor, recorder: Recorder, address: str | None, display: Display, interrupts: Interrupts
+) -> None:
     sweep, address = conductor.sweep, cluster_address(address)
     private = address is None and not ray.is_initialized()
     with contextlib.ExitStack() as stack:
-        log = stack.enter_context(_log_file(recorder))
+        log = stack.enter_context(ray_log(recorder))
+        stack.enter_context(ray_private.no_automatic_start())
         # Ray's start is mostly waiting for its processes, and importing Tune fills that time.
         threading.Thread(target=importlib.import_module, args=("sweeps.runtime.tuner",), daemon=True).start()
         if private:
@@ -45,52 +51,31 @@ def run_on_ray(conductor: Conductor, recorder: Recorder, address: str | None, di
         cluster.check(context)
         from sweeps.runtime.tuner import Drive, run_tuner
 
+        if private and not cluster.sizing.grouped:
+            stack.enter_context(ray_private.actors_without_runtime_env())
         interrupts.defer()
         with display.following(conductor):
-            run_tuner(Drive(conductor, cluster, display, lambda: interrupts.received is not None), context, recorder.folder, recorder.launch)
+            run_tuner(
+                Drive(conductor, cluster, display, lambda: interrupts.received is not None),
+                context,
+                recorder.folder,
+                recorder.launch,
+            )
 
 
 def _context(sweep: Sweep, recorder: Recorder, private: bool, display: Display) -> Context:
     others, too_large = ({}, []) if private else small_files(sweep.workdir)
     if too_large:
         named = ", ".join(too_large[-3:]) + (f" and {len(too_large) - 3} more" if len(too_large) > 3 else "")
-        display.say(f"Too large to travel to nodes that cannot see {sweep.workdir}: {named}. Keep large data on shared storage.")
+        display.say(
+            f"Too large to travel to nodes that cannot see {sweep.workdir}: {named}. Keep large data on shared storage."
+        )
     # An installed task is imported where it is installed.
     travels = os.path.isabs(sweep.code.name) or (sweep.code.file and sweep.code.file.is_relative_to(sweep.workdir))
     code = {str(path): source for path, source in sweep.code.files.items()} if travels else {}
     probe = secrets.token_hex(8).encode()
     recorder.folder.write(PROBE_FILE, probe)
     forwarded = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
-    return Context(recorder.folder.location, probe, Shipment(sweep.code.name, str(sweep.workdir), code, others), forwarded)
-
-
-@contextlib.contextmanager
-def _log_file(recorder: Recorder) -> Iterator[IO[str]]:
-    """Ray logs to standard error and prints to standard output. Both go to a file, and the display keeps the terminal."""
-    folder, name = recorder.folder, f"logs/launch-{recorder.launch:04d}.log"
-    log: IO[str]
-    with contextlib.ExitStack() as stack:
-        if folder.filesystem:
-            log = stack.enter_context(tempfile.NamedTemporaryFile("w+", buffering=1, errors="replace"))
-            stack.callback(_upload, log, recorder, name)
-        else:
-            folder.write(name, b"")
-            log = stack.enter_context(_ForgivingLog(open(folder.path(name), "ab", buffering=0), errors="replace", write_through=True))  # noqa: SIM115
-        stack.enter_context(contextlib.redirect_stdout(log))
-        stack.enter_context(contextlib.redirect_stderr(log))
-        yield log
-
-
-class _ForgivingLog(io.TextIOWrapper):
-    """A full disk is reported by the record, not from the middle of Ray's logging."""
-
-    def write(self, text: str) -> int:
-        with contextlib.suppress(OSError, ValueError):
-            super().write(text)
-        return len(text)
-
-
-def _upload(log: IO[str], recorder: Recorder, name: str) -> None:
-    log.seek(0)
-    with contextlib.suppress(StorageError):
-        recorder.folder.write(name, log.read().encode())
+    return Context(
+        recorder.folder.location, probe, Shipment(sweep.code.name, str(sweep.workdir), code, others), forwarded
+    )

@@ -71,7 +71,9 @@ def _walk(workdir: Path) -> Iterator[str]:
         folders[:] = [
             name
             for name in folders
-            if not name.startswith(".") and name not in _NEVER and not any(os.path.exists(Path(parent, name, mark)) for mark in _FOLDER_MARKS)
+            if not name.startswith(".")
+            and name not in _NEVER
+            and not any(os.path.exists(Path(parent, name, mark)) for mark in _FOLDER_MARKS)
         ]
         paths = (os.path.join(parent, name) for name in names if not name.startswith("."))
         yield from filter(os.path.isfile, paths)

@@ -58,7 +58,9 @@ class SweepTrainable(tune.Trainable):
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         job = Job.from_config(config)
         # A group reserves its own CPUs. If its Tune actor held any, it could starve its own workers.
-        return tune.PlacementGroupFactory([{job.group_host: 0.001} if job.group_host else {"CPU": job.cpus, "GPU": job.gpus}])
+        return tune.PlacementGroupFactory(
+            [{job.group_host: 0.001} if job.group_host else {"CPU": job.cpus, "GPU": job.gpus}]
+        )
 
     def setup(self, config: dict[str, Any], context: Context | None = None) -> None:
         assert context

@@ -35,7 +35,9 @@ _TUNE_SETTINGS = {
 class Drive:
     """What the four share. An error is kept for after Tune has ended in good order."""
 
-    def __init__(self, conductor: Conductor, cluster: Cluster, display: Display, interrupted: Callable[[], bool]) -> None:
+    def __init__(
+        self, conductor: Conductor, cluster: Cluster, display: Display, interrupted: Callable[[], bool]
+    ) -> None:
         self.conductor, self.cluster, self.display, self._interrupted = conductor, cluster, display, interrupted
         self.assignments: dict[str, Assignment] = {}
         self.silent: set[str] = set()
@@ -58,10 +60,27 @@ class Drive:
         trial, purpose, conductor = assignment.trial, assignment.purpose, self.conductor
         workers, cpus, gpus = self.cluster.sizing.resolve(assignment.plan.shape)
         scoring = trial.scoring_epoch if purpose in ("retrain", "test") else None
-        checkpoint = conductor.keeper.resume_point(trial) if scoring is None else scoring.checkpoint if purpose == "test" else None
+        checkpoint = (
+            conductor.keeper.resume_point(trial)
+            if scoring is None
+            else scoring.checkpoint
+            if purpose == "test"
+            else None
+        )
         checks = conductor.sweep.checks(assignment.plan) if purpose == "search" else []
         settings, host = assignment.plan.settings.to_json(), self.cluster.group_host
-        return Job(trial.id, purpose, settings, workers, cpus, gpus or 0, host, checkpoint, checks, scoring.number if scoring else None)
+        return Job(
+            trial.id,
+            purpose,
+            settings,
+            workers,
+            cpus,
+            gpus or 0,
+            host,
+            checkpoint,
+            checks,
+            scoring.number if scoring else None,
+        )
 
 
 class _Unsaved:
@@ -133,7 +152,9 @@ class SweepCallback(tune.Callback):
 
     __getstate__ = _Unsaved.__getstate__
 
-    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any) -> None:
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
         """Gives the loggers, which come after, plain figures in place of our report."""
         (report,) = result.pop(REPORT_KEY)
         epoch, job = report.get("epoch", {}), Job.from_config(trial.config)
@@ -141,7 +162,11 @@ class SweepCallback(tune.Callback):
         figures = decode_figures(epoch.get("figures") or report.get("test") or report.get("completed") or {})
         own = {name: epoch[name] for name in ("epoch", "lr") if epoch.get(name) is not None}
         result.update(earlier | figures | own | result)
-        result.update(sweep_trial_id=job.trial_id, purpose=job.purpose, status=self._drive.conductor.record.trials[job.trial_id].status if result["done"] else "running")
+        result.update(
+            sweep_trial_id=job.trial_id,
+            purpose=job.purpose,
+            status=self._drive.conductor.record.trials[job.trial_id].status if result["done"] else "running",
+        )
         result["config"] = {name: value for name, value in trial.config.items() if name != JOB_KEY}
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
@@ -156,7 +181,9 @@ class SweepCallback(tune.Callback):
         if assignment and not drive.ending:
             drive.cluster.look_again()
             with drive.keeping_errors():
-                drive.conductor.on_failure(assignment, loss_of_worker(Path(trial.error_file).read_text(errors="replace")))
+                drive.conductor.on_failure(
+                    assignment, loss_of_worker(Path(trial.error_file).read_text(errors="replace"))
+                )
                 drive.display.reported(assignment, {"failure": {}})
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
@@ -204,6 +231,8 @@ def run_tuner(drive: Drive, context: Context, folder: Folder, launch: int) -> No
         trial_dirname_creator=lambda trial: f"{_name(trial)}_{trial.trial_id}",
     )
     with environment(_TUNE_SETTINGS), folder.trying("write", "tune"):
-        tune.Tuner(tune.with_parameters(SweepTrainable, context=context), tune_config=tune_config, run_config=run_config).fit()
+        tune.Tuner(
+            tune.with_parameters(SweepTrainable, context=context), tune_config=tune_config, run_config=run_config
+        ).fit()
     if drive.error:
         raise drive.error

@@ -119,7 +119,13 @@ def _train(job: Job, trainer: Trainer, folder: Folder, deliver: Deliver) -> None
     if job.checkpoint:
         _resume(job.checkpoint, trainer, folder)
     precision = str(trainer.dtype).removeprefix("torch.")
-    facts = {"facts": {"precision": precision, "warmup_epochs": trainer.warmup_epochs, "has_test": trainer.datasets.test is not None}}
+    facts = {
+        "facts": {
+            "precision": precision,
+            "warmup_epochs": trainer.warmup_epochs,
+            "has_test": trainer.datasets.test is not None,
+        }
+    }
     team.meter.restart()
     with contextlib.closing(_Courier(folder, deliver, team)) as courier:
         while True:
@@ -144,7 +150,9 @@ def _train(job: Job, trainer: Trainer, folder: Folder, deliver: Deliver) -> None
             fields = _epoch_fields(result, team) | {"checkpoint": name} | facts
             facts = {}
             if leads:
-                courier.send(files, {"epoch": fields, "notices": trainer.take_notices()} | ({"completed": {}} if last else {}))
+                courier.send(
+                    files, {"epoch": fields, "notices": trainer.take_notices()} | ({"completed": {}} if last else {})
+                )
             if waits and not team.gather(courier.goes_on())[0]:
                 return
 
@@ -154,7 +162,10 @@ def _checkpoint_files(job: Job, trainer: Trainer, name: str, last: bool) -> dict
         return {} if job.purpose == "confirm" else {weights_file(name): checkpoint.dump_weights(trainer)}
     if job.purpose == "retrain":
         return {}
-    return {weights_file(name): checkpoint.dump_weights(trainer), progress_file(name): checkpoint.dump_progress(trainer)}
+    return {
+        weights_file(name): checkpoint.dump_weights(trainer),
+        progress_file(name): checkpoint.dump_progress(trainer),
+    }
 
 
 def _resume(name: str, trainer: Trainer, folder: Folder) -> None:

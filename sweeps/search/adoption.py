@@ -27,7 +27,9 @@ class Adoption:
         if not self.set_aside:
             return None
         count = self.set_aside.total()
-        reasons = "; ".join(f"{reason} ({number})" if number < count else reason for reason, number in self.set_aside.items())
+        reasons = "; ".join(
+            f"{reason} ({number})" if number < count else reason for reason, number in self.set_aside.items()
+        )
         return f"{count} earlier trial{' was' if count == 1 else 's were'} set aside, and stay{'s' * (count == 1)} on disk: {reasons}."
 
 
@@ -67,7 +69,9 @@ def _replan(trial: Trial, sweep: Sweep, any_code: bool) -> Plan | str:
     if isinstance(plan, str):
         return "the combination is now left out"
     # The recorded arguments leave out those at their default, which an edit of the code may have changed.
-    if plan.identity == Plan(point, recorded.settings, recorded.shape).identity or (any_code and _same_but_for_defaults(plan, recorded)):
+    if plan.identity == Plan(point, recorded.settings, recorded.shape).identity or (
+        any_code and _same_but_for_defaults(plan, recorded)
+    ):
         return plan
     return "the fixed settings changed"
 
@@ -77,7 +81,9 @@ def _same_but_for_defaults(plan: Plan, recorded: Plan) -> bool:
         return Plan({}, Settings(each.settings.training, {}, each.settings.seed), each.shape).identity
 
     then = {meaning(name): value for name, value in recorded.point.items()}
-    return bare(plan) == bare(recorded) and all(then.get(meaning(name), value) == value for name, value in plan.point.items())
+    return bare(plan) == bare(recorded) and all(
+        then.get(meaning(name), value) == value for name, value in plan.point.items()
+    )
 
 
 def _value_then(parameter: Parameter, recorded: Plan, sweep: Sweep) -> Any:
@@ -108,5 +114,7 @@ def _goes_on(trial: Trial, plan: Plan, sweep: Sweep, nothing_scored: bool) -> bo
         return trial.ending.get("reason") != "time_budget" and len(trial.epochs) not in sweep.checks(plan)
     if trial.status in ("failed", "out_of_memory"):
         # Then the cause lay outside the settings, and the user may have removed it.
-        return nothing_scored or trial.ending.get("reason") == "lost" or trial.ending.get("code") != sweep.code.fingerprint
+        return (
+            nothing_scored or trial.ending.get("reason") == "lost" or trial.ending.get("code") != sweep.code.fingerprint
+        )
     return False

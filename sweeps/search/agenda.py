@@ -115,7 +115,10 @@ class Agenda:
         self.stage = "confirm"
         for seed in fresh_seeds(ranked, confirm.seeds):
             for finalist in finalists(ranked, confirm):
-                name, plan = rerun_id(finalist, seed), self._plans[finalist.id].with_seed(seed, self._sweep.planner.router)
+                name, plan = (
+                    rerun_id(finalist, seed),
+                    self._plans[finalist.id].with_seed(seed, self._sweep.planner.router),
+                )
                 rerun = self._record.trials.get(name) or self._enter(name, plan, confirms=finalist.id)
                 if not rerun.finished:
                     self.waiting.append(Assignment(rerun, plan, "confirm"))

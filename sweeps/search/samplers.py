@@ -91,7 +91,11 @@ def _order(plan: Plan) -> tuple[float, ...]:
     training = plan.settings.training
     batch_cost = training.batch_size + _STEP_OVERHEAD
     updates = training.steps_per_epoch
-    epoch_cost = updates * training.gradient_accumulation.accumulation_steps * batch_cost if updates else batch_cost / training.batch_size
+    epoch_cost = (
+        updates * training.gradient_accumulation.accumulation_steps * batch_cost
+        if updates
+        else batch_cost / training.batch_size
+    )
     return -plan.shape.workers, -plan.shape.cpus, -(plan.shape.gpus or 0), -training.epochs * epoch_cost
 
 

@@ -96,6 +96,8 @@ def _confirmed(record: Record, ranked: list[Trial], file: SweepFile) -> list[Fin
         reruns = {seed: record.trials.get(rerun_id(trial, seed)) for seed in seeds}
         if not all(rerun and rerun.finished for rerun in reruns.values()):
             return []
-        found.append(Finalist(trial, {seed: rerun.score for seed, rerun in reruns.items() if rerun and rerun.score is not None}))
+        found.append(
+            Finalist(trial, {seed: rerun.score for seed, rerun in reruns.items() if rerun and rerun.score is not None})
+        )
     # Settings that diverge on some seeds do not hold up, whatever they score on the others.
     return sorted(found, key=lambda each: (-len(each.scores), file.metric.badness(each.mean) if each.scores else 0.0))

@@ -19,7 +19,20 @@ _LONGEST = 500
 _WORDS = {"true": True, "false": False, "null": None}
 _ALLOWED = (
     *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.List, ast.Tuple, ast.Load),
-    *(ast.And, ast.Or, ast.Not, ast.UAdd, ast.USub, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow),
+    *(
+        ast.And,
+        ast.Or,
+        ast.Not,
+        ast.UAdd,
+        ast.USub,
+        ast.Add,
+        ast.Sub,
+        ast.Mult,
+        ast.Div,
+        ast.FloorDiv,
+        ast.Mod,
+        ast.Pow,
+    ),
     *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
 )
 
@@ -34,11 +47,17 @@ def _numbers_only(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
 
 
 # A power in floating point overflows at once, where one in integers would compute for ever.
-_OPERATORS = DEFAULT_OPERATORS | {ast.Pow: math.pow, ast.Mult: _numbers_only(operator.mul), ast.Mod: _numbers_only(operator.mod)}
+_OPERATORS = DEFAULT_OPERATORS | {
+    ast.Pow: math.pow,
+    ast.Mult: _numbers_only(operator.mul),
+    ast.Mod: _numbers_only(operator.mod),
+}
 
 
 class Constraint(ast.NodeTransformer):
-    def __init__(self, document: Document, at: Location, text: str, space: Space, fixed: Mapping[str, Any], known: Iterable[str]) -> None:
+    def __init__(
+        self, document: Document, at: Location, text: str, space: Space, fixed: Mapping[str, Any], known: Iterable[str]
+    ) -> None:
         """`fixed` holds the settings that are not parameters, by their meaning."""
         self.text, self._document, self._at, self._fixed, self._known = text, document, at, fixed, known
         self._by_meaning = {meaning(name): name for name in space.parameters}
@@ -49,13 +68,17 @@ class Constraint(ast.NodeTransformer):
             with warnings.catch_warnings(action="ignore"):
                 self._tree = self.visit(ast.parse(text.strip(), mode="eval").body)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            raise document.error(at, f"{text!r} is not an expression. Write it like `batch_size * accumulation_steps <= 512`") from None
+            raise document.error(
+                at, f"{text!r} is not an expression. Write it like `batch_size * accumulation_steps <= 512`"
+            ) from None
         self._evaluator = EvalWithCompoundTypes(operators=_OPERATORS, functions={})
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         if not isinstance(node, _ALLOWED):
             found = "a call" if isinstance(node, ast.Call) else f"`{ast.unparse(node) or type(node).__name__}`"
-            raise self._document.error(self._at, f"{found} is not allowed. Use names, numbers, arithmetic, comparisons, and, or, not")
+            raise self._document.error(
+                self._at, f"{found} is not allowed. Use names, numbers, arithmetic, comparisons, and, or, not"
+            )
         return super().generic_visit(node)
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
@@ -80,7 +103,9 @@ class Constraint(ast.NodeTransformer):
         except ArithmeticError:
             return False
         except Exception as error:
-            raise self._document.error(self._at, f"{self.text!r} cannot be worked out ({error}). Compare like with like") from None
+            raise self._document.error(
+                self._at, f"{self.text!r} cannot be worked out ({error}). Compare like with like"
+            ) from None
         if not isinstance(result, bool):
             raise self._document.error(self._at, f"{self.text!r} gives {result!r}, not true or false. Add a comparison")
         return result

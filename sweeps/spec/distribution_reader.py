@@ -70,7 +70,9 @@ class DistributionReader:
         for key in block:
             if key not in keys:
                 hint = suggestion(key, keys)
-                raise self._error(key, f"unknown key. {hint} If `{key}` is a parameter of its own, indent it like its neighbours")
+                raise self._error(
+                    key, f"unknown key. {hint} If `{key}` is a parameter of its own, indent it like its neighbours"
+                )
         if "distribution" in block:
             name = str(block["distribution"]).strip().lower().replace("-", "_")
             if name not in KEYS_OF:
@@ -102,7 +104,9 @@ class DistributionReader:
                 raise self._error("probabilities", f"give a list with one number for each of the {len(values)} values")
             weights = [self._number("probabilities", each) for each in probabilities]
             if min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=1e-6):
-                raise self._error("probabilities", f"these add up to {sum(weights):g}. Make them add up to 1, with none below 0")
+                raise self._error(
+                    "probabilities", f"these add up to {sum(weights):g}. Make them add up to 1, with none below 0"
+                )
         distinct: dict[str, tuple[Any, float]] = {}
         for value, weight in zip(values, weights, strict=True):
             key = json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value, sort_keys=True)
@@ -129,13 +133,17 @@ class DistributionReader:
             if law == "normal":
                 return Range("normal", shape=(first, second), q=q)
             if abs(first) + 7 * second > _LARGEST_EXPONENT / 2:
-                raise self._error("mu", "mu and sigma describe the natural log of the value, and these overflow. Make them smaller")
+                raise self._error(
+                    "mu", "mu and sigma describe the natural log of the value, and these overflow. Make them smaller"
+                )
             return Range("log_normal", low=0, shape=(first, second), q=q)
         result = self._bounded(name, first, second, q)
         if q and (result.high - result.low) / q > 2**53:
             raise self._error("max", "the range holds too many steps to count. Narrow it")
         if result.size == 0:
-            raise self._error("q", f"no multiple of {q:g} lies between {result.low:g} and {result.high:g}. Make q smaller")
+            raise self._error(
+                "q", f"no multiple of {q:g} lies between {result.low:g} and {result.high:g}. Make q smaller"
+            )
         return result
 
     def _bounded(self, name: str, low: float, high: float, q: float | None) -> Range:
@@ -150,7 +158,9 @@ class DistributionReader:
         if not name.endswith("_values"):
             remedy = f"Use {name}_values to give the values themselves"
             if max(-low, high) > _LARGEST_EXPONENT:
-                raise self._error("max", f"the bounds of {name} are exponents, and {low:g} to {high:g} overflows. {remedy}")
+                raise self._error(
+                    "max", f"the bounds of {name} are exponents, and {low:g} to {high:g} overflows. {remedy}"
+                )
             exponents = (-high, -low) if name.startswith("inv_") else (low, high)
             ends = math.exp(exponents[0]), math.exp(exponents[1])
             if 0 < low <= high <= 1:
@@ -158,5 +168,7 @@ class DistributionReader:
                 raise self._error("distribution", f"the bounds of {name} are exponents, so {sampled}. {remedy}")
             low, high = ends
         if low <= 0:
-            raise self._error("min", f"{name} needs bounds above 0, not {low:g} and {high:g}. Raise min, or use uniform")
+            raise self._error(
+                "min", f"{name} needs bounds above 0, not {low:g} and {high:g}. Raise min, or use uniform"
+            )
         return Range("log_uniform", float(low), float(high), q=q)

@@ -49,7 +49,9 @@ class Choice:
     def to_mapping(self) -> dict[str, Any]:
         if self.size == 1:
             return {"value": self.values[0]}
-        return {"values": list(self.values)} | ({"probabilities": list(self.probabilities)} if self.probabilities else {})
+        return {"values": list(self.values)} | (
+            {"probabilities": list(self.probabilities)} if self.probabilities else {}
+        )
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,13 @@ class Document:
 def _opened(at: tuple[str, ...], value: Any, inner: str, origin: str) -> dict[str, Any]:
     """The block that stands at `at`, with any shorthand written out so that a key can be added."""
     if at[-2:-1] == ("parameters",):
-        block = value if isinstance(value, dict) else {} if value is None else {"values" if isinstance(value, list) else "value": value}
+        block = (
+            value
+            if isinstance(value, dict)
+            else {}
+            if value is None
+            else {"values" if isinstance(value, list) else "value": value}
+        )
         if inner in ("value", "values"):  # a new list or constant replaces the old distribution
             return {key: each for key, each in block.items() if key == "when"}
         return block
@@ -128,4 +134,6 @@ def _plain_data(value: Any, at: Location) -> Any:
         return os.fspath(value)
     if value is None or isinstance(value, str | numbers.Real):
         return value
-    raise InputError(f"sweep: {where}: a {type(value).__name__} cannot be recorded. Use a name, and look it up in the task.")
+    raise InputError(
+        f"sweep: {where}: a {type(value).__name__} cannot be recorded. Use a name, and look it up in the task."
+    )

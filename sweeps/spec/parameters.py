@@ -24,7 +24,9 @@ def read_space(document: Document, block: dict[str, Any], router: Router | None)
     conditions, converters, names = {}, {}, dict[str, str]()
     for name, at, written in _flatten(document, block, ("parameters",), ""):
         if len(parameters) == MOST_PARAMETERS:
-            raise document.error(at, f"a sweep may have at most {MOST_PARAMETERS} parameters. Move constants into the task")
+            raise document.error(
+                at, f"a sweep may have at most {MOST_PARAMETERS} parameters. Move constants into the task"
+            )
         if names.setdefault(meaning(name), name) != name or name in parameters:
             raise document.error(at, f"this is the same parameter as `{names[meaning(name)]}`. Keep one")
         convert: Convert = Converter(document, name, router) if router else lambda value, _: value
@@ -37,7 +39,9 @@ def read_space(document: Document, block: dict[str, Any], router: Router | None)
     for name, each in parameters.items():
         outer = next((other for other in parameters if canonical(name).startswith(canonical(other) + ".")), None)
         if outer and not field_path(name):
-            raise document.error(each.location, f"`{outer}` is a value of its own, so nothing can nest in it. Rename one")
+            raise document.error(
+                each.location, f"`{outer}` is a value of its own, so nothing can nest in it. Rename one"
+            )
     for name, when in conditions.items():
         at = (*parameters[name].location, "when")
         parameters[name] = replace(parameters[name], when=_read_condition(document, at, when, parameters, converters))
@@ -51,7 +55,9 @@ def read_space(document: Document, block: dict[str, Any], router: Router | None)
     return space
 
 
-def _flatten(document: Document, block: dict[str, Any], at: Location, prefix: str) -> Iterator[tuple[str, Location, Any]]:
+def _flatten(
+    document: Document, block: dict[str, Any], at: Location, prefix: str
+) -> Iterator[tuple[str, Location, Any]]:
     for key, written in block.items():
         here = (*at, key)
         if not all(part.strip() for part in key.split(".")) or (":" in key and written is None):
@@ -60,7 +66,11 @@ def _flatten(document: Document, block: dict[str, Any], at: Location, prefix: st
             yield prefix + key, here, written
             continue
         for other in written.keys() - {"parameters"}:
-            hint = "Put it on each inner parameter" if other in (*DISTRIBUTION_KEYS, "when") else "Indent it under `parameters`"
+            hint = (
+                "Put it on each inner parameter"
+                if other in (*DISTRIBUTION_KEYS, "when")
+                else "Indent it under `parameters`"
+            )
             raise document.error((*here, other), f"a block with inner `parameters` takes no other key. {hint}")
         if not isinstance(written["parameters"], dict):
             raise document.error((*here, "parameters"), "needs a block of parameters. Indent them under it")
@@ -78,7 +88,9 @@ def _check_range(document: Document, parameter: Parameter, router: Router) -> No
         try:
             convert(value, parameter.location)
         except InputError as error:
-            remedy = "Use int_uniform, or a q_ distribution with a whole q" if "whole" in str(error) else "Change the range"
+            remedy = (
+                "Use int_uniform, or a q_ distribution with a whole q" if "whole" in str(error) else "Change the range"
+            )
             raise InputError(f"{error} The distribution gives that value. {remedy}.") from None
 
 
@@ -92,11 +104,17 @@ def _read_condition(
         name = names.get(meaning(key))
         if name is None:
             raise document.error((*at, key), f"`{key}` is not a parameter. {suggestion(key, parameters)}")
-        places = [((*at, key, index), each) for index, each in enumerate(wanted)] if isinstance(wanted, list) else [((*at, key), wanted)]
+        places = (
+            [((*at, key, index), each) for index, each in enumerate(wanted)]
+            if isinstance(wanted, list)
+            else [((*at, key), wanted)]
+        )
         condition[name] = [converters[name](each, place) for place, each in places]
         law = parameters[name].distribution
         if law.size is None or not condition[name]:
-            raise document.error((*at, key), "a condition lists values of a discrete parameter. For a range, use `constraints`")
+            raise document.error(
+                (*at, key), "a condition lists values of a discrete parameter. For a range, use `constraints`"
+            )
         for value in condition[name]:
             # A parameter fixed to another value, as --set does, only switches this one off.
             if parameters[name].swept and not law.holds(value):

@@ -24,7 +24,10 @@ class Shape(NamedTuple):
 
     def __str__(self) -> str:
         gpus = f" and {self.gpus:g} GPU{'s' * (self.gpus > 1)}" if self.gpus else ""
-        return f"{self.workers} worker{'s' * (self.workers > 1)} with {self.cpus:g} CPU{'s' * (self.cpus > 1)}{gpus}" + " each" * (self.workers > 1)
+        return (
+            f"{self.workers} worker{'s' * (self.workers > 1)} with {self.cpus:g} CPU{'s' * (self.cpus > 1)}{gpus}"
+            + " each" * (self.workers > 1)
+        )
 
 
 @dataclass(frozen=True)
@@ -82,5 +85,7 @@ class Planner:
     def _shape(self, point: Mapping[str, Any]) -> Shape:
         swept = {canonical(name): value for name, value in point.items() if name.startswith("resources.")}
         fixed = self.file.resources
-        workers, cpus, gpus = (swept.get(name, getattr(fixed, name.removeprefix("resources."))) for name in RESOURCE_NAMES)
+        workers, cpus, gpus = (
+            swept.get(name, getattr(fixed, name.removeprefix("resources."))) for name in RESOURCE_NAMES
+        )
         return Shape(workers, cpus, None if gpus == "auto" else gpus)

@@ -177,7 +177,9 @@ def problem_text(error: Any) -> str:
     if error["type"] in ("model_type", "dict_type", "model_attributes_type"):
         return f"needs a block of `key: value` lines, not {error['input']!r}"
     wanted = str(error["msg"]).removeprefix("Input should be ").removeprefix("String should have ").split(",")[0]
-    wanted = {"a valid integer": "a whole number", "a valid boolean": "true or false", "a valid string": "text"}.get(wanted, wanted)
+    wanted = {"a valid integer": "a whole number", "a valid boolean": "true or false", "a valid string": "text"}.get(
+        wanted, wanted
+    )
     hint = ". To sweep it, move it to `parameters`" if isinstance(error["input"], list | dict) and error["loc"] else ""
     return f"must be {wanted}, not {str(error['input'])[:80]}{hint}"
 

@@ -27,7 +27,9 @@ class Parameter:
         return self.distribution.size != 1
 
     def applies(self, point: Mapping[str, Any]) -> bool:
-        return all(name in point and any(same(point[name], each) for each in values) for name, values in self.when.items())
+        return all(
+            name in point and any(same(point[name], each) for each in values) for name, values in self.when.items()
+        )
 
     def to_mapping(self) -> dict[str, Any]:
         return self.distribution.to_mapping() | ({"when": self.when} if self.when else {})
@@ -62,7 +64,9 @@ class Space:
         return point
 
     def at(self, positions: Sequence[float]) -> Point:
-        return self.point({each.name: each.distribution.at(float(at)) for each, at in zip(self.swept, positions, strict=True)})
+        return self.point(
+            {each.name: each.distribution.at(float(at)) for each, at in zip(self.swept, positions, strict=True)}
+        )
 
     def draw(self, generator: random.Random) -> Point:
         return self.at([generator.random() for _ in self.swept])

@@ -31,8 +31,16 @@ class Survey:
         if not count:
             return None
         total = count + len(self.plans)
-        amount = f"{count} of {total} combinations are" if self.exact else f"About {count / total:.0%} of the combinations are"
-        return f"{amount} left out: " + "; ".join(reason.partition(". ")[0] for reason, _ in self.left_out.most_common(3)) + "."
+        amount = (
+            f"{count} of {total} combinations are"
+            if self.exact
+            else f"About {count / total:.0%} of the combinations are"
+        )
+        return (
+            f"{amount} left out: "
+            + "; ".join(reason.partition(". ")[0] for reason, _ in self.left_out.most_common(3))
+            + "."
+        )
 
 
 def survey(document: Document, space: Space, planner: Planner) -> Survey:
@@ -51,7 +59,11 @@ def survey(document: Document, space: Space, planner: Planner) -> Survey:
     if not plans:
         reason = left_out.most_common(1)[0][0]
         broken = [index for index, each in enumerate(planner.constraints) if reason.startswith(f"`{each.text}`")]
-        named = [each.location for each in space.parameters.values() if re.match(rf"{re.escape(each.name.rpartition('.')[2])}\b", reason)]
+        named = [
+            each.location
+            for each in space.parameters.values()
+            if re.match(rf"{re.escape(each.name.rpartition('.')[2])}\b", reason)
+        ]
         at = ("constraints", broken[0]) if broken else named[0] if named else ("training",)
         none = "no combination is left" if exact else f"none of {_MOST_TRIED:,} sampled combinations is left"
         raise document.error(at, f"{none}: {reason}{'. Loosen it, or change the ranges' if broken else ''}")
@@ -65,13 +77,22 @@ def check_taken(document: Document, parameter: Parameter, router: Router, notice
     if router.takers(name) or canonical(name) in RESOURCE_NAMES or name == "seed":
         return
     if path and (function := router.replaced_by(path)):
-        problem = f"the task's `{function}` replaces this setting and does not name it. Add `{path[-1]}` to its arguments"
+        problem = (
+            f"the task's `{function}` replaces this setting and does not name it. Add `{path[-1]}` to its arguments"
+        )
     elif path:
         return
     else:
         arguments = [each for signature in router.signatures.values() for each in signature.arguments]
         hint = suggestion(canonical(name), [*arguments, "seed", *RESOURCE_NAMES, *(() if own_loop else FIELDS)])
-        if canonical(name) in ("workers", "cpus_per_worker", "gpus_per_worker", "full_steps", "predict_steps", "correct_every"):
+        if canonical(name) in (
+            "workers",
+            "cpus_per_worker",
+            "gpus_per_worker",
+            "full_steps",
+            "predict_steps",
+            "correct_every",
+        ):
             hint = f"Did you mean `{'resources' if 'worker' in name else 'phases'}.{canonical(name)}`?"
         elif not hint.endswith("?"):
             hint = "Add it to the arguments of one of the task's functions, or delete it."
@@ -87,7 +108,9 @@ def check_effect(document: Document, parameter: Parameter, router: Router, found
         return
     reasons = [_why_idle(path, plan.settings.training) for plan in plans]
     if all(reasons):
-        _complain(document, parameter, f"this changes nothing, because {reasons[0]}. Change that, or delete it", notices)
+        _complain(
+            document, parameter, f"this changes nothing, because {reasons[0]}. Change that, or delete it", notices
+        )
 
 
 def _complain(document: Document, parameter: Parameter, problem: str, notices: list[str]) -> None:
@@ -101,9 +124,13 @@ def _why_idle(path: FieldPath, training: TrainingConfig) -> str | None:
     schedule, precision = training.schedule, training.mixed_precision
     if len(path) == 1:
         return None
-    if getattr(training, block) is None or (block == "validation" and name != "enabled" and not training.validation.enabled):
+    if getattr(training, block) is None or (
+        block == "validation" and name != "enabled" and not training.validation.enabled
+    ):
         return f"{block} is off"
-    if block == "optimizer" and name in (("beta1", "beta2", "eps") if training.optimizer.name == "sgd" else ("momentum",)):
+    if block == "optimizer" and name in (
+        ("beta1", "beta2", "eps") if training.optimizer.name == "sgd" else ("momentum",)
+    ):
         return f"the optimizer {training.optimizer.name} has no {name}"
     if name == "eta_min" and schedule.name == "constant":
         return "the schedule is constant"

@@ -117,8 +117,13 @@ def _read_constraints(document: Document, file: SweepFile, space: Space, router:
             for name, path in FIELDS.items():
                 value = _written(file.training, path)
                 convert = Converter(document, ".".join(path), router)
-                fixed[meaning(name)] = field_value(TrainingConfig(), path) if value is None else convert(value, ("training", *path))
-    return [Constraint(document, ("constraints", index), text, space, fixed, BARE) for index, text in enumerate(file.constraints)]
+                fixed[meaning(name)] = (
+                    field_value(TrainingConfig(), path) if value is None else convert(value, ("training", *path))
+                )
+    return [
+        Constraint(document, ("constraints", index), text, space, fixed, BARE)
+        for index, text in enumerate(file.constraints)
+    ]
 
 
 def _written(training: dict[str, Any], path: tuple[str, ...]) -> Any:
@@ -131,9 +136,17 @@ def _written(training: dict[str, Any], path: tuple[str, ...]) -> Any:
 
 def _overridden_notice(file: SweepFile, space: Space, router: Router) -> str | None:
     always = [name for name, each in space.parameters.items() if not each.when]
-    both = [name for name in always if (path := router.training_path(name)) and _written(file.training, path) is not None]
-    both += [name for name in always if canonical(name).removeprefix("resources.") in file.resources.model_fields_set and "." in name]
-    return f"Set both as a fixed setting and as a parameter, so the parameter counts: {', '.join(both)}." if both else None
+    both = [
+        name for name in always if (path := router.training_path(name)) and _written(file.training, path) is not None
+    ]
+    both += [
+        name
+        for name in always
+        if canonical(name).removeprefix("resources.") in file.resources.model_fields_set and "." in name
+    ]
+    return (
+        f"Set both as a fixed setting and as a parameter, so the parameter counts: {', '.join(both)}." if both else None
+    )
 
 
 def _check_search(sweep: Sweep) -> None:
@@ -142,22 +155,30 @@ def _check_search(sweep: Sweep) -> None:
         return
     for each in space.swept:
         if each.distribution.size is None:
-            raise document.error(each.location, "a grid cannot cover a continuous range. List `values`, or use method: sobol")
+            raise document.error(
+                each.location, "a grid cannot cover a continuous range. List `values`, or use method: sobol"
+            )
     if sweep.run_cap > MOST_TRIALS:
         size = f"{space.size:,}" if sweep.run_cap < 10**18 else "over 10^18"
-        raise document.error(("parameters",), f"the grid has {size} points, and a sweep may have {MOST_TRIALS:,} trials. Set run_cap")
+        raise document.error(
+            ("parameters",), f"the grid has {size} points, and a sweep may have {MOST_TRIALS:,} trials. Set run_cap"
+        )
 
 
 def _check_trials(sweep: Sweep) -> None:
     document, file, plans = sweep.document, sweep.file, sweep.survey.plans
     workers = max(plan.shape.workers for plan in plans)
     if workers > 1 and sweep.has_own_loop:
-        raise document.error(("resources", "workers"), "a task with its own `train` runs on one worker. Set workers to 1")
+        raise document.error(
+            ("resources", "workers"), "a task with its own `train` runs on one worker. Set workers to 1"
+        )
     if workers > 1 and file.resources.executor == "tune":
         raise document.error(("resources", "executor"), f"a Tune actor is one worker, not {workers}. Use auto or train")
     validates = sweep.has_own_loop or all(plan.settings.training.validation.enabled for plan in plans)
     if file.metric.name.startswith("val_") and not validates:
-        raise document.error(("training", "validation"), f"without validation there is no {file.metric.name}. Use metric: train_loss")
+        raise document.error(
+            ("training", "validation"), f"without validation there is no {file.metric.name}. Use metric: train_loss"
+        )
     if file.early_terminate and not any(sweep.checks(plan) for plan in plans):
         epochs = max(plan.settings.training.epochs for plan in plans)
         problem = f"no check comes before a trial's last epoch ({epochs}), so nothing can be stopped"
@@ -166,4 +187,6 @@ def _check_trials(sweep: Sweep) -> None:
             raise document.error(at, f"{problem}. It counts epochs: change it, or train for longer")
         sweep.notices.append(f"early_terminate: {problem}.")
     if file.early_terminate and sweep.has_own_loop and "report" not in sweep.code.signatures["train"].supplied:
-        raise document.error(("early_terminate",), "the task's `train` does not name `report`, so it cannot be stopped. Add it")
+        raise document.error(
+            ("early_terminate",), "the task's `train` does not name `report`, so it cannot be stopped. Add it"
+        )

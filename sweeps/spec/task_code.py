@@ -40,7 +40,9 @@ def read_task_code(name: str, workdir: Path) -> TaskCode:
     name = str(file) if is_path(name) else name
     tree = trees[file][1]
     signatures = _signatures_by_reading(tree, str(file)) if _imports_resolve(tree, roots) else None
-    fingerprint = hashlib.sha256("\0".join(_without_docstrings(tree) for _, tree in trees.values()).encode(errors="replace"))
+    fingerprint = hashlib.sha256(
+        "\0".join(_without_docstrings(tree) for _, tree in trees.values()).encode(errors="replace")
+    )
     files = {path: source for path, (source, _) in trees.items()}
     return TaskCode(name, file, signatures or _signatures_by_import(name, workdir), files, fingerprint.hexdigest()[:16])
 
@@ -73,7 +75,9 @@ def _local_imports(tree: ast.Module, path: Path, roots: list[Path]) -> Iterator[
             folders = list(path.parents[node.level - 1 : node.level]) if node.level else roots
             names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
-            names = [each.value for each in node.args[:1] if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+            names = [
+                each.value for each in node.args[:1] if isinstance(each, ast.Constant) and isinstance(each.value, str)
+            ]
         for parts in (name.split(".") for name in names):
             for stem in (folder.joinpath(*parts[:end]) for folder in folders for end in range(1, len(parts) + 1)):
                 yield from (each for each in (Path(f"{stem}.py"), stem / "__init__.py") if os.path.isfile(each))
@@ -90,7 +94,9 @@ def _imports_resolve(tree: ast.Module, roots: list[Path]) -> bool:
     names = [alias.name for node in tree.body if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module for node in tree.body if isinstance(node, ast.ImportFrom) and node.module and not node.level]
     return all(
-        top in sys.modules or any((root / top).is_dir() or (root / f"{top}.py").is_file() for root in roots) or importlib.util.find_spec(top)
+        top in sys.modules
+        or any((root / top).is_dir() or (root / f"{top}.py").is_file() for root in roots)
+        or importlib.util.find_spec(top)
         for top in {name.partition(".")[0] for name in names}
     )
 
@@ -105,7 +111,11 @@ def _signatures_by_reading(tree: ast.Module, place: str) -> Signatures | None:
         elif {*LEADING, "*"} & set(_names_bound(node)):
             return None
     constants = {
-        target.id: node.value for node in tree.body if isinstance(node, ast.Assign) for target in node.targets if isinstance(target, ast.Name)
+        target.id: node.value
+        for node in tree.body
+        if isinstance(node, ast.Assign)
+        for target in node.targets
+        if isinstance(target, ast.Name)
     }
     found = {name: _signature(node, constants) for name, node in functions.items() if name in LEADING}
     return apply_contract(found, functions, place)
@@ -138,15 +148,21 @@ def _signature(node: ast.FunctionDef, constants: dict[str, ast.expr]) -> Signatu
     positional = given.posonlyargs + given.args
     defaults: list[ast.expr | None] = [*[None] * (len(positional) - len(given.defaults)), *given.defaults]
     ordered = {each.arg: argument(each, default) for each, default in zip(positional, defaults, strict=True)}
-    named = {each.arg: argument(each, default) for each, default in zip(given.kwonlyargs, given.kw_defaults, strict=True)}
+    named = {
+        each.arg: argument(each, default) for each, default in zip(given.kwonlyargs, given.kw_defaults, strict=True)
+    }
     return Signature.of(node.name, node.lineno, ordered, named, bool(given.vararg), bool(given.kwarg))
 
 
 def _signatures_by_import(name: str, workdir: Path) -> Signatures:
     """In a process of its own, which takes torch and the task's side effects away with it."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
+    }
     command = [sys.executable, "-P", "-m", __name__, name]
-    done = subprocess.run(command, cwd=workdir, env=environment, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+    done = subprocess.run(
+        command, cwd=workdir, env=environment, capture_output=True, stdin=subprocess.DEVNULL, check=False
+    )
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise TaskImportError(f"importing the task ended Python with status {done.returncode}. {said}")
@@ -154,14 +170,18 @@ def _signatures_by_import(name: str, workdir: Path) -> Signatures:
     if "error" in answer:
         raise TaskError(answer["error"])
     return {
-        function: Signature(**each | {"arguments": {key: Argument(**value) for key, value in each["arguments"].items()}})
+        function: Signature(
+            **each | {"arguments": {key: Argument(**value) for key, value in each["arguments"].items()}}
+        )
         for function, each in answer["signatures"].items()
     }
 
 
 def _answer(name: str) -> dict[str, Any]:
     try:
-        return {"signatures": {function: asdict(each) for function, each in load_task(name, Path.cwd()).signatures.items()}}
+        return {
+            "signatures": {function: asdict(each) for function, each in load_task(name, Path.cwd()).signatures.items()}
+        }
     except TaskError as error:
         return {"error": str(error)}
 

@@ -20,10 +20,19 @@ _QUOTED = re.compile(r"\"[^\"]*\"|'[^']*'")
 _MISPLACED = (
     (re.compile(r"^\s*(```|~~~)"), "this is a Markdown fence. Delete the line"),
     (re.compile(r"^ *\t\s*\S"), "a tab indents this line. Indent with spaces"),
-    (re.compile("[\u00a0\u2000-\u200d\u202f\u2060\u3000\ufeff]"), "this line has an invisible or non-breaking space. Retype it"),
+    (
+        re.compile("[\u00a0\u2000-\u200d\u202f\u2060\u3000\ufeff]"),
+        "this line has an invisible or non-breaking space. Retype it",
+    ),
     (re.compile("(^|[\\s\\[{,:])[\u2018\u201c\u201e]"), "this line has typographic quotes. Use plain ones, or none"),
-    (re.compile("^\\s*[\u2013\u2014]|[\\s\\[,\\d][eE]?[\u2013\u2014]\\d"), "this line has a long dash. Use a plain hyphen"),
-    (re.compile("[\uff0c\uff1a]"), "this line has a full-width comma or colon. Use a plain one, or put the text in quotes"),
+    (
+        re.compile("^\\s*[\u2013\u2014]|[\\s\\[,\\d][eE]?[\u2013\u2014]\\d"),
+        "this line has a long dash. Use a plain hyphen",
+    ),
+    (
+        re.compile("[\uff0c\uff1a]"),
+        "this line has a full-width comma or colon. Use a plain one, or put the text in quotes",
+    ),
 )
 
 
@@ -33,7 +42,9 @@ def read_text(path: Path) -> str:
             data = file.read(LARGEST_FILE + 1)
     except FileNotFoundError:
         beside = [each.name for each in path.parent.glob("*.y*ml")]
-        raise InputError(f"{path}: there is no such file. {suggestion(path.name, beside) if beside else 'Check the path.'}") from None
+        raise InputError(
+            f"{path}: there is no such file. {suggestion(path.name, beside) if beside else 'Check the path.'}"
+        ) from None
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}). Name a sweep file.") from None
     if len(data) > LARGEST_FILE:

@@ -24,7 +24,9 @@ def read_file_keys(document: Document, notices: list[str]) -> SweepFile:
     if ignored:
         notices.append(f"These Weights & Biases keys mean nothing here and are not acted on: {', '.join(ignored)}.")
     if "program" in ignored and "task" not in data:
-        raise document.error(("program",), "a program is never run here. Add `task:` with a file that defines the task's functions")
+        raise document.error(
+            ("program",), "a program is never run here. Add `task:` with a file that defines the task's functions"
+        )
     data |= {key: document.as_written((key,), data[key]) for key in ("name", "task", "workdir") if key in data}
     try:
         file = SweepFile.model_validate(data)
@@ -47,7 +49,9 @@ def _explain(document: Document, prefix: Location, problems: list[Any]) -> Input
     homes = [path[:-1] for path in keys if path[-1] == key]
     if homes:
         home = min(homes, key=lambda path: (path[: len(at) - 1] != at[:-1], len(path)))
-        hint = f"It belongs under `{'.'.join(home)}`." if home else "It belongs at the top level: check its indentation."
+        hint = (
+            f"It belongs under `{'.'.join(home)}`." if home else "It belongs at the top level: check its indentation."
+        )
     elif ":" in key:
         hint = "Put a space after the colon."
     else:
@@ -56,7 +60,10 @@ def _explain(document: Document, prefix: Location, problems: list[Any]) -> Input
 
 
 def block_in(annotation: Any) -> type[Block] | None:
-    return next((each for each in (annotation, *get_args(annotation)) if isinstance(each, type) and issubclass(each, Block)), None)
+    return next(
+        (each for each in (annotation, *get_args(annotation)) if isinstance(each, type) and issubclass(each, Block)),
+        None,
+    )
 
 
 def all_keys(model: type[Block] = SweepFile, prefix: tuple[str, ...] = ()) -> list[tuple[str, ...]]:

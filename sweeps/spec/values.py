@@ -63,7 +63,9 @@ class Converter:
             return value
         if isinstance(converted, Block) or converted is None:
             switch = as_switch(value)
-            return switch if switch is not None else getattr(converted, getattr(converted, "short_for", None) or "", value)
+            return (
+                switch if switch is not None else getattr(converted, getattr(converted, "short_for", None) or "", value)
+            )
         return value if isinstance(value, int) and isinstance(converted, float) else converted
 
     def _for_task(self, value: Any, at: Location) -> Any:

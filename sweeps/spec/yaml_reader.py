@@ -23,7 +23,10 @@ _WORDS |= {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 _HINTS = (
     ("expected ',' or", "A comma or a closing bracket is missing"),
-    ("mapping values are not allowed", "Check the indentation, and that the key above has a colon and a space after it"),
+    (
+        "mapping values are not allowed",
+        "Check the indentation, and that the key above has a colon and a space after it",
+    ),
     ("could not find expected ':'", "A key needs a colon and a space after it"),
     ("expected <block end>", "Check the indentation: keys of one block start in the same column"),
     ("unexpected end of stream", "A quote is not closed"),
@@ -90,7 +93,10 @@ class YamlReader:
                 self._refuse(line, f"*{event.anchor} names no finished anchor. Define &{event.anchor} above it")
             return self._anchors[event.anchor]
         if event.tag is not None and str(event.tag) not in _PLAIN_TAGS:
-            self._refuse(line, f"the tag {str(event.tag).replace('tag:yaml.org,2002:', '!!')} is not allowed. Write a plain value")
+            self._refuse(
+                line,
+                f"the tag {str(event.tag).replace('tag:yaml.org,2002:', '!!')} is not allowed. Write a plain value",
+            )
         if isinstance(event, events.ScalarEvent):
             quoted = bool(event.style) or str(event.tag).endswith(":str")
             node = _Node(event.value, line, quoted, start=event.start_mark.index, end=event.end_mark.index)
@@ -111,7 +117,9 @@ class YamlReader:
             children.append(self._node(inner, depth + 1))
             size += children[-1].size
             if size > MOST_VALUES:
-                self._refuse(line, f"with its aliases expanded, this holds more than {MOST_VALUES:,} values. Use a range")
+                self._refuse(
+                    line, f"with its aliases expanded, this holds more than {MOST_VALUES:,} values. Use a range"
+                )
         height = 1 + max((child.depth for child in children), default=0)
         if height > DEEPEST:
             self._refuse(line, too_deep)
@@ -122,15 +130,22 @@ class YamlReader:
 
     def _refuse_decimal_commas(self, children: list[_Node], is_mapping: bool) -> None:
         """`[0,001, 0,01]` is valid YAML for 0, 1, 0, 1."""
-        numbers = [each for each in children if isinstance(each.content, str) and parse_number(each.content) is not None]
+        numbers = [
+            each for each in children if isinstance(each.content, str) and parse_number(each.content) is not None
+        ]
         gaps = [(left, right, self._text[left.end : right.start]) for left, right in pairwise(numbers)]
         spaced = any(re.fullmatch(r",\s+", gap) for _, _, gap in gaps)
         values = [parse_number(str(each.content)) for each in numbers]
         for left, right, gap in gaps:
-            if gap == "," and re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", written := f"{left.content},{right.content}"):
+            if gap == "," and re.fullmatch(
+                r"[-+]?\d+,\d+([eE][-+]?\d+)?", written := f"{left.content},{right.content}"
+            ):
                 repeats = len(set(values)) < len(values)
                 if is_mapping or (spaced and (repeats or left.content == "0")) or re.match(r"0\d", str(right.content)):
-                    self._refuse(left.line, f"{written} has a comma in a number. Write decimals with a point, and put a space after each comma of a list")
+                    self._refuse(
+                        left.line,
+                        f"{written} has a comma in a number. Write decimals with a point, and put a space after each comma of a list",
+                    )
 
     def _mapping(self, children: list[_Node]) -> dict[str, tuple[int, _Node]]:
         own: dict[str, tuple[int, _Node]] = {}

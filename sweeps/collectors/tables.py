@@ -1,0 +1,136 @@
+"""The record's trials as DataFrames."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+import pandas as pd
+
+from sweeps.record.state import Trial
+from sweeps.search.standings import Finalist, Standings, interval
+from trainables.performance import ParallelPerformanceMetrics, WorkerFigures
+
+_LEADING = {
+    "trial_id": "str",
+    "status": "str",
+    "score": "float64",
+    "best_epoch": "Int64",
+    "epochs_run": "int64",
+    "seed": "int64",
+}
+_TRAILING = {each.name: "float64" for each in fields(ParallelPerformanceMetrics)} | {
+    "workers_used": "Int64",
+    "memory_usage_mb": "object",
+    "precision": "str",
+    "error": "str",
+}
+_WORKERS = {"trial_id": "str"} | {each.name: "float64" for each in fields(WorkerFigures)}
+_WORKERS |= {"rank": "int64", "node": "str", "device": "str", "samples": "int64"}
+_CONFIRMATION = {
+    "trial_id": "str",
+    "seeds": "int64",
+    **dict.fromkeys(("mean", "low", "high"), "float64"),
+    "tied_with_winner": "bool",
+}
+
+
+def _columns(rows: Sequence[dict[str, Any]], dtypes: dict[str, str]) -> dict[str, pd.Series]:
+    return {name: pd.Series([row.get(name) for row in rows], dtype=dtype) for name, dtype in dtypes.items()}
+
+
+def _parameter_dtype(values: list[Any]) -> str:
+    kinds, gaps = {type(each) for each in values if each is not None}, None in values
+    if kinds == {bool}:
+        return "boolean" if gaps else "bool"
+    if any(type(each) is int and abs(each) >= 2**63 for each in values):
+        return "object"
+    if kinds == {int}:
+        return "Int64" if gaps else "int64"
+    return "float64" if kinds <= {int, float} else "str" if kinds == {str} else "object"
+
+
+def _add(columns: dict[str, pd.Series], name: str, column: pd.Series, prefix: str, reserved: Iterable[str]) -> None:
+    """A name that is taken gets a prefix."""
+    while name in columns or name in reserved:
+        name = prefix + name
+    columns[name] = column
+
+
+def workers_of(trial: Trial) -> list[WorkerFigures]:
+    """Each rank's figures, summed over the launches whose epochs count."""
+    ranks: dict[int, WorkerFigures] = {}
+    for attempt in trial.attempts[trial.counted_from :]:
+        for rank, worker in attempt.workers.items():
+            ranks.setdefault(rank, WorkerFigures(rank, worker.node, worker.device)).absorb(worker)
+    return [ranks[rank] for rank in sorted(ranks)]
+
+
+def _trial_row(trial: Trial) -> dict[str, Any]:
+    workers, scored = workers_of(trial), trial.scoring_epoch if trial.score is not None else None
+    return {
+        "trial_id": trial.id,
+        "status": trial.status,
+        "score": trial.score,
+        "best_epoch": scored.number if scored else None,
+        "epochs_run": len(trial.epochs),
+        "seed": trial.settings["seed"],
+        "precision": trial.facts.get("precision"),
+        "error": trial.ending.get("error"),
+        **(asdict(ParallelPerformanceMetrics.from_workers(workers, trial.seconds)) if workers else {}),
+    }
+
+
+def trials_table(standings: Standings, parameters: list[str]) -> pd.DataFrame:
+    trials = standings.ranked
+    rows = [_trial_row(trial) for trial in trials]
+    columns = _columns(rows, _LEADING)
+    for name in parameters:
+        if name != "seed":
+            values = [trial.parameters.get(name) for trial in trials]
+            _add(columns, name, pd.Series(values, dtype=_parameter_dtype(values)), "parameter_", _TRAILING)
+    figures = [
+        trial.scoring_epoch.figures if trial.scoring_epoch and trial.score is not None else {} for trial in trials
+    ]
+    if standings.winner and standings.winner.test:
+        figures[0] = figures[0] | standings.winner.test
+    for name, column in _columns(figures, _figure_dtypes(figures)).items():
+        _add(columns, name, column, "figure_", _TRAILING)
+    return pd.DataFrame(columns | _columns(rows, _TRAILING))
+
+
+def _figure_dtypes(rows: Iterable[dict[str, float]]) -> dict[str, str]:
+    """In an order that does not depend on which trial came first."""
+    groups = {"train": 0, "val": 1, "test": 2}
+    names = sorted(set().union(*rows), key=lambda name: (groups.get(name.partition("_")[0], 3), name))
+    return dict.fromkeys(names, "float64")
+
+
+def _in_order(trials: Iterable[Trial]) -> list[Trial]:
+    return sorted(trials, key=lambda trial: (len(trial.id), trial.id))
+
+
+def epochs_table(trials: Iterable[Trial]) -> pd.DataFrame:
+    epochs = [(trial.id, epoch) for trial in _in_order(trials) for epoch in trial.epochs]
+    columns = {
+        "trial_id": pd.Series([name for name, _ in epochs], dtype="str"),
+        "epoch": pd.Series([epoch.number for _, epoch in epochs], dtype="int64"),
+        "lr": pd.Series([epoch.lr for _, epoch in epochs], dtype="float64"),
+    }
+    figures = [epoch.figures for _, epoch in epochs]
+    for name, column in _columns(figures, _figure_dtypes(figures)).items():
+        if name != "lr":  # from a loop of the task's own, and already in its column
+            _add(columns, name, column, "figure_", ())
+    return pd.DataFrame(columns)
+
+
+def workers_table(trials: Iterable[Trial]) -> pd.DataFrame:
+    rows = [{"trial_id": trial.id, **vars(worker)} for trial in _in_order(trials) for worker in workers_of(trial)]
+    return pd.DataFrame(_columns(rows, _WORKERS))
+
+
+def confirmation_table(finalists: list[Finalist]) -> pd.DataFrame:
+    rows = []
+    for each in finalists:
+        values = (each.trial.id, len(each.scores), each.mean, *interval(list(each.scores.values())))
+        rows.append(dict(zip(_CONFIRMATION, (*values, each.tied_with(finalists[0])), strict=True)))
+    return pd.DataFrame(_columns(rows, _CONFIRMATION))

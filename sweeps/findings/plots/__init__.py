@@ -1,0 +1,1 @@
+"""The page's plots, as plain data for plotly.js."""

@@ -1,0 +1,53 @@
+"""What the commands print at the end."""
+
+import shlex
+
+from sweeps.findings import verdict
+from sweeps.findings.reports import Reports
+from sweeps.wording import duration, number, printable, value_text
+
+_ROWS = 10
+_WIDEST_CELL = 40
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    cells = [[_shortened(printable(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
+
+
+def _ranking(reports: Reports) -> list[str]:
+    evidence = reports.evidence
+    names, ranked = evidence.swept_names, evidence.standings.ranked
+    means = {each.trial.id: number(each.mean) for each in evidence.standings.finalists}
+    rows = [["trial", "status", evidence.metric.name, *["confirmed"] * bool(means), "epoch", *names]]
+    for trial in ranked[:_ROWS]:
+        epoch = f"{trial.scoring_epoch.number if trial.scoring_epoch and trial.score is not None else '-'}/{len(trial.epochs)}"
+        values = [value_text(trial.parameters[name]) if name in trial.parameters else "-" for name in names]
+        rows.append(
+            [trial.id, trial.status, number(trial.score), *[means.get(trial.id, "")] * bool(means), epoch, *values]
+        )
+    return aligned(rows) + ([f"... and {len(ranked) - _ROWS:,} more in trials.csv"] if ranked[_ROWS:] else [])
+
+
+def summary(reports: Reports) -> str:
+    evidence, folder = reports.evidence, reports.folder
+    parts = ", ".join(
+        f"{part} {duration(seconds)}" for part, seconds in evidence.results.time.items() if seconds >= 0.05
+    )
+    # With no winner, the command's own error shows the traceback.
+    errors = verdict.first_errors(evidence, most=1) if evidence.standings.winner else []
+    following = [f"Next: python -m sweeps.run {shlex.quote(folder.show('next.yaml'))}"] if reports.advice else []
+    sections = [
+        _ranking(reports),
+        *([f"{who}:", text] for who, text in errors),
+        [printable(verdict.headline(evidence)), *verdict.certainty(evidence)],
+        [f"- {printable(each.text)}" for each in reports.advice] + (following if not folder.filesystem else []),
+        [verdict.tally(evidence), *([f"Time: {parts}."] if parts else []), *verdict.remarks(evidence), *reports.gaps],
+        [f"In {folder.shown}: {', '.join(reports.written)}"],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)

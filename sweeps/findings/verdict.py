@@ -1,0 +1,96 @@
+"""The winner, and how sure that is, in sentences that the terminal and the page share."""
+
+from collections import Counter
+
+from sweeps.findings.evidence import Evidence
+from sweeps.search.standings import interval
+from sweeps.wording import counted, duration, number, settings_text
+
+
+def tally(evidence: Evidence) -> str:
+    ranked = evidence.standings.ranked
+    statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(trial.status for trial in ranked).items())
+    epochs = counted(sum(len(trial.epochs) for trial in ranked), "epoch")
+    text = f"{counted(len(ranked), 'trial')}{f' ({statuses})' if ranked else ''}, {epochs}, {duration(evidence.results.time.sum())}."
+    return text if evidence.finished else f"{text} The sweep has not finished."
+
+
+def headline(evidence: Evidence) -> str:
+    winner = evidence.standings.winner
+    if winner is None or winner.scoring_epoch is None:
+        return "No winner: no finished trial has a score."
+    settings = settings_text(winner.parameters, evidence.swept_names)
+    score = f"{evidence.metric.name} {number(winner.score)} at epoch {winner.scoring_epoch.number}"
+    return f"{'Winner' if evidence.finished else 'Leading'}: {winner.id}, {score}" + (
+        f", with {settings}" if settings else ""
+    )
+
+
+def certainty(evidence: Evidence) -> list[str]:
+    winner, finalists = evidence.standings.winner, evidence.standings.finalists
+    if winner is None:
+        return []
+    lines = []
+    if winner.scoring_epoch:
+        others = {name: value for name, value in winner.scoring_epoch.figures.items() if name.startswith("val_")}
+        others.pop(evidence.metric.name, None)
+        if figures := others | (winner.test or {}):
+            lines.append(
+                "It also scored " + ", ".join(f"{name} {number(value)}" for name, value in figures.items()) + "."
+            )
+    if winner.status == "stopped":
+        lines.append("No trial completed, so this is the best of those that were stopped.")
+    if not finalists:
+        pending = (
+            "Its reruns have not all ended." if evidence.file.confirm else "`confirm: true` would tell luck from merit."
+        )
+        return [*lines, f"That is the score of one seed. {pending}"]
+    best = finalists[0]
+    if not best.scores:
+        return [*lines, "No finalist gave a score on any fresh seed: do not rely on this winner."]
+    low, high = interval(list(best.scores.values()))
+    spread = f" (95% interval {number(low)} to {number(high)})" if len(best.scores) > 1 else ""
+    lines.append(f"Retrained on {counted(len(best.scores), 'fresh seed')}, its mean is {number(best.mean)}{spread}.")
+    if tied := [each.trial.id for each in finalists[1:] if each.tied_with(best)]:
+        lines.append(f"It cannot be told apart from {', '.join(tied)}.")
+    elif finalists[1:]:
+        lines.append(f"That is clearly better than {', '.join(each.trial.id for each in finalists[1:])}.")
+    if (lucky := min((each.trial for each in finalists), key=evidence.badness)) is not winner:
+        lines.append(f"{lucky.id} led on its first seed, with {number(lucky.score)}, but not on the fresh ones.")
+    return lines
+
+
+def remarks(evidence: Evidence) -> list[str]:
+    """What the winner's settings really did."""
+    winner, lines = evidence.standings.winner, []
+    if winner and winner.settings["training"]["mixed_precision"] and "precision" in winner.facts:
+        lines.append(f"Mixed precision ran as {winner.facts['precision']}.")
+    if winner and "passes_skipped" in (last := winner.epochs[-1].figures):
+        errors = [epoch.figures["prediction_error"] for epoch in winner.epochs if "prediction_error" in epoch.figures]
+        error = (
+            f"; at corrections the prediction was off by {sum(errors) / len(errors):.0%} of the gradient"
+            if errors
+            else ""
+        )
+        lines.append(f"Phase training skipped {last['passes_skipped']:.0%} of the passes{error}.")
+    if (slow := evidence.results.straggler) is not None:
+        lines.append(
+            f"The straggler is rank {slow['rank']} on {slow['node']}: slowest in {counted(slow['trials'], 'trial')}, "
+            f"by {duration(slow['extra_secs'])} in all."
+        )
+    return lines
+
+
+def first_errors(evidence: Evidence, most: int) -> list[tuple[str, str]]:
+    """For each kind of failure, who had it and the user's own traceback."""
+    kinds: dict[str, list[str]] = {}
+    texts = {}
+    for trial in evidence.standings.ranked:
+        if trial.status in ("failed", "out_of_memory"):
+            kind = trial.ending.get("origin") or trial.status
+            kinds.setdefault(kind, []).append(trial.id)
+            texts.setdefault(kind, trial.ending.get("traceback") or trial.ending["error"])
+    return [
+        (f"{names[0]}{f' and {len(names) - 1:,} more' if names[1:] else ''} failed", texts[kind])
+        for kind, names in list(kinds.items())[:most]
+    ]
