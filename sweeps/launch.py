@@ -16,7 +16,9 @@ from sweeps.record.journal import FORMAT_FILE
 from sweeps.record.storage import Folder, open_folder
 from sweeps.runtime.conductor import Conductor, all_failed
 from sweeps.runtime.display import Display
+from sweeps.runtime.local import local_site, needs_private_ray
 from sweeps.runtime.signals import Interrupts
+from sweeps.runtime.sizing import Sizing
 from sweeps.search.adoption import adopt
 from sweeps.spec.sweep import Sweep, SweepSource, read_sweep
 from sweeps.wording import counted
@@ -136,9 +138,11 @@ def _train(
 ) -> None:
     agenda, sweep = conductor.agenda, conductor.sweep
     if agenda.has_work():
-        from sweeps.runtime.session import run_on_ray
+        private = needs_private_ray(options.address)
+        with local_site(Sizing.of(sweep, [])) if private else contextlib.nullcontext(options.address) as where:
+            from sweeps.runtime.session import run_on_ray
 
-        run_on_ray(conductor, recorder, options.address, display, interrupts)
+            run_on_ray(conductor, recorder, where, display, interrupts)
     if agenda.out_of_time:
         display.say("The time budget is spent. Raise time_budget and run again to go on.")
     elif agenda.planned < sweep.run_cap and (sweep.method != "grid" or sweep.file.run_cap):

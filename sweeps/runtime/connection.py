@@ -4,13 +4,9 @@ import contextlib
 import json
 import logging
 import os
-import secrets
-import shutil
 import socket
-import sys
-import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import IO
@@ -19,71 +15,33 @@ import ray
 
 from sweeps.errors import InputError, SweepError
 from sweeps.runtime import ray_private
+from sweeps.runtime.local import LocalSite
 
 _CONNECT_SECONDS = 10
 _LONGEST_WORKER_LOG = 2**20
-_PRIVATE_SETTINGS = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this is what makes Ray listen on loopback
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_MODE": "token",
-    "PL_DISABLE_FORK": "1",  # as Tune sets it for its actors
-    "RAY_enable_metrics_collection": "0",
-    "RAY_task_events_report_interval_ms": "0",
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
-}
 
 
 @contextlib.contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
+def private_ray(site: LocalSite, log: IO[str]) -> Iterator[None]:
+    """A Ray on loopback, with a token of its own, that ends with the block or with this process."""
+    ray_private.forget_token()
     try:
+        with ray_private.lean_local_start(site.worker_prefix, runtime_envs=site.grouped):
+            try:
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.WARNING,
+                    _temp_dir=site.scratch,
+                )
+            except Exception as error:
+                raise SweepError(f"Ray did not start: {error}") from None
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
-def cluster_address(address: str | None) -> str | None:
-    address = address or os.environ.get("RAY_ADDRESS")
-    return None if address == "local" else address or None
-
-
-@contextlib.contextmanager
-def private_ray(groups: bool, log: IO[str]) -> Iterator[None]:
-    """A Ray on loopback, with a token of its own, that ends with the block or with this process."""
-    # A socket's path may have about 100 characters, which a long TMPDIR would use up.
-    scratch = tempfile.mkdtemp(prefix="sweeps-", dir=None if len(tempfile.gettempdir()) < 16 else "/tmp")
-    paths = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])])
-    settings = _PRIVATE_SETTINGS | {"RAY_AUTH_TOKEN": secrets.token_hex(32), "PYTHONPATH": paths}
-    if not groups:  # then every worker process will train, and may as well get ready while Ray starts
-        settings["RAY_preload_python_modules"] = "sweeps.runtime.worker,sweeps.runtime.trainable"
-    try:
-        with environment(settings):
-            try:
-                ray_private.forget_token()
-                with ray_private.lean_local_start(runtime_envs=groups):
-                    try:
-                        ray.init(
-                            "local",
-                            include_dashboard=False,
-                            log_to_driver=False,
-                            logging_level=logging.WARNING,
-                            _temp_dir=scratch,
-                        )
-                    except Exception as error:
-                        raise SweepError(f"Ray did not start: {error}") from None
-                yield
-            finally:
-                ray.shutdown()
-                _copy_worker_output(Path(scratch, "session_latest", "logs"), log)
-    finally:
+        ray.shutdown()
         ray_private.forget_token()
-        shutil.rmtree(scratch, ignore_errors=True)
+        _copy_worker_output(Path(site.scratch, "session_latest", "logs"), log)
 
 
 def _copy_worker_output(logs: Path, log: IO[str]) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import ray
 import ray.train
 from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweeps.runtime.job import Context, Job, Report, failure_report, loss_of_worker
 from sweeps.runtime.mailbox import Mailbox
@@ -30,6 +31,7 @@ _TRAIN_SETTINGS = {
 
 def serve_jobs(config: dict[str, Any]) -> None:
     """The group's train_loop_per_worker. It ends when its placement group is removed."""
+    import torch.distributed
     from ray.train.torch import get_device
 
     from sweeps.runtime.process import Station
@@ -37,6 +39,8 @@ def serve_jobs(config: dict[str, Any]) -> None:
 
     mailbox, station = config["mailbox"], Station(ray.get(config["context"][0]))
     rank, placement_group = ray.train.get_context().get_world_rank(), ray.util.get_current_placement_group()
+    if meeting := config["meeting"]:
+        torch.distributed.init_process_group(**meeting, rank=rank)
     while True:
         number, job = ray.get(mailbox.next_job.remote(rank, placement_group))
 
@@ -46,30 +50,45 @@ def serve_jobs(config: dict[str, Any]) -> None:
         run_job(job, station, get_device(), ray.util.get_node_ip_address(), deliver)
 
 
+def _torch_config(backend: str, private: bool) -> Any:
+    """Train's workers meet at a store that listens on every interface, and that asks DNS for each client's name.
+    Those of a private Ray meet in a file instead, in `serve_jobs`."""
+    from ray.train.torch import TorchConfig
+
+    class Unconnected(TorchConfig().backend_cls):  # type: ignore[misc]
+        def on_start(self, worker_group: Any, backend_config: Any) -> None:
+            pass
+
+    class PrivateConfig(TorchConfig):
+        backend_cls = Unconnected
+
+    return (PrivateConfig if private else TorchConfig)(backend=backend)
+
+
 class _Group:
     """One `TorchTrainer.fit()`."""
 
-    def __init__(self, job: Job, context: Any) -> None:
+    def __init__(self, job: Job, context: Any, private: bool) -> None:
         self.shape, self.opened = (job.workers, job.cpus, job.gpus), time.monotonic()
         self.error: str | None = None
-        self.mailbox: Any = (
-            ray.remote(Mailbox).options(num_cpus=0, resources={job.group_host: 0.001}).remote(job.workers)
-        )
-        threading.Thread(target=self._fit, args=(job, context), daemon=True).start()
+        # Beside this actor, but outside its placement group, which has room for nothing else.
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self.mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote(job.workers)
+        threading.Thread(target=self._fit, args=(job, context, private), daemon=True).start()
 
-    def _fit(self, job: Job, context: Any) -> None:
+    def _fit(self, job: Job, context: Any, private: bool) -> None:
         scratch = tempfile.mkdtemp(prefix="ray-sweeps-train-")
         try:
-            from ray.train.torch import TorchConfig
-
+            backend = "nccl" if job.gpus >= 1 else "gloo"  # NCCL needs a GPU for each rank
+            meeting = {"backend": backend, "init_method": f"file://{scratch}/store", "world_size": job.workers}
             per_worker = {"CPU": job.cpus} | ({"GPU": job.gpus} if job.gpus else {})
             lean_torch_trainer(
                 serve_jobs,
-                train_loop_config={"mailbox": self.mailbox, "context": [context]},
+                train_loop_config={"mailbox": self.mailbox, "context": [context], "meeting": private and meeting},
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=job.workers, use_gpu=job.gpus > 0, resources_per_worker=per_worker
                 ),
-                torch_config=TorchConfig(backend="nccl" if job.gpus >= 1 else "gloo"),  # NCCL needs a GPU for each rank
+                torch_config=_torch_config(backend, private),
                 run_config=ray.train.RunConfig(
                     storage_path=scratch, failure_config=ray.train.FailureConfig(max_failures=0)
                 ),
@@ -94,7 +113,7 @@ class _Group:
 class WarmGroup:
     def __init__(self, context: Context) -> None:
         os.environ.update(_TRAIN_SETTINGS)
-        self._context = ray.put(context)
+        self._context, self._private = ray.put(context), context.private
         self._group: _Group | None = None
         self._number = 0
         self._idle_timer: threading.Timer | None = None
@@ -106,7 +125,7 @@ class WarmGroup:
             self._idle_timer = None
         if self._group and (self._group.error or self._group.shape != (job.workers, job.cpus, job.gpus)):
             self.close()
-        self._group = self._group or _Group(job, self._context)
+        self._group = self._group or _Group(job, self._context, self._private)
         self._number += 1
         self._group.mailbox.begin.remote(self._number, job)
 

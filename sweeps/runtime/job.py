@@ -33,6 +33,8 @@ class Context:
     """What PROBE_FILE holds for a node that really shares the results folder."""
     shipment: Shipment
     environment: dict[str, str]
+    private: bool
+    """Ray runs on this machine alone."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Every use of a private Ray API. tests/test_ray_private.py pins each one."""
 
 import contextlib
+import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from ray.util.placement_group import PlacementGroup
 
 # The raylet insists on its agents and ends when one does. This one waits on the raylet's pipe, and ends with it.
 _IDLE_AGENT = "/bin/sh -c 'read nothing'"
+_WORKER_COMMAND = "--python_worker_command="
 
 
 @contextlib.contextmanager
-def lean_local_start(runtime_envs: bool) -> Iterator[None]:
+def lean_local_start(worker_prefix: list[str], runtime_envs: bool) -> Iterator[None]:
     """Within this, `ray.init` binds to loopback and starts only the processes that a sweep needs.
 
     Above all it does not start the dashboard process, which runs even with include_dashboard=False. That process asks
@@ -24,6 +26,7 @@ def lean_local_start(runtime_envs: bool) -> Iterator[None]:
     from ray._private import node, ray_constants, services
 
     start_process = services.start_ray_process
+    prefixed = _WORKER_COMMAND + "".join(f"{shlex.quote(each)} " for each in worker_prefix)
     unneeded = ("--dashboard_agent_command=", *(() if runtime_envs else ("--runtime_env_agent_command=",)))
     # The raylet waits for an agent to say its port, unless it is given one. Nothing listens on port 1.
     unused_ports = ("--metrics-agent-port=", "--metrics_export_port=", "--dashboard_agent_listen_port=")
@@ -32,13 +35,17 @@ def lean_local_start(runtime_envs: bool) -> Iterator[None]:
     def without_agents(command: list[str], process_type: str, *arguments: Any, **named: Any) -> Any:
         if process_type == ray_constants.PROCESS_TYPE_RAYLET:
             command = [each for each in command if not each.startswith(unneeded + unused_ports)]
+            command = [each.replace(_WORKER_COMMAND, prefixed, 1) for each in command]
             command += [f"{flag}1" for flag in unused_ports] + [flag + _IDLE_AGENT for flag in unneeded]
         return start_process(command, process_type, *arguments, **named)
 
     with contextlib.ExitStack() as stack:
         for starter in ("start_api_server", "start_monitor", "start_log_monitor"):
             stack.enter_context(mock.patch.object(node.Node, starter, lambda *_, **__: None))
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(
+            # Under `uv run`, Ray would copy the working folder and build an environment for each worker.
+            mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False)
+        )
         stack.enter_context(mock.patch.object(services, "start_ray_process", without_agents))
         yield
 
@@ -128,14 +135,14 @@ def actor_of(trial: Any) -> Any:
 
 def lean_torch_trainer(*arguments: Any, **named: Any) -> Any:
     """A TorchTrainer without its placement-group cleaner: a detached actor that needs the dashboard, and that
-    outlives a run that is ended from outside."""
+    outlives a run that is ended from outside. Also without the actor that would serve Ray Data's shards."""
     from ray.train.torch import TorchTrainer
+    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
     trainer = TorchTrainer(*arguments, **named)
-    callbacks = [
-        each for each in trainer._create_default_callbacks() if not isinstance(each, PlacementGroupCleanerCallback)
-    ]
+    unneeded = (PlacementGroupCleanerCallback, DatasetsCallback)
+    callbacks = [each for each in trainer._create_default_callbacks() if not isinstance(each, unneeded)]
     trainer._create_default_callbacks = lambda: callbacks  # type: ignore[method-assign]
     return trainer
 

@@ -12,13 +12,13 @@ from sweeps.record.folder import Recorder
 from sweeps.runtime import ray_private
 from sweeps.runtime.cluster import Cluster
 from sweeps.runtime.conductor import Conductor
-from sweeps.runtime.connection import cluster_address, joined_ray, private_ray
+from sweeps.runtime.connection import joined_ray, private_ray
 from sweeps.runtime.display import Display
 from sweeps.runtime.job import PROBE_FILE, Context
+from sweeps.runtime.local import LocalSite, cluster_address
 from sweeps.runtime.logs import ray_log
 from sweeps.runtime.shipping import Shipment, small_files
 from sweeps.runtime.signals import Interrupts
-from sweeps.runtime.sizing import Sizing
 from sweeps.spec.sweep import Sweep
 
 # Where the results are. Credentials do not travel: each node has its own.
@@ -32,18 +32,18 @@ _FORWARDED = (
 
 
 def run_on_ray(
-    conductor: Conductor, recorder: Recorder, address: str | None, display: Display, interrupts: Interrupts
+    conductor: Conductor, recorder: Recorder, where: LocalSite | str | None, display: Display, interrupts: Interrupts
 ) -> None:
-    sweep, address = conductor.sweep, cluster_address(address)
-    private = address is None and not ray.is_initialized()
+    """`where` is this machine, made ready for a private Ray, or the address that the user gave."""
+    sweep, private = conductor.sweep, isinstance(where, LocalSite)
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(ray_log(recorder))
         stack.enter_context(ray_private.no_automatic_start())
         # Ray's start is mostly waiting for its processes, and importing Tune fills that time.
         threading.Thread(target=importlib.import_module, args=("sweeps.runtime.tuner",), daemon=True).start()
-        if private:
-            stack.enter_context(private_ray(Sizing.of(sweep, []).grouped, log))
-        elif address and not ray.is_initialized():
+        if isinstance(where, LocalSite):
+            stack.enter_context(private_ray(where, log))
+        elif (address := cluster_address(where)) and not ray.is_initialized():
             stack.enter_context(joined_ray(address))
         cluster = Cluster(sweep, private, display.say)
         stack.callback(cluster.leave)
@@ -76,6 +76,5 @@ def _context(sweep: Sweep, recorder: Recorder, private: bool, display: Display) 
     probe = secrets.token_hex(8).encode()
     recorder.folder.write(PROBE_FILE, probe)
     forwarded = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
-    return Context(
-        recorder.folder.location, probe, Shipment(sweep.code.name, str(sweep.workdir), code, others), forwarded
-    )
+    shipment = Shipment(sweep.code.name, str(sweep.workdir), code, others)
+    return Context(recorder.folder.location, probe, shipment, forwarded, private)

@@ -17,9 +17,9 @@ from sweeps.record.storage import Folder
 from sweeps.runtime import ray_private
 from sweeps.runtime.cluster import Cluster
 from sweeps.runtime.conductor import Conductor
-from sweeps.runtime.connection import environment
 from sweeps.runtime.display import Display
 from sweeps.runtime.job import JOB_KEY, REPORT_KEY, Context, Job, loss_of_worker
+from sweeps.runtime.local import environment
 from sweeps.runtime.trainable import SweepTrainable
 from sweeps.search.agenda import Assignment
 
