@@ -21,6 +21,8 @@ def show(text: str) -> None:
 
 
 def run_command(command: Callable[[], None]) -> NoReturn:
+    # Optuna's importance module imports scikit-learn if it can: a second lost, for methods that are not used.
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
     status, message = 0, ""
     try:
         command()

@@ -146,6 +146,5 @@ def _train(
     if agenda.out_of_time:
         display.say("The time budget is spent. Raise time_budget and run again to go on.")
     elif agenda.planned < sweep.run_cap and (sweep.method != "grid" or sweep.file.run_cap):
-        display.say(
-            f"The search space holds only {counted(agenda.planned, 'trial')}, so the sweep ended before run_cap ({sweep.run_cap})."
-        )
+        size = counted(agenda.planned, "trial")
+        display.say(f"The search space holds only {size}, so the sweep ended before run_cap ({sweep.run_cap}).")

@@ -25,7 +25,8 @@ class Objective(nn.Module):
         function = task.module.compute_loss
         if settings.training.compile:
             # With symbolic shapes from the start, a graph serves every batch size, and so every later trial.
-            function = torch.compile(function, dynamic=True, recompile_limit=_MOST_COMPILED_VARIANTS)
+            options: dict[str, Any] = {"dynamic": True, "recompile_limit": _MOST_COMPILED_VARIANTS}
+            function = torch.compile(function, **options)
         self._compute_loss = partial(function, model, **settings.arguments_of("compute_loss"))
         self.autocast = partial(torch.autocast, device.type, dtype, enabled=dtype != torch.float32)
         self._mixed = dtype != torch.float32

@@ -49,14 +49,19 @@ class FusedOptimizer:
         with torch.no_grad():
             if settings.name == "sgd":
                 # From a buffer of zeros, the general step is the first step too.
-                plain = {"dampening": 0.0, "nesterov": False, "is_first_step": False}
+                plain: dict[str, Any] = {"dampening": 0.0, "nesterov": False, "is_first_step": False}
                 torch._fused_sgd_(
                     parameters, gradients, state.get("mean", []), momentum=settings.momentum, **plain, **shared
                 )
                 return
             torch._foreach_add_(state["steps"], 1)
             kernel = torch._fused_adamw_ if settings.name == "adamw" else torch._fused_adam_
-            adam = {"beta1": settings.beta1, "beta2": settings.beta2, "eps": settings.eps, "amsgrad": False}
+            adam: dict[str, Any] = {
+                "beta1": settings.beta1,
+                "beta2": settings.beta2,
+                "eps": settings.eps,
+                "amsgrad": False,
+            }
             kernel(parameters, gradients, state["mean"], state["square"], [], state["steps"], **adam, **shared)
 
     def state_dict(self) -> dict[str, Any]:

@@ -21,7 +21,8 @@ def run_own_loop(
     task: Task, settings: Settings, trial_dir: Path, on_epoch: Callable[[EpochResult], bool]
 ) -> dict[str, float]:
     """Calls `on_epoch` for each report, until it returns False. Returns what `train` returned after its reports."""
-    place, epochs, ending = task.place("train"), 0, None
+    place, epochs = task.place("train"), 0
+    ending: BaseException | None = None
 
     def report(figures: Any) -> None:
         nonlocal epochs, ending

@@ -67,8 +67,14 @@ def train_task(
     loaded, settings = prepare(task, config, parameters or {}, seed)
     team = Team(best_device() if device is None else torch.device(device))
     verbose, history, model = settings.training.verbose, [], None
-    with isolated(), Progress(console=Console(stderr=True), disable=verbose != 1 or loaded.has_own_loop,
-                              auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as progress:  # fmt: skip
+    progress = Progress(
+        console=Console(stderr=True),
+        disable=verbose != 1 or loaded.has_own_loop,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    with isolated(), progress:
         bar = progress.add_task("", total=settings.training.epochs)
 
         def on_epoch(result: EpochResult) -> bool:

@@ -35,7 +35,7 @@ class Updater:
         self._accumulation, self._phases = config.gradient_accumulation, config.phases
         self._parameters = list(objective.model.parameters())
         self._predictor = GradientPredictor(self._parameters) if config.phases else None
-        # A task's optimizer may have a rate per group. The schedule is that of the highest; the others keep their ratio.
+        # A task's optimizer may have a rate per group. The schedule is the highest's; the others keep their ratio.
         rates = [float(group["lr"]) for group in optimizer.param_groups]
         self._ratios = [rate / max(rates) if rate else 0.0 for rate in rates]
         self.schedule = RateSchedule(config.schedule, max(rates), steps_per_epoch, config.epochs)

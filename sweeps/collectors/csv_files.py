@@ -26,5 +26,5 @@ def to_csv(table: pd.DataFrame) -> bytes:
     for name in table.select_dtypes(["object", "str"]):
         cells[name] = pd.Series([_cell(value) for value in table[name]], dtype=object)
     # Python's csv module quotes only the line ends that it writes itself, so it must write both kinds.
-    text = cells.to_csv(index=False, header=[_harmless(name) for name in table], lineterminator="\r\n")
+    text = cells.to_csv(index=False, header=[_harmless(name) for name in table.columns], lineterminator="\r\n")
     return text.encode(errors="backslashreplace")

@@ -111,7 +111,7 @@ def _in_order(trials: Iterable[Trial]) -> list[Trial]:
 
 def epochs_table(trials: Iterable[Trial]) -> pd.DataFrame:
     epochs = [(trial.id, epoch) for trial in _in_order(trials) for epoch in trial.epochs]
-    columns = {
+    columns: dict[str, pd.Series] = {
         "trial_id": pd.Series([name for name, _ in epochs], dtype="str"),
         "epoch": pd.Series([epoch.number for _, epoch in epochs], dtype="int64"),
         "lr": pd.Series([epoch.lr for _, epoch in epochs], dtype="float64"),

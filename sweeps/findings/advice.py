@@ -72,8 +72,8 @@ def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterat
         if wider := widened(each, upward, winner.settings["training"]["epochs"]):
             ends = (min(wider.values), max(wider.values)) if isinstance(wider, Choice) else (wider.low, wider.high)
             text = (
-                f"The best {each.name}, {value_text(value)}, is at the {'upper' if upward else 'lower'} edge of its range. "
-                f"Try {'up' if upward else 'down'} to {value_text(ends[upward])}."
+                f"The best {each.name}, {value_text(value)}, is at the {'upper' if upward else 'lower'} edge "
+                f"of its range. Try {'up' if upward else 'down'} to {value_text(ends[upward])}."
             )
             yield Advice("edge", text, (replace(each, distribution=wider),))
 
@@ -102,7 +102,8 @@ def _borders_on_divergence(evidence: Evidence, winner: Trial) -> Iterator[Advice
     diverged = next((trial for trial in _neighbours(evidence, winner) if trial.status == "diverged"), None)
     if diverged is None:
         return
-    text = f"The winner borders on divergence: {diverged.id} ({settings_text(diverged.parameters, evidence.swept_names)}) diverged."
+    settings = settings_text(diverged.parameters, evidence.swept_names)
+    text = f"The winner borders on divergence: {diverged.id} ({settings}) diverged."
     clipping = winner.settings["training"]["gradient_accumulation"]["clip_gradients"]
     if (
         evidence.has_own_loop
@@ -144,7 +145,7 @@ def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
 
 
 def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
-    """Compares the best score reached with each value, or in each third of a range, so that the others are tuned away."""
+    """Compares the best score of each value, or each third of a range, so that the other parameters are tuned away."""
     conditions = {name for each in evidence.space.parameters.values() for name in each.when}
     for each in _tuned(evidence, winner):
         law, trials = each.distribution, [trial for trial in evidence.scored if each.name in trial.parameters]
@@ -175,7 +176,8 @@ def _tied(evidence: Evidence) -> Iterator[Advice]:
     tied = [each.trial.id for each in finalists if each.tied_with(finalists[0])]
     if confirm and len(tied) > 1:
         seeds = min(2 * confirm.seeds, 100)
-        text = f"The finalists {', '.join(tied)} are tied on {counted(confirm.seeds, 'seed')}. Take the cheapest, or confirm on {seeds}."
+        text = f"The finalists {', '.join(tied)} are tied on {counted(confirm.seeds, 'seed')}."
+        text += f" Take the cheapest, or confirm on {seeds}."
         yield Advice("tied", text, keys={"confirm": {"top": confirm.top, "seeds": seeds}})
 
 

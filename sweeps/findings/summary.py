@@ -4,20 +4,9 @@ import shlex
 
 from sweeps.findings import verdict
 from sweeps.findings.reports import Reports
-from sweeps.wording import duration, number, printable, value_text
+from sweeps.wording import aligned, duration, number, printable, value_text
 
 _ROWS = 10
-_WIDEST_CELL = 40
-
-
-def aligned(rows: list[list[str]]) -> list[str]:
-    cells = [[_shortened(printable(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in cells]
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
 
 
 def _ranking(reports: Reports) -> list[str]:
@@ -26,7 +15,8 @@ def _ranking(reports: Reports) -> list[str]:
     means = {each.trial.id: number(each.mean) for each in evidence.standings.finalists}
     rows = [["trial", "status", evidence.metric.name, *["confirmed"] * bool(means), "epoch", *names]]
     for trial in ranked[:_ROWS]:
-        epoch = f"{trial.scoring_epoch.number if trial.scoring_epoch and trial.score is not None else '-'}/{len(trial.epochs)}"
+        scoring = trial.scoring_epoch.number if trial.scoring_epoch and trial.score is not None else "-"
+        epoch = f"{scoring}/{len(trial.epochs)}"
         values = [value_text(trial.parameters[name]) if name in trial.parameters else "-" for name in names]
         rows.append(
             [trial.id, trial.status, number(trial.score), *[means.get(trial.id, "")] * bool(means), epoch, *values]

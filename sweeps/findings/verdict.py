@@ -11,7 +11,8 @@ def tally(evidence: Evidence) -> str:
     ranked = evidence.standings.ranked
     statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(trial.status for trial in ranked).items())
     epochs = counted(sum(len(trial.epochs) for trial in ranked), "epoch")
-    text = f"{counted(len(ranked), 'trial')}{f' ({statuses})' if ranked else ''}, {epochs}, {duration(evidence.results.time.sum())}."
+    trials = counted(len(ranked), "trial") + (f" ({statuses})" if ranked else "")
+    text = f"{trials}, {epochs}, {duration(evidence.results.time.sum())}."
     return text if evidence.finished else f"{text} The sweep has not finished."
 
 
@@ -84,7 +85,7 @@ def remarks(evidence: Evidence) -> list[str]:
 def first_errors(evidence: Evidence, most: int) -> list[tuple[str, str]]:
     """For each kind of failure, who had it and the user's own traceback."""
     kinds: dict[str, list[str]] = {}
-    texts = {}
+    texts: dict[str, str] = {}
     for trial in evidence.standings.ranked:
         if trial.status in ("failed", "out_of_memory"):
             kind = trial.ending.get("origin") or trial.status

@@ -70,7 +70,7 @@ def _read_journals(folder: Folder) -> list[tuple[str, bytes]]:
 
 
 class Journal:
-    """Appends to one launch's journal. An object store cannot append, so there each event is an object until `close`."""
+    """Appends to one launch's journal. An object store cannot append, so each event is an object until `close`."""
 
     def __init__(self, folder: Folder, launch: int) -> None:
         self._folder, self._stem = folder, f"{RECORD}/launch-{launch:04d}"

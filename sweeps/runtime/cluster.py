@@ -132,9 +132,9 @@ class Cluster:
         elif self._waiting_since is None:
             self._waiting_since = time.monotonic()
         elif time.monotonic() - self._waiting_since > _PATIENCE_SECONDS and not self._said_waiting:
-            free = ray.available_resources()
+            free, nodes = ray.available_resources(), describe_nodes(list(self._nodes.values()))
             self._say(
-                f"Waiting for room for {self.sizing.largest}. The cluster has {describe_nodes(list(self._nodes.values()))}, "
+                f"Waiting for room for {self.sizing.largest}. The cluster has {nodes}, "
                 f"of which {free.get('CPU', 0):g} CPUs and {free.get('GPU', 0):g} GPUs are free."
             )
             self._said_waiting = True
@@ -149,7 +149,7 @@ class Cluster:
         while len(self._demand) > trials * shape.workers:
             ray.cancel(self._demand.pop())
         if missing := trials * shape.workers - len(self._demand):
-            task = ray.remote(num_cpus=shape.cpus, num_gpus=shape.gpus, max_retries=0, max_calls=0)(_nothing)
+            task = ray.remote(num_cpus=shape.cpus, num_gpus=shape.gpus or 0, max_retries=0, max_calls=0)(_nothing)
             self._demand += [task.remote() for _ in range(missing)]
 
     @staticmethod

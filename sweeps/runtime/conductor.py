@@ -96,9 +96,7 @@ class Conductor:
         trial, name, epoch = assignment.trial, self.sweep.file.metric.name, fields["epoch"]
         figures = decode_figures(fields["figures"])
         if epoch == 1 and name not in figures:
-            hint = suggestion(name, figures)
-            problem = f"the task gives no figure `{name}`. It gives {', '.join(figures) or 'none'}. {hint if hint.endswith('?') else 'Name one of them'}"
-            raise self.sweep.document.error(("metric", "name"), problem)
+            raise unknown_metric(self.sweep, list(figures))
         ending = None
         if not math.isfinite(figures.get(name, 0.0)):
             ending = {"status": "diverged", "error": f"{name} was {figures[name]} in epoch {epoch}"}
@@ -141,14 +139,12 @@ class Conductor:
             raise InputError(failure.message)
         if failure.kind == "lost" and self._losses[trial.id] < self.sweep.file.retries:
             self._losses[trial.id] += 1
-            self._say(
-                f"{trial.id}: {failure.message}. Going on from its last epoch (retry {self._losses[trial.id]} of {self.sweep.file.retries})."
-            )
+            retry = f"retry {self._losses[trial.id]} of {self.sweep.file.retries}"
+            self._say(f"{trial.id}: {failure.message}. Going on from its last epoch ({retry}).")
             self.agenda.waiting.appendleft(self.running.pop(trial.id))
         elif assignment.purpose in ("retrain", "test"):
-            self._say(
-                f"{'Retraining' if assignment.purpose == 'retrain' else 'Testing'} {trial.id} failed: {failure.traceback or failure.message}"
-            )
+            doing = "Retraining" if assignment.purpose == "retrain" else "Testing"
+            self._say(f"{doing} {trial.id} failed: {failure.traceback or failure.message}")
             del self.running[trial.id]
         else:
             ending = {
@@ -208,3 +204,10 @@ def all_failed(trials: list[Trial], opening: str) -> SweepError:
     if ending.get("reason") == "contract":
         return InputError(f"{opening}.\n{ending['error']}")
     return SweepError(f"{opening}.\n{ending.get('traceback') or ending.get('error', '')}".strip())
+
+
+def unknown_metric(sweep: Sweep, figures: list[str]) -> InputError:
+    name = sweep.file.metric.name
+    hint = suggestion(name, figures)
+    problem = f"the task gives no figure `{name}`. It gives {', '.join(figures) or 'none'}."
+    return sweep.document.error(("metric", "name"), f"{problem} {hint if hint.endswith('?') else 'Name one of them'}")

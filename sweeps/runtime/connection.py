@@ -31,6 +31,7 @@ def private_ray(site: LocalSite, log: IO[str]) -> Iterator[None]:
                 ray.init(
                     "local",
                     include_dashboard=False,
+                    resources={"TPU": 0},  # on a TPU host, Ray would ask the metadata address about it
                     log_to_driver=False,
                     logging_level=logging.WARNING,
                     _temp_dir=site.scratch,
@@ -61,7 +62,8 @@ def _copy_worker_output(logs: Path, log: IO[str]) -> None:
 def joined_ray(address: str) -> Iterator[None]:
     if "://" in address:
         raise InputError(
-            f"{address}: give the head's host:port, as `ray start` prints it. From outside the cluster, use `ray job submit`."
+            f"{address}: give the head's host:port, as `ray start` prints it. "
+            "From outside the cluster, use `ray job submit`."
         )
     try:
         _greet(address)
@@ -81,8 +83,9 @@ def joined_ray(address: str) -> Iterator[None]:
     except Exception as error:
         reason = str(error).strip().partition("\n")[0] or "no answer"
         raise InputError(
-            f"cannot join a Ray cluster at {address} ({reason}). Check the address with `ray status`, and run this on one of "
-            "the cluster's nodes or through `ray job submit`. With no --address and no RAY_ADDRESS it runs on this machine."
+            f"cannot join a Ray cluster at {address} ({reason}). Check the address with `ray status`, "
+            "and run this on one of the cluster's nodes or through `ray job submit`. "
+            "With no --address and no RAY_ADDRESS it runs on this machine."
         ) from None
     try:
         yield

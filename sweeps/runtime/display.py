@@ -82,9 +82,8 @@ class Display:
             )
             done, total = self._counts()
             stage = "rerun " if assignment.purpose == "confirm" else ""
-            self.say(
-                f"[{stage}{done}/{total}] {trial.id} {trial.status}: {outcome} ({self._settings(trial)}){self._outlook(' | ')}"
-            )
+            line = f"[{stage}{done}/{total}] {trial.id} {trial.status}: {outcome} ({self._settings(trial)})"
+            self.say(line + self._outlook(" | "))
 
     def refresh(self) -> None:
         if self._live and time.monotonic() - self._refreshed > _REFRESH_SECONDS:

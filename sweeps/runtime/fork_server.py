@@ -16,7 +16,7 @@ _PR_SET_PDEATHSIG = 1
 
 def request_worker(address: str, command: list[str]) -> None:
     """Stands in for `command`, which is `python setup_worker.py default_worker.py FLAGS`, until the worker ends."""
-    context = next((json.loads(each.removeprefix(_CONTEXT)) for each in command if each.startswith(_CONTEXT)), {})
+    context = json.loads(next((each.removeprefix(_CONTEXT) for each in command if each.startswith(_CONTEXT)), "{}"))
     variables = context.pop("env_vars", {})
     other_python = context.pop("py_executable", command[0]) != command[0]
     needs_setup = other_python or any(context.values()) or any("$" in value for value in variables.values())

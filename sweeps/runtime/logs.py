@@ -14,7 +14,7 @@ from sweeps.record.folder import Recorder
 
 @contextlib.contextmanager
 def ray_log(recorder: Recorder) -> Iterator[IO[str]]:
-    """Ray logs to standard error and prints to standard output. Both go to a file, and the display keeps the terminal."""
+    """Standard error and standard output go to a file, and the display keeps the terminal."""
     folder, name = recorder.folder, f"logs/launch-{recorder.launch:04d}.log"
     log: IO[str]
     terminal = sys.stderr
@@ -24,9 +24,8 @@ def ray_log(recorder: Recorder) -> Iterator[IO[str]]:
             stack.callback(_upload, log, recorder, name)
         else:
             folder.write(name, b"")
-            log = stack.enter_context(
-                _ForgivingLog(open(folder.path(name), "ab", buffering=0), errors="replace", write_through=True)
-            )  # noqa: SIM115
+            file = stack.enter_context(open(folder.path(name), "ab", buffering=0))
+            log = stack.enter_context(_ForgivingLog(file, errors="replace", write_through=True))
         stack.enter_context(contextlib.redirect_stdout(log))
         stack.enter_context(contextlib.redirect_stderr(log))
         for handler in _terminal_handlers(terminal):

@@ -16,7 +16,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 @cache
 def _glibc() -> ctypes.CDLL | None:
-    """By default glibc hands large blocks back to the kernel at once, so that each step faults its activations in anew."""
+    """By default glibc hands large blocks back at once, so that each step faults its activations in anew."""
     library = ctypes.CDLL(None)
     if not hasattr(library, "gnu_get_libc_version"):
         return None

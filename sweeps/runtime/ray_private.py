@@ -29,7 +29,11 @@ def lean_local_start(worker_prefix: list[str], runtime_envs: bool) -> Iterator[N
     prefixed = _WORKER_COMMAND + "".join(f"{shlex.quote(each)} " for each in worker_prefix)
     unneeded = ("--dashboard_agent_command=", *(() if runtime_envs else ("--runtime_env_agent_command=",)))
     # The raylet waits for an agent to say its port, unless it is given one. Nothing listens on port 1.
-    unused_ports = ("--metrics-agent-port=", "--metrics_export_port=", "--dashboard_agent_listen_port=")
+    unused_ports: tuple[str, ...] = (
+        "--metrics-agent-port=",
+        "--metrics_export_port=",
+        "--dashboard_agent_listen_port=",
+    )
     unused_ports += () if runtime_envs else ("--runtime_env_agent_port=",)
 
     def without_agents(command: list[str], process_type: str, *arguments: Any, **named: Any) -> Any:
@@ -84,15 +88,19 @@ def greet_cluster(address: str, seconds: float) -> None:
     ray._raylet.GcsClient(address=address).get_all_node_info(timeout=seconds)
 
 
-def local_cpus() -> int:
-    """What a local Ray would count, a container's limit included."""
+def local_resources() -> dict[str, float]:
+    """What a local Ray would count, a container's limit and CUDA_VISIBLE_DEVICES included."""
     from ray._private import utils
+    from ray._private.accelerators import get_accelerator_manager_for_resource
 
-    return int(utils.get_num_cpus(override_docker_cpu_warning=True))
+    manager: Any = get_accelerator_manager_for_resource("GPU")
+    gpus, visible = manager.get_current_node_num_accelerators(), manager.get_current_process_visible_accelerator_ids()
+    cpus = utils.get_num_cpus(override_docker_cpu_warning=True)
+    return {"CPU": cpus, "GPU": gpus if visible is None else min(gpus, len(visible))}
 
 
 def autoscaler_node_types() -> list[tuple[dict[str, float], int]]:
-    """The resources and greatest number of each kind of node that an autoscaler can add. A negative number: no limit."""
+    """The resources and greatest number of each kind of node that an autoscaler can add (negative: no limit)."""
     config = ray._private.state.state.get_cluster_config()
     return [(dict(each.resources), each.max_count) for each in config.node_group_configs] if config else []
 
@@ -143,7 +151,7 @@ def lean_torch_trainer(*arguments: Any, **named: Any) -> Any:
     trainer = TorchTrainer(*arguments, **named)
     unneeded = (PlacementGroupCleanerCallback, DatasetsCallback)
     callbacks = [each for each in trainer._create_default_callbacks() if not isinstance(each, unneeded)]
-    trainer._create_default_callbacks = lambda: callbacks  # type: ignore[method-assign]
+    trainer._create_default_callbacks = lambda: callbacks
     return trainer
 
 

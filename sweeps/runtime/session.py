@@ -47,7 +47,7 @@ def run_on_ray(
             stack.enter_context(joined_ray(address))
         cluster = Cluster(sweep, private, display.say)
         stack.callback(cluster.leave)
-        context = _context(sweep, recorder, private, display)
+        context = make_context(sweep, recorder, private, display)
         cluster.check(context)
         from sweeps.runtime.tuner import Drive, run_tuner
 
@@ -63,7 +63,7 @@ def run_on_ray(
             )
 
 
-def _context(sweep: Sweep, recorder: Recorder, private: bool, display: Display) -> Context:
+def make_context(sweep: Sweep, recorder: Recorder, private: bool, display: Display) -> Context:
     others, too_large = ({}, []) if private else small_files(sweep.workdir)
     if too_large:
         named = ", ".join(too_large[-3:]) + (f" and {len(too_large) - 3} more" if len(too_large) > 3 else "")

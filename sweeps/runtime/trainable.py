@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class OwnProcess:
-    """Runs jobs in a thread of the actor itself, so that an epoch can train while the last one's report is under way."""
+    """Runs jobs in a thread of the actor, so that an epoch can train while the last one's report is under way."""
 
     def __init__(self, context: Context) -> None:
         from sweeps.runtime.process import Station  # torch stays out of the driver, which imports this module too

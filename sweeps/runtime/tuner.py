@@ -142,8 +142,8 @@ class SweepScheduler(_Unsaved, FIFOScheduler):
         return TrialScheduler.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
-        """Tune starts pending trials anyway. Naming the oldest would hand it the first free actor and end its own, which
-        is still starting, so that short trials all ran on one actor."""
+        """Tune starts pending trials anyway. Naming the oldest would hand it the first free actor and end its own,
+        which is still starting, so that short trials all ran on one actor."""
 
 
 class SweepCallback(tune.Callback):

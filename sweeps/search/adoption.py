@@ -23,14 +23,15 @@ class Adoption:
     """Trials that had ended, and now go on."""
     set_aside: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def reasons(self) -> str:
+        several = len(self.set_aside) > 1
+        return "; ".join(f"{reason} ({count})" if several else reason for reason, count in self.set_aside.items())
+
     def notice(self) -> str | None:
-        if not self.set_aside:
-            return None
         count = self.set_aside.total()
-        reasons = "; ".join(
-            f"{reason} ({number})" if number < count else reason for reason, number in self.set_aside.items()
-        )
-        return f"{count} earlier trial{' was' if count == 1 else 's were'} set aside, and stay{'s' * (count == 1)} on disk: {reasons}."
+        subject = "trial was set aside, and stays" if count == 1 else "trials were set aside, and stay"
+        return f"{count} earlier {subject} on disk: {self.reasons}." if count else None
 
 
 def adopt(record: Record, sweep: Sweep, keep_trials: bool) -> Adoption:

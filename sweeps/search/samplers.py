@@ -28,13 +28,16 @@ class Sampler:
 
     def began(self, trial: Trial, plan: Plan) -> None:
         """Told of every trial of the sweep, those of earlier launches too."""
+        self.exclude(plan)
+
+    def exclude(self, plan: Plan) -> None:
         self._tried.add(plan.identity)
 
     def ended(self, trial: Trial) -> None:
         """Told how each of them ended."""
 
     def propose(self) -> Plan | None:
-        """None when nothing is left. After a resume the same draws come again, and those already tried are passed over."""
+        """None when nothing is left. After a resume the same draws come again, and those tried are passed over."""
         drawn = self._first_new(self._points, _MOST_MISSES + len(self._tried))
         return drawn or self._first_new(self._rest, _MOST_GRID_MISSES)
 
@@ -67,7 +70,7 @@ class SobolSampler(Sampler):
 
 
 class GridSampler(Sampler):
-    """Every combination, the longest trials first so that the short ones fill the end. A capped grid is a fair sample."""
+    """Every combination, the longest first so that short ones fill the end. A capped grid is a fair sample."""
 
     def __init__(self, sweep: Sweep) -> None:
         super().__init__(sweep)

@@ -1,4 +1,4 @@
-"""The values that a parameter can take. Every sampler draws a position in (0, 1), which a distribution maps to a value."""
+"""The values that a parameter can take. A sampler draws a position in (0, 1), which a distribution maps to one."""
 
 import bisect
 import itertools

@@ -111,10 +111,10 @@ def _opened(at: tuple[str, ...], value: Any, inner: str, origin: str) -> dict[st
         return {"name": value}
     if value is None or (as_switch(value) is not None and at[-1] != "validation"):
         return {}
-    block = BLOCKS[at[-1]].expand(value) if at[-1] in BLOCKS else None
-    if not isinstance(block, dict):
+    expanded = BLOCKS[at[-1]].expand(value) if at[-1] in BLOCKS else None
+    if not isinstance(expanded, dict):
         raise InputError(f"{origin}: {'.'.join(at)} is not a block, so it has no `{inner}`. Set it whole.")
-    return block
+    return expanded
 
 
 def _plain_data(value: Any, at: Location) -> Any:

@@ -47,7 +47,7 @@ def survey(document: Document, space: Space, planner: Planner) -> Survey:
     exact = space.size is not None and space.size <= _MOST_COUNTED
     generator = random.Random(0)
     points = space.grid(planner.file.seed) if exact else (space.draw(generator) for _ in itertools.count())
-    plans, left_out, examples = [], Counter[str](), dict[str, str]()
+    plans, left_out, examples = list[Plan](), Counter[str](), dict[str, str]()
     for tried, point in enumerate(itertools.islice(points, _MOST_TRIED)):
         if not exact and tried >= _SAMPLED and plans:
             break

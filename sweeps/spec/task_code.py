@@ -102,7 +102,7 @@ def _imports_resolve(tree: ast.Module, roots: list[Path]) -> bool:
 
 
 def _signatures_by_reading(tree: ast.Module, place: str) -> Signatures | None:
-    """None unless every function of the contract is a plain `def`. Importing a task, and torch with it, takes seconds."""
+    """None unless every function of the contract is a plain `def`. Importing a task and torch takes seconds."""
     functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
     for node in tree.body:
         if isinstance(node, ast.FunctionDef):

@@ -144,7 +144,8 @@ class YamlReader:
                 if is_mapping or (spaced and (repeats or left.content == "0")) or re.match(r"0\d", str(right.content)):
                     self._refuse(
                         left.line,
-                        f"{written} has a comma in a number. Write decimals with a point, and put a space after each comma of a list",
+                        f"{written} has a comma in a number. Write decimals with a point, "
+                        "and put a space after each comma of a list",
                     )
 
     def _mapping(self, children: list[_Node]) -> dict[str, tuple[int, _Node]]:

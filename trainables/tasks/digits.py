@@ -1,4 +1,4 @@
-"""An MLP on the 1,797 handwritten digits that come with scikit-learn (from the UCI repository, by Alpaydin and Kaynak)."""
+"""An MLP on the 1,797 handwritten digits in scikit-learn (from the UCI repository, by Alpaydin and Kaynak)."""
 
 import torch
 from torch import nn

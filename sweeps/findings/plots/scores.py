@@ -29,7 +29,7 @@ def learning_curves(evidence: Evidence) -> Plot:
 
     others = [trial for trial in trials if trial not in leaders]
     faint = {"name": "others", "legendgroup": "others", "hoverinfo": "skip", "line": {"color": style.FAINT, "width": 1}}
-    traces = [lines(others, step) | faint | {"mode": "lines"}] if others else []
+    traces: list[Json] = [lines(others, step) | faint | {"mode": "lines"}] if others else []
     if lone := [trial for trial in others if len(trial.epochs) == 1]:
         traces.append(lines(lone, 1) | faint | {"mode": "markers", "showlegend": False, "marker": {"size": 4}})
     for trial, colour in reversed(list(zip(leaders, style.LEADERS, strict=False))):

@@ -1,0 +1,64 @@
+"""The sweep file's JSON Schema, for editors: python -m sweeps.spec.json_schema > docs/sweep.schema.json"""
+
+import json
+from typing import Any
+
+from sweeps.spec.distribution_reader import KEYS_OF
+from sweeps.spec.schema import IGNORED_KEYS, SweepFile
+from sweeps.spec.validation import block_in
+from trainables.config import TrainingConfig
+from trainables.fields import Block
+
+Schema = dict[str, Any]
+_NUMBER, _SWITCH = {"type": "number"}, {"type": "boolean"}
+_AUTO = ("gpus_per_worker", "max_concurrent")
+_PARAMETERS = {"type": ["object", "null"], "additionalProperties": {"$ref": "#/$defs/parameter"}}
+_DISTRIBUTION = {
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {
+        "distribution": {"enum": list(KEYS_OF)},
+        "value": {},
+        "values": {"type": "array", "minItems": 1},
+        "probabilities": {"type": "array", "items": _NUMBER},
+        **dict.fromkeys(("min", "max", "q", "mu", "sigma", "a", "b"), _NUMBER),
+        "when": {"type": "object", "description": "The values of other parameters under which this one applies."},
+        "parameters": _PARAMETERS,
+    },
+}
+
+
+def _block(model: type[Block]) -> Schema:
+    generated = model.model_json_schema()
+    properties = {}
+    for name, field in model.model_fields.items():
+        schema = {key: value for key, value in generated["properties"][name].items() if key != "title"}
+        inner = TrainingConfig if name == "training" else block_in(field.annotation)
+        if inner:
+            block = _block(inner)
+            forms = [block, {"type": "null"}, *([_SWITCH] if field.default is None else [])]
+            forms += [block["properties"][inner.short_for]] if inner.short_for else []
+            schema = {"description": field.description, "anyOf": forms}
+        elif name in _AUTO:
+            schema["anyOf"].append({"const": "auto"})
+        elif name == "time_budget":
+            schema["anyOf"].append({"type": "string"})
+        elif name == "parameters":
+            schema = {"description": field.description, **_PARAMETERS}
+        properties[name] = schema
+    required = {"required": generated["required"]} if "required" in generated else {}
+    return {"type": "object", "additionalProperties": False, "properties": properties, **required}
+
+
+def json_schema() -> Schema:
+    schema = _block(SweepFile)
+    schema["properties"] |= {
+        key: {"description": "A Weights & Biases key that is not acted on."} for key in IGNORED_KEYS
+    }
+    parameter = {"anyOf": [_DISTRIBUTION, {"not": {"type": "object"}}]}
+    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "ray-sweeps sweep file"}
+    return heading | schema | {"$defs": {"parameter": parameter}}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=1))

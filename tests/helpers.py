@@ -1,0 +1,76 @@
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+from benchmarks.harness import SWEEP, Launch
+from sweeps.errors import InputError
+from sweeps.spec.sweep import read_sweep
+
+TASKS = Path(__file__).parent / "tasks"
+BLOBS, BOWL = str(TASKS / "blobs.py"), str(TASKS / "bowl.py")
+
+
+def write(name, content):
+    path = Path(name).absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(content) if isinstance(content, str) else json.dumps(content), encoding="utf-8")
+    return path
+
+
+def sweep_of(text, *overrides):
+    """The task goes last, so that line numbers are those of `text`."""
+    return read_sweep(write("sweep.yaml", f"{textwrap.dedent(text).strip()}\ntask: {BLOBS}\n"), overrides)
+
+
+def refusal(text, *overrides):
+    with pytest.raises(InputError) as caught:
+        sweep_of(text, *overrides)
+    return str(caught.value)
+
+
+def finish(launch, status=0, seconds=300):
+    with launch:
+        output, errors = launch.communicate(timeout=seconds)
+        assert launch.returncode == status, errors + output
+        assert "/sweeps/" not in "".join(line for line in errors.splitlines() if line.lstrip().startswith("File "))
+        assert not launch.survivors()
+    return subprocess.CompletedProcess(launch.args, launch.returncode, output, errors)
+
+
+def run(*arguments, status=0, **options):
+    return finish(Launch([*SWEEP, *arguments], **options), status)
+
+
+def report(*arguments, status=0):
+    return finish(Launch([sys.executable, "-m", "sweeps.report", *arguments]), status)
+
+
+def wait_until(condition, launch=None, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert launch is None or launch.poll() is None, launch.communicate()
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+def events(folder, kind=None):
+    lines = (
+        line for path in sorted(Path(folder).glob("record/*.jsonl")) for line in path.read_bytes().split(b"\n")[:-1]
+    )
+    return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
+
+
+def started_in_last_launch(folder):
+    everything = events(folder)
+    last = max(index for index, event in enumerate(everything) if event["event"] == "launch")
+    return [event["trial"] for event in everything[last:] if event["event"] == "start"]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
