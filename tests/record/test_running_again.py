@@ -1,0 +1,150 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from sweeps import SweepError, load_results, run_sweep
+from sweeps.errors import Interrupted
+from sweeps.runtime.conductor import Conductor
+from tests.helpers import BLOBS, events, snapshot, started_in_last_launch, write
+
+pytestmark = pytest.mark.usefixtures("without_ray")
+OUT = Path("results/sweep")
+GRID = {"task": BLOBS, "parameters": {"lr": [0.001, 0.01, 0.1]}, "training": {"epochs": 3}}
+RANGE = {"parameters": {"lr": {"distribution": "log_uniform_values", "min": 1e-3, "max": 1}}, "run_cap": 8}
+
+
+def trained():
+    return len(started_in_last_launch(OUT))
+
+
+def interrupt_after(monkeypatch, reports):
+    original, count = Conductor.on_report, iter(range(reports - 1, -(10**6), -1))
+
+    def on_report(*arguments):
+        goes_on = original(*arguments)
+        if next(count) == 0:
+            os.kill(os.getpid(), signal.SIGINT)
+        return goes_on
+
+    monkeypatch.setattr(Conductor, "on_report", on_report)
+
+
+@pytest.mark.parametrize("method", ["random", "sobol", "bayes"])
+def test_raising_run_cap_trains_only_the_new_trials(method):
+    first = run_sweep(GRID | RANGE | {"method": method})
+    second = run_sweep(GRID | RANGE | {"method": method, "run_cap": 12})
+    assert (trained(), second.trials.lr.nunique()) == (4, 12)
+    assert second.epochs.head(24).equals(first.epochs)
+
+
+@pytest.mark.parametrize("reports", [1, 8, 23, 41])
+def test_a_resume_remembers_the_searcher_the_checks_and_the_reruns(monkeypatch, reports):
+    sweep = (
+        GRID
+        | RANGE
+        | {
+            "method": "bayes",
+            "run_cap": 12,
+            "training": {"epochs": 5},
+            "early_terminate": True,
+            "confirm": {"top": 2, "seeds": 3},
+        }
+    )
+    unbroken = run_sweep(sweep, output="unbroken")
+    assert "stopped" in set(unbroken.trials.status)
+    interrupt_after(monkeypatch, reports)
+    with pytest.raises(Interrupted):
+        run_sweep(sweep)
+    resumed = run_sweep(sweep)
+    assert resumed.epochs.equals(unbroken.epochs)
+    assert resumed.confirmation.equals(unbroken.confirmation)
+    assert len(events(OUT, "epoch")) == len(events("unbroken", "epoch"))
+
+
+def test_edits_of_the_file(capsys):
+    run_sweep(GRID)
+    assert (len(run_sweep(GRID).trials), trained()) == (3, 0)
+    assert sorted(run_sweep(GRID | {"parameters": {"learning_rate": [0.01, 0.1, 0.3]}}).trials.learning_rate) == [
+        0.01,
+        0.1,
+        0.3,
+    ]
+    assert trained() == 1
+    assert "1 earlier trial was set aside, and stays on disk: learning_rate is outside" in capsys.readouterr().err
+    assert (len(run_sweep(GRID | {"parameters": {"lr": [0.01, 0.1], "hidden": [8, 4]}}).trials), trained()) == (4, 2)
+    assert (len(run_sweep(GRID | {"training": {"epochs": 2}}).epochs), trained()) == (6, 3)
+    assert (len(run_sweep(GRID | {"metric": "train_loss"}).trials), trained()) == (3, 3)
+    assert (len(run_sweep(GRID).epochs), trained()) == (9, 0)
+
+
+def test_edits_of_the_code(capsys):
+    source, sweep = (
+        Path(BLOBS).read_text().replace("import os\n", "import os\nimport shared_part\n"),
+        GRID | {"task": "task.py"},
+    )
+    write("shared_part.py", "SIZE = 1")
+    write("task.py", source)
+    run_sweep(sweep)
+    write(
+        "task.py",
+        "# a comment\n\n"
+        + source.replace("A small", "A tiny").replace("inputs, labels = batch", "(inputs,   labels) = batch"),
+    )
+    write("shared_part.py", "SIZE = 1  # why")
+    run_sweep(sweep)
+    assert trained() == 0
+    write("shared_part.py", "SIZE = 2")
+    run_sweep(sweep, keep_trials=True)
+    run_sweep(sweep)
+    assert len(events(OUT, "start")) == 3
+    write("shared_part.py", "SIZE = 3")
+    assert (len(run_sweep(sweep).trials), trained()) == (3, 3)
+    assert "3 earlier trials were set aside, and stay on disk: the task's code changed" in capsys.readouterr().err
+
+
+def test_fresh_sets_the_old_results_aside_whole():
+    first = run_sweep(GRID)
+    run_sweep(GRID, fresh=True)
+    assert trained() == 3
+    assert load_results(OUT / "set-aside/1").trials.equals(first.trials)
+    assert (OUT / "set-aside/1/best.pt").exists()
+
+
+def test_a_promoted_trial_whose_weights_were_pruned_is_retrained(capsys):
+    sweep = GRID | {"checkpoints": {"keep_top": 1}}
+    assert run_sweep(sweep).best.lr == 0.1
+    assert len(list(OUT.glob("checkpoints/*"))) == 1
+    run_sweep(sweep | {"parameters": {"lr": [0.001, 0.01]}})
+    assert "Retraining it for best.pt" in capsys.readouterr().err
+    run_sweep(GRID | {"parameters": {"lr": 0.01}}, output="alone")
+    torch.testing.assert_close(*(torch.load(Path(each, "best.pt")) for each in (OUT, "alone")), rtol=0, atol=0)
+
+
+def test_only_the_best_and_the_running_trials_keep_checkpoints(monkeypatch):
+    interrupt_after(monkeypatch, 20)
+    with pytest.raises(Interrupted):
+        run_sweep(GRID | RANGE | {"checkpoints": {"keep_top": 2}})
+    trials = load_results(OUT).trials
+    assert {path.name.partition(".")[0] for path in OUT.glob("checkpoints/*")} == {*trials.trial_id[:2], "t0007"}
+    assert trials.status.iloc[-1] == "interrupted"
+
+
+def test_a_lost_checkpoint_means_starting_that_trial_over(monkeypatch):
+    unbroken = run_sweep(GRID, output="unbroken")
+    interrupt_after(monkeypatch, 2)
+    with pytest.raises(Interrupted):
+        run_sweep(GRID)
+    for path in OUT.glob("checkpoints/*"):
+        path.write_bytes(path.read_bytes()[:100])
+    assert run_sweep(GRID).epochs.equals(unbroken.epochs)
+
+
+def test_a_folder_with_someone_elses_files_is_left_alone():
+    write(OUT / "best.pt", "mine")
+    before = snapshot(OUT)
+    with pytest.raises(SweepError, match="that no sweep wrote"):
+        run_sweep(GRID)
+    assert snapshot(OUT) == before
