@@ -73,16 +73,20 @@ def updates_per_epoch(plan: Plan, examples: int | None) -> int:
 
 def expected_epochs(sweep: Sweep, plans: list[Plan]) -> list[float]:
     """For each trial, were the trials in a random order of merit that every check sees alike."""
-    early, generator = sweep.file.early_terminate, random.Random(0)
-    if early is None:
+    generator = random.Random(0)
+    if sweep.file.early_terminate is None:
         return [plan.settings.training.epochs for plan in plans]
     rounds, totals = math.ceil(_SIMULATED_TRIALS / len(plans)), [0.0] * len(plans)
     for _ in range(rounds):
-        stopper = EarlyStopper(early.eta)
+        stopper = EarlyStopper()
         for index, plan in enumerate(plans):
             training, badness = plan.settings.training, generator.random()
             warmup = training.schedule.warmup_epochs or training.schedule.warmup_ratio * training.epochs
-            stops = (at for at in sweep.checks(plan) if not stopper.goes_on(str(index), at, badness, warmup))
+            stops = (
+                at
+                for at, eta in sweep.checks(plan).items()
+                if not stopper.goes_on(str(index), at, badness, warmup, eta)
+            )
             totals[index] += next(stops, training.epochs) / rounds
     return totals
 

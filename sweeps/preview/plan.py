@@ -91,8 +91,8 @@ def _search_lines(sweep: Sweep, plans: list[Plan]) -> Iterator[str]:
     if notice := sweep.survey.left_out_notice():
         yield notice
     if file.early_terminate and (checks := max(map(sweep.checks, plans[:_MOST_DRAWN]), key=len)):
-        epochs = ", ".join(map(str, checks[:6])) + (", ..." if checks[6:] else "")
-        yield f"Early stopping: one trial in {file.early_terminate.eta:g} goes on after epoch {epochs}."
+        shown = [f"1 in {eta:g} after epoch {epoch}" for epoch, eta in list(checks.items())[:4]]
+        yield f"Early stopping lets trials go on: {', '.join(shown)}{', and so on' * (len(checks) > 4)}."
     if file.confirm:
         yield f"Confirmation: the best {file.confirm.top} are retrained on {counted(file.confirm.seeds, 'fresh seed')}."
     if file.time_budget:

@@ -36,12 +36,11 @@ class Conductor:
         self._first: list[Trial] = []
         self._losses: Counter[str] = Counter()
         self._said: set[str] = set()
-        early = sweep.file.early_terminate
-        self._stopper = EarlyStopper(early.eta) if early else None
+        self._stopper = EarlyStopper()
         for trial in self.record.members.values():
-            for epoch in sweep.checks(adoption.plans[trial.id]):
+            for epoch, eta in sweep.checks(adoption.plans[trial.id]).items():
                 if epoch <= len(trial.epochs):
-                    self._passes_check(trial, epoch)
+                    self._passes_check(trial, epoch, eta)
         for assignment in self.agenda.waiting:  # cut short by an earlier time budget
             if assignment.trial.finished:
                 self.ranked.remove(assignment.trial)
@@ -103,7 +102,8 @@ class Conductor:
         elif last:
             ending = {"status": "completed"}
         elif assignment.purpose == "search":
-            if epoch in self.sweep.checks(assignment.plan) and not self._passes_check(trial, epoch, fields):
+            eta = self.sweep.checks(assignment.plan).get(epoch)
+            if eta and not self._passes_check(trial, epoch, eta, fields):
                 ending = {"status": "stopped", "reason": "early_terminate"}
             elif self.agenda.out_of_time:
                 ending = {"status": "stopped", "reason": "time_budget"}
@@ -116,7 +116,7 @@ class Conductor:
         else:
             self.keeper.prune(trial, keep_weights=assignment.purpose == "search")
 
-    def _passes_check(self, trial: Trial, epoch: int, unrecorded: dict[str, Any] | None = None) -> bool:
+    def _passes_check(self, trial: Trial, epoch: int, eta: float, unrecorded: dict[str, Any] | None = None) -> bool:
         metric, latest = self.sweep.file.metric, unrecorded or {}
         figures = [each.figures for each in trial.epochs[: epoch - bool(latest)]] + [
             decode_figures(latest.get("figures", {}))
@@ -124,11 +124,11 @@ class Conductor:
         values = [
             metric.badness(each[metric.name]) for each in figures if math.isfinite(each.get(metric.name, math.nan))
         ]
-        if not values or self._stopper is None:
+        if not values:
             return True
         warmup_epochs = (trial.facts | latest.get("facts", {})).get("warmup_epochs", 0)
         return self._stopper.goes_on(
-            trial.id, epoch, min(values) if metric.summary == "best" else values[-1], warmup_epochs
+            trial.id, epoch, min(values) if metric.summary == "best" else values[-1], warmup_epochs, eta
         )
 
     def on_failure(self, assignment: Assignment, failure: Failure) -> None:

@@ -67,7 +67,7 @@ class Drive:
             if purpose == "test"
             else None
         )
-        checks = conductor.sweep.checks(assignment.plan) if purpose == "search" else []
+        checks = list(conductor.sweep.checks(assignment.plan)) if purpose == "search" else []
         settings, host = assignment.plan.settings.to_json(), self.cluster.group_host
         return Job(
             trial.id,

@@ -15,12 +15,12 @@ from sweeps.spec.plan import Plan
 from sweeps.spec.space import Point
 from sweeps.spec.sweep import Sweep
 
-STARTUP_TRIALS = 6
+_FEWEST_STARTUP_TRIALS, _MOST_STARTUP_TRIALS = 3, 10
 _TRIES = 12
 
 
 class BayesSampler(SobolSampler):
-    """Starts with Sobol draws, and falls back on them when the estimator offers nothing new."""
+    """Starts with a Sobol draw per parameter, and falls back on those when the estimator offers nothing new."""
 
     def __init__(self, sweep: Sweep) -> None:
         super().__init__(sweep)
@@ -32,6 +32,12 @@ class BayesSampler(SobolSampler):
         self._asking = self.study.trials[0]  # a sampler wants a trial to sample for; this one never gets values
         self._running: dict[str, optuna.Trial] = {}
         self._told = 0
+
+    def _draws(self) -> Iterator[Point]:
+        """The middle of every range comes first: it is the user's own best guess, and sets the bar for stopping."""
+        space = self._sweep.space
+        yield space.at([0.5] * len(space.swept))
+        yield from super()._draws()
 
     def began(self, trial: Trial, plan: Plan) -> None:
         super().began(trial, plan)
@@ -54,7 +60,8 @@ class BayesSampler(SobolSampler):
         self._told += 1
 
     def propose(self) -> Plan | None:
-        informed = self._axes and self._told and len(self._tried) >= STARTUP_TRIALS
+        startup = min(max(len(self._axes), _FEWEST_STARTUP_TRIALS), _MOST_STARTUP_TRIALS)
+        informed = self._axes and self._told and len(self._tried) >= startup
         return (self._first_new(self._estimates(), _TRIES) if informed else None) or super().propose()
 
     def _estimates(self) -> Iterator[Point]:

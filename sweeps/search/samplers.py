@@ -74,7 +74,9 @@ class GridSampler(Sampler):
 
     def __init__(self, sweep: Sweep) -> None:
         super().__init__(sweep)
-        self.plans = _varied_first(sorted(self._chosen(), key=_order))
+        # Under early stopping the order stays random: small batches first would set a bar that no large one passes.
+        order = _by_shape if sweep.file.early_terminate else _longest_first
+        self.plans = _varied_first(sorted(self._chosen(), key=order))
         self._waiting = iter(self.plans)
 
     def _chosen(self) -> list[Plan]:
@@ -89,8 +91,12 @@ class GridSampler(Sampler):
         return next((plan for plan in self._waiting if plan.identity not in self._tried), None)
 
 
-def _order(plan: Plan) -> tuple[float, ...]:
+def _by_shape(plan: Plan) -> tuple[float, ...]:
     """Trials of one shape stay together, so that warm workers serve them all."""
+    return -plan.shape.workers, -plan.shape.cpus, -(plan.shape.gpus or 0)
+
+
+def _longest_first(plan: Plan) -> tuple[float, ...]:
     training = plan.settings.training
     batch_cost = training.batch_size + _STEP_OVERHEAD
     updates = training.steps_per_epoch
@@ -99,7 +105,7 @@ def _order(plan: Plan) -> tuple[float, ...]:
         if updates
         else batch_cost / training.batch_size
     )
-    return -plan.shape.workers, -plan.shape.cpus, -(plan.shape.gpus or 0), -training.epochs * epoch_cost
+    return *_by_shape(plan), -training.epochs * epoch_cost
 
 
 def _varied_first(plans: list[Plan]) -> list[Plan]:

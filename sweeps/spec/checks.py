@@ -4,9 +4,18 @@ import math
 
 from sweeps.spec.schema import EarlyTerminate
 
+_GENTLE_ETA = 2.0
 
-def check_epochs(settings: EarlyTerminate, epochs: int) -> list[int]:
-    """Those that come before a trial of `epochs` epochs ends."""
+
+def plan_checks(settings: EarlyTerminate, epochs: int) -> dict[int, float]:
+    """Each check before a trial of `epochs` epochs ends, with its eta: one trial in so many goes on."""
+    checks = dict.fromkeys(_check_epochs(settings, epochs), settings.eta)
+    if len(checks) > 1 and settings.model_fields_set <= {"type"}:
+        checks[min(checks)] = _GENTLE_ETA  # so early, good settings often look average (benchmarks.search)
+    return checks
+
+
+def _check_epochs(settings: EarlyTerminate, epochs: int) -> list[int]:
     eta = settings.eta
     if settings.max_iter and settings.s:
         checks = [int(settings.max_iter / eta**power + 1e-9) for power in range(1, settings.s + 1)]

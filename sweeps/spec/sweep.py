@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sweeps.spec.checks import check_epochs
+from sweeps.spec.checks import plan_checks
 from sweeps.spec.constraints import Constraint
 from sweeps.spec.document import Document
 from sweeps.spec.parameters import read_space
@@ -56,16 +56,16 @@ class Sweep:
     def verbose(self) -> int:
         return max(plan.settings.training.verbose for plan in self.survey.plans)
 
-    def checks(self, plan: Plan) -> list[int]:
-        """The epochs after which this trial may be stopped."""
+    def checks(self, plan: Plan) -> dict[int, float]:
+        """The epochs after which this trial may be stopped, each with its eta."""
         settings, training = self.file.early_terminate, plan.settings.training
         if settings is None:
-            return []
+            return {}
         # A loop of the task's own runs for as long as it likes, unless the file says how long.
         open_ended = self.has_own_loop and "epochs" not in training.model_fields_set
         if open_ended and not (settings.min_iter or settings.max_iter):
             settings = settings.model_copy(update={"min_iter": 1})
-        return check_epochs(settings, _UNKNOWN_EPOCHS if open_ended else training.epochs)
+        return plan_checks(settings, _UNKNOWN_EPOCHS if open_ended else training.epochs)
 
     def to_mapping(self) -> dict[str, Any]:
         """A sweep file that means the same from any folder."""

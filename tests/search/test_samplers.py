@@ -101,4 +101,6 @@ def test_bayes_is_told_the_truth_and_moves_away_from_divergence():
     points, sampler = search(sweep_of(CONTINUOUS, "method=bayes"), 40, outcome)
     told = [trial.state for trial in sampler.study.trials if trial.state.is_finished()]
     assert told == [TrialState.COMPLETE if outcome(each)[0] == "completed" else TrialState.PRUNED for each in points]
-    assert sum(outcome(each)[0] == "completed" for each in points[20:]) >= 12  # random draws would give 6
+    statuses = [outcome(each)[0] for each in points[10:]]
+    assert statuses.count("completed") >= 15  # random draws would give 9
+    assert statuses.count("diverged") <= 5  # and 11 of these

@@ -14,11 +14,11 @@ pytestmark = pytest.mark.usefixtures("without_ray")
 @pytest.mark.parametrize(
     ("written", "epochs", "checks"),
     [
-        ("true", 9, [1, 3]),
-        ("true", 27, [3, 9]),
-        ("true", 4, [1]),
-        ("{min_iter: 2, eta: 2}", 20, [2, 4, 8, 16]),
-        ("{max_iter: 27, s: 2}", 30, [3, 9]),
+        ("true", 9, {1: 2, 3: 3}),
+        ("true", 27, {3: 2, 9: 3}),
+        ("true", 4, {1: 3}),
+        ("{min_iter: 2, eta: 2}", 20, {2: 2, 4: 2, 8: 2, 16: 2}),
+        ("{max_iter: 27, s: 2}", 30, {3: 3, 9: 3}),
     ],
 )
 def test_where_the_checks_fall(written, epochs, checks):
@@ -27,14 +27,14 @@ def test_where_the_checks_fall(written, epochs, checks):
 
 
 def test_a_trial_in_warmup_is_judged_only_against_its_like():
-    stopper = EarlyStopper(3)
-    assert [stopper.goes_on(name, 1, loss, 0) for name, loss in (("a", 1.0), ("b", 2.0), ("c", 0.5))] == [
+    stopper = EarlyStopper()
+    assert [stopper.goes_on(name, 1, loss, 0, 3) for name, loss in (("a", 1.0), ("b", 2.0), ("c", 0.5))] == [
         True,
         False,
         True,
     ]
-    assert stopper.goes_on("d", 1, 9.0, warmup_epochs=3)
-    assert not stopper.goes_on("e", 1, 9.5, warmup_epochs=3)
+    assert stopper.goes_on("d", 1, 9.0, warmup_epochs=3, eta=3)
+    assert not stopper.goes_on("e", 1, 9.5, warmup_epochs=3, eta=3)
 
 
 def test_a_loop_of_the_tasks_own_is_stopped_and_a_slow_starter_survives():
