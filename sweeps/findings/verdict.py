@@ -86,7 +86,7 @@ def first_errors(evidence: Evidence, most: int) -> list[tuple[str, str]]:
     """For each kind of failure, who had it and the user's own traceback."""
     kinds: dict[str, list[str]] = {}
     texts: dict[str, str] = {}
-    for trial in evidence.standings.ranked:
+    for trial in sorted(evidence.standings.ranked, key=lambda each: each.ending.get("reason") != "error"):
         if trial.status in ("failed", "out_of_memory"):
             kind = trial.ending.get("origin") or trial.status
             kinds.setdefault(kind, []).append(trial.id)

@@ -40,6 +40,8 @@ def serve_jobs(config: dict[str, Any]) -> None:
     mailbox, station = config["mailbox"], Station(ray.get(config["context"][0]))
     rank, placement_group = ray.train.get_context().get_world_rank(), ray.util.get_current_placement_group()
     if meeting := config["meeting"]:
+        os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)))
+        os.environ.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(meeting["world_size"])))
         torch.distributed.init_process_group(**meeting, rank=rank)
     while True:
         number, job = ray.get(mailbox.next_job.remote(rank, placement_group))

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -51,6 +52,10 @@ def lean_local_start(worker_prefix: list[str], runtime_envs: bool) -> Iterator[N
             mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False)
         )
         stack.enter_context(mock.patch.object(services, "start_ray_process", without_agents))
+        if sys.platform == "linux":
+            # A signal to our process group must not end Ray before the sweep has. The kernel ends it with the driver.
+            apart = partial(services.ConsolePopen, start_new_session=True)
+            stack.enter_context(mock.patch.object(services, "ConsolePopen", apart))
         yield
 
 
@@ -61,6 +66,23 @@ def actors_without_runtime_env() -> Iterator[None]:
     from ray.tune.execution import class_cache
 
     with mock.patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=set()):
+        yield
+
+
+@contextlib.contextmanager
+def any_loss_as_actor_death() -> Iterator[None]:
+    """Tune ends the whole experiment when an actor is lost in an unexpected way, as to the memory monitor."""
+    from ray.air.execution._internal.actor_manager import RayActorManager
+    from ray.exceptions import RayActorError, RayTaskError
+
+    handle = RayActorManager._actor_task_failed
+
+    def task_failed(self: Any, tracked_actor_task: Any, exception: Exception) -> None:
+        if not isinstance(exception, RayActorError | RayTaskError):
+            exception = RayActorError(error_msg=str(exception))
+        handle(self, tracked_actor_task, exception)
+
+    with mock.patch.object(RayActorManager, "_actor_task_failed", task_failed):
         yield
 
 

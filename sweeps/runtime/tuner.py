@@ -230,7 +230,7 @@ def run_tuner(drive: Drive, context: Context, folder: Folder, launch: int) -> No
         trial_name_creator=_name,
         trial_dirname_creator=lambda trial: f"{_name(trial)}_{trial.trial_id}",
     )
-    with environment(_TUNE_SETTINGS), folder.trying("write", "tune"):
+    with environment(_TUNE_SETTINGS), ray_private.any_loss_as_actor_death(), folder.trying("write", "tune"):
         tune.Tuner(
             tune.with_parameters(SweepTrainable, context=context), tune_config=tune_config, run_config=run_config
         ).fit()

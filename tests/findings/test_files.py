@@ -72,9 +72,7 @@ def test_columns_dtypes_and_full_precision():
     ]
     assert [str(results.trials[name].dtype) for name in parameters] == ["float64", "int64", "bool", "str"]
     for name in ("epochs", "workers"):
-        pd.testing.assert_frame_equal(
-            pd.read_csv(OUT / f"{name}.csv"), getattr(results, name), check_exact=True
-        )
+        pd.testing.assert_frame_equal(pd.read_csv(OUT / f"{name}.csv"), getattr(results, name), check_exact=True)
     trials = pd.read_csv(OUT / "trials.csv")
     assert trials.lr.tolist() == results.trials.lr.tolist()
     assert json.loads(trials.memory_usage_mb[0]) == results.best.memory_usage_mb

@@ -1,0 +1,168 @@
+"""A cluster that is already running: the one that cluster/local.py starts."""
+
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.harness import ROOT, SWEEP, Launch
+from sweeps import load_results
+from tests.helpers import BLOBS, BOWL, events, finish, run, wait_until, write
+
+OUT = Path("results/sweep")
+GPU_TASK = """
+    import os, time
+
+    def train(index):
+        began = time.time()
+        open(f"began-{index}", "w").close()
+        while len([each for each in os.listdir() if each.startswith("began")]) < int(open("together").read()):
+            time.sleep(0.05)
+        return {"val_loss": index, "gpu": int(os.environ["CUDA_VISIBLE_DEVICES"]), "began": began, "ended": time.time()}
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two nodes of 2 CPUs, the first with 2 declared GPUs. Gives the environment that joins it."""
+    port = free_port()
+    with Launch(
+        [sys.executable, ROOT / "cluster/local.py", "--cpus", 2, "--gpus", 2, "--dashboard-port", port],
+        stderr=None,
+        cwd=ROOT,
+    ) as launch:
+        line = next(each for each in launch.stdout if each.startswith("export "))
+        yield dict(each.split("=") for each in line.split()[1:]) | {"DASHBOARD": f"http://127.0.0.1:{port}"}
+        launch.terminate()
+        assert not launch.survivors(60)
+
+
+def on(cluster, script):
+    return finish(Launch([sys.executable, write("script.py", script)], env=cluster)).stdout
+
+
+@pytest.mark.parametrize(
+    ("resources", "gpus"), [({}, [0, 1]), ({"gpus_per_worker": 0.5, "cpus_per_worker": 0.5}, [0, 0, 1, 1])]
+)
+def test_each_trial_gets_its_own_gpu_or_its_share(cluster, resources, gpus):
+    write("task.py", GPU_TASK), write("together", str(len(gpus)))
+    run(
+        write("sweep.yaml", {"task": "task.py", "parameters": {"index": list(range(6))}, "resources": resources}),
+        env=cluster,
+    )
+    trials = load_results(OUT).trials.sort_values("began")
+    assert sorted(trials.gpu[: len(gpus)]) == gpus
+    for trial in trials.itertuples():
+        sharing = (trials.gpu == trial.gpu) & (trials.began <= trial.began) & (trials.ended > trial.began)
+        assert sharing.sum() <= len(gpus) / 2
+
+
+def test_after_stops_errors_and_kills_the_next_trial_runs_and_every_cpu_comes_back(cluster):
+    cases = "(fault == 'none') or (offset == 0)"
+    parameters = {"fault": ["none", "raise", "nan", "die_once"], "offset": [0, 5, 6, 7], "rank": 1, "fault_step": 5}
+    sweep = {"task": BLOBS, "parameters": parameters, "constraints": [cases], "early_terminate": {"min_iter": 2}}
+    sweep |= {"training": {"epochs": 3}, "resources": {"workers": 2, "gpus_per_worker": 0, "max_concurrent": 1}}
+    # In a job that goes on afterwards, since the end of a job would free all that it holds.
+    script = f"""
+        import time, ray, sweeps
+        ray.init(log_to_driver=False)
+        sweeps.run_sweep({sweep!r})
+        for _ in range(100):
+            time.sleep(0.1)
+            if ray.available_resources().get("CPU") == 4:
+                break
+        print(ray.available_resources().get("CPU"), {{each["state"] for each in ray.util.placement_group_table().values()}})
+    """
+    assert on(cluster, script) == "4.0 {'REMOVED'}\n"
+    trials = load_results(OUT).trials
+    faulty = trials[trials.fault != "none"].set_index("fault")
+    assert faulty.status.to_dict() == {"raise": "failed", "nan": "diverged", "die_once": "completed"}
+    assert faulty.error["raise"] == "ValueError: planted error (on rank 1)"
+    assert set(trials.status[trials.fault == "none"]) == {"completed", "stopped"}
+    assert Path("died").exists()
+
+
+def test_waiting_trials_are_demand_that_an_autoscaler_sees(cluster):
+    sweep = {
+        "task": BOWL,
+        "parameters": {"x": [1, 2, 3, 4, 5], "pause": 100},
+        "resources": {"cpus_per_worker": 2, "gpus_per_worker": 0},
+    }
+    script = """
+        import os, time
+        from ray.autoscaler.v2.sdk import get_cluster_status
+        for _ in range(200):
+            demand = get_cluster_status(os.environ["RAY_ADDRESS"]).resource_demands.ray_task_actor_demand
+            if count := sum(each.count for row in demand for each in row.bundles_by_count if each.bundle == {"CPU": 2}):
+                break
+            time.sleep(0.2)
+        print(count)
+    """
+    with Launch([*SWEEP, write("sweep.yaml", sweep)], env=cluster) as launch:
+        wait_until(lambda: len(events(OUT, "start")) == 2, launch)
+        assert on(cluster, script) == "3\n"
+
+
+def test_a_wait_says_what_it_waits_for(cluster):
+    script = f"""
+        import threading, ray, sweeps
+        ray.init(log_to_driver=False)
+        hog = ray.util.placement_group([{{"CPU": 2}}] * 2)
+        hog.wait()
+        class Terminal:
+            def write(self, text):
+                if text.startswith("Waiting"):
+                    open("said", "w").write(text)
+                    ray.util.remove_placement_group(hog)
+            flush = isatty = lambda self: False
+        import sys; sys.stderr = Terminal()
+        print(len(sweeps.run_sweep({{"task": {BOWL!r}}}).trials))
+    """
+    assert on(cluster, script) == "1\n"
+    assert "room for 1 worker with 1 CPU and 1 GPU" in Path("said").read_text()
+
+
+def test_ray_job_submit(cluster):
+    write("job/task.py", Path(BOWL).read_text())
+    write("job/sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}})
+    ray = Path(sys.executable).with_name("ray")
+    command = [
+        ray,
+        "job",
+        "submit",
+        "--address",
+        cluster["DASHBOARD"],
+        "--working-dir",
+        "job",
+        "--",
+        *SWEEP,
+        "sweep.yaml",
+        "--output",
+        OUT.absolute(),
+    ]
+    assert (
+        "Winner"
+        in finish(Launch(command, env={name: value for name, value in cluster.items() if name != "RAY_ADDRESS"})).stdout
+    )
+    assert len(load_results(OUT).trials) == 2
+
+
+def test_bad_input_is_reported_before_any_training(cluster):
+    sweep = write("sweep.yaml", {"task": BOWL})
+    assert "Set RAY_AUTH_TOKEN" in run(sweep, status=2, env=cluster | {"RAY_AUTH_TOKEN": "wrong"}).stderr
+    assert "cannot join a Ray cluster" in run(sweep, "--address", f"127.0.0.1:{free_port()}", status=2).stderr
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert (
+            "cannot join a Ray cluster"
+            in run(sweep, "--address", f"127.0.0.1:{silent.getsockname()[1]}", status=2).stderr
+        )
+    assert (
+        "4 CPUs (at most 2 on one)" in run(sweep, "--set", "resources.cpus_per_worker=3", status=2, env=cluster).stderr
+    )
+    assert not events(OUT, "start")

@@ -1,0 +1,225 @@
+"""The command on a private Ray."""
+
+import contextlib
+import ipaddress
+import os
+import pty
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+from benchmarks.harness import ROOT, SWEEP, Launch
+from benchmarks.kills import kill_and_rerun
+from sweeps import load_results
+from tests.helpers import BLOBS, BOWL, events, finish, report, run, wait_until, write
+
+OUT = Path("results/sweep")
+
+
+def test_the_quick_start():
+    done = run(ROOT / "sweep.yaml")
+    results = load_results("results/digits")
+    assert results.best.val_accuracy >= 0.97
+    assert set(results.trials.status) >= {"completed", "stopped"}
+    assert f"Winner: {results.best.trial_id}" in done.stdout
+    assert "[32/32]" in done.stderr
+    assert not re.search(r"\x1b|INFO|WARNING", done.stdout + done.stderr)
+    if len(os.sched_getaffinity(0)) == 2:
+        assert len({process for each in events("results/digits", "epoch") for process in each["processes"]}) == 2
+
+
+def test_faults_end_their_own_trial_and_tune_has_a_row_for_each():
+    from ray import tune
+
+    faults = ["none", "raise", "nan", "memory", "die_once"]
+    parameters = {"fault": faults, "fault_step": 5}
+    done = run(write("sweep.yaml", {"task": BLOBS, "parameters": parameters, "training": {"epochs": 3}}))
+    results = load_results(OUT)
+    trials = results.trials.set_index("fault").loc[faults]
+    assert trials.status.tolist() == ["completed", "failed", "diverged", "out_of_memory", "completed"]
+    assert trials.score["die_once"] == trials.score["none"]
+    assert "retry 1 of 2" in done.stderr
+    assert done.stdout.count("ValueError: planted error") == 1
+    table = tune.ExperimentAnalysis(str(OUT.absolute() / "tune/launch-0001")).dataframe().dropna(subset="status")
+    table = table[table.status != "running"]
+    assert dict(zip(table["config/fault"], table.status, strict=True)) == trials.status.to_dict()
+    assert len(list(OUT.glob("tune/launch-0001/t0*/events.out.tfevents*"))) >= 5
+
+
+def test_a_worker_that_always_dies_fails_its_trial_and_no_score_exits_with_1():
+    sweep = {"task": BLOBS, "parameters": {"fault": "die"}, "retries": 1}
+    assert "No trial gave a score" in run(write("sweep.yaml", sweep), status=1).stderr
+    assert len(events(OUT, "start")) == 2
+
+
+def test_rays_memory_monitor_means_out_of_memory():
+    write(
+        "task.py",
+        "import time\ndef train(megabytes):\n    held = b'x' * (megabytes << 20)\n    time.sleep(60 * bool(held))\n    return {'val_loss': 1}",
+    )
+    sweep = write(
+        "sweep.yaml", {"task": "task.py", "parameters": {"megabytes": [0, 3000]}, "resources": {"max_concurrent": 1}}
+    )
+    memory = psutil.virtual_memory()
+    if memory.available < 8e9:
+        pytest.skip("needs 8 GB of free memory")
+    script = "from ray._private.utils import get_used_memory; from ray._common.utils import get_system_memory; print((get_used_memory() + 2.2e9) / get_system_memory())"
+    threshold = subprocess.check_output([sys.executable, "-c", script], text=True).strip()
+    run(sweep, env={"RAY_memory_usage_threshold": threshold})
+    assert load_results(OUT).trials.status.tolist() == ["completed", "out_of_memory"]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_nothing_can_leave_the_machine(workers):
+    """The suite's own guards stay on, so this shows by inspection that the product needs none of them."""
+    write(
+        "task.py",
+        Path(BLOBS).read_text()
+        + "\nPath('home').write_text(os.environ['HOME'] + ' ' + os.environ['RAY_USAGE_STATS_ENABLED'])\n",
+    )
+    sweep = {
+        "task": "task.py",
+        "parameters": {"delay": 0.2},
+        "training": {"epochs": 99},
+        "resources": {"workers": workers},
+    }
+    unset = [
+        f"--unset={name}"
+        for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "GLOO_SOCKET_IFNAME")
+    ]
+    with Launch(["env", *unset, *SWEEP, write("sweep.yaml", sweep)]) as launch:
+        wait_until(lambda: events(OUT, "epoch"), launch)
+        commands, addresses = [], set()
+        for process in launch.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                commands.append(" ".join(process.cmdline()))
+                addresses |= {end.ip for each in process.net_connections() for end in (each.laddr, each.raddr) if end}
+    assert any("gcs_server" in each for each in commands)
+    # The look-up and the usage report both come from the dashboard's process.
+    assert not [each for each in commands if re.search(r"dashboard/\w+\.py|DashboardHead|DashboardAgent", each)]
+    assert addresses
+    assert all(ipaddress.ip_address(each.removeprefix("::ffff:")).is_loopback for each in addresses), addresses
+    assert Path("home").read_text() == f"{os.environ['HOME']} 0"
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_ends_it_ready_to_resume(number, status):
+    sweep = write(
+        "sweep.yaml",
+        {
+            "task": BLOBS,
+            "parameters": {"lr": [0.01, 0.02, 0.03, 0.04], "delay": 0.1},
+            "resources": {"max_concurrent": 2},
+        },
+    )
+    launch = Launch([*SWEEP, sweep], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_until(lambda: len(events(OUT, "epoch")) >= 3, launch)
+    assert load_results(OUT).trials.status[0] == "interrupted"
+    os.killpg(launch.pid, number)  # as a terminal does, to Ray's processes too
+    assert "Run the same command" in finish(launch, status).stderr
+    assert set(pd.read_csv(OUT / "trials.csv").status) <= {"interrupted", "completed"}
+    run(sweep)
+    assert len(events(OUT, "epoch")) == 40
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_a_kill_costs_nothing(seed):
+    outcome = kill_and_rerun(seed)
+    assert outcome.passed, outcome
+
+
+def test_a_running_sweep_can_be_reported_on_and_not_launched_twice():
+    sweep = write(
+        "sweep.yaml", {"task": BOWL, "parameters": {"pause": [0, 100]}, "resources": {"cpus_per_worker": 0.5}}
+    )
+    with Launch([*SWEEP, sweep]) as launch:
+        wait_until(lambda: events(OUT, "end"), launch)
+        assert "in use by another launch" in run(sweep, status=2).stderr
+        assert "Leading" in report(OUT).stdout
+    assert "has not finished" in report(OUT).stdout
+
+
+def test_an_impossible_request_is_refused_before_any_training():
+    errors = run(write("sweep.yaml", {"task": BLOBS, "resources": {"gpus_per_worker": 64}}), status=2).stderr
+    assert "a trial needs 1 worker with 1 CPU and 64 GPUs" in errors
+    assert not events(OUT, "start")
+
+
+def in_a_terminal(*arguments, env):
+    ours, theirs = pty.openpty()
+    launch, shown = Launch([*SWEEP, *arguments], stderr=theirs, env={"TERM": "xterm", "COLUMNS": "100"} | env), []
+    os.close(theirs)
+
+    def read():
+        with contextlib.suppress(OSError):
+            shown.extend(iter(lambda: os.read(ours, 65536), b""))
+
+    reader = threading.Thread(target=read)
+    reader.start()
+    with launch:
+        assert launch.wait(300) == 0
+    reader.join()
+    os.close(ours)
+    return b"".join(shown).decode()
+
+
+def test_the_live_view_and_relative_paths():
+    write("home/data/pause.txt", "0.1")
+    write(
+        "home/task.py",
+        Path(BOWL).read_text().replace("time.sleep(pause)", "time.sleep(float(open('data/pause.txt').read()))"),
+    )
+    sweep = write(
+        "home/sweep.yaml",
+        {"task": "task.py", "parameters": {"x": [1, 2, 3, 4, 5, 6]}, "early_terminate": {"min_iter": 4}},
+    )
+    shown = in_a_terminal(sweep, env={"NO_COLOR": "1"})
+    assert all(
+        re.search(pattern, shown) for pattern in (r"running +t000\d +\d", r"#1 +t000\d", r"\d/6 trials", r" s left")
+    )
+    assert not re.search(r"\x1b\[[\d;]*3\dm", shown)
+    assert "stopped" in set(load_results(OUT).trials.status)
+    assert (
+        in_a_terminal(
+            sweep, "--set", "run_cap=7", "--set", "parameters.x=[1, 7]", "--set", "training.verbose=0", env={}
+        )
+        == ""
+    )
+
+
+def test_run_sweep_twice_in_one_program_and_in_its_own_ray():
+    script = f"""
+        import os, ray, sweeps
+        before = dict(os.environ)
+        sweep = {{"task": {BOWL!r}, "parameters": {{"x": [1, 2]}}}}
+        print(len(sweeps.run_sweep(sweep).trials), len(sweeps.run_sweep(sweep, overrides={{"parameters.y": [0, 1]}}).trials))
+        print(ray.is_initialized(), [name for name in ("RAY_AUTH_TOKEN", "PYTHONPATH") if os.environ.get(name) != before.get(name)])
+        ray.init("local", num_cpus=1, include_dashboard=False)
+        print(len(sweeps.run_sweep(sweep, output="other").trials), ray.is_initialized())
+    """
+    assert finish(Launch([sys.executable, write("script.py", script)])).stdout == "2 4\nFalse []\n2 True\n"
+
+
+def test_an_installed_wheel_runs_a_users_task():
+    for name in ("sweeps", "trainables", "pyproject.toml", "README.md"):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(
+            ROOT / name, write(f"source/{name}.mark", "").with_suffix("")
+        )
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "./source"], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--no-index", "--target", "site", *Path().glob("*.whl")], check=True)
+    write(
+        "mine/task.py",
+        "import sweeps\ndef train(x):\n    return {'val_loss': x, 'installed': '/site/' in sweeps.__file__}",
+    )
+    run(write("mine/sweep.yaml", "task: task.py\nparameters: {x: [1, 2]}"), env={"PYTHONPATH": os.path.abspath("site")})
+    assert load_results(OUT).trials.installed.tolist() == [1, 1]
+    assert (OUT / "report.html").exists()

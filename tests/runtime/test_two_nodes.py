@@ -1,0 +1,110 @@
+"""Two `ray start` nodes in network namespaces, the second blind to the task's folder, and a real S3 server."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from benchmarks.harness import SWEEP
+from tests.helpers import BLOBS, finish, wait_until, write
+from tests.runtime.two_hosts import HEAD, SECOND, TwoHosts
+from tests.trainables.support import curve, train
+
+TASK = """
+    import os, pathlib, time
+    from library import blobs
+
+    load_data, build_model = blobs.load_data, blobs.build_model
+
+    def compute_loss(model, batch, signs):
+        # While the test's `hold` file is there, a trial waits in its third epoch.
+        node = pathlib.Path("library").resolve().is_relative_to(open("origin.txt").read()) and "head" or "second"
+        if model.steps == 7:
+            pathlib.Path(signs, node).touch()
+            while pathlib.Path(signs, "hold").exists():
+                time.sleep(0.05)
+        return blobs.compute_loss(model, batch)
+"""
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    if os.geteuid() or not shutil.which("ip") or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
+        pytest.skip("network namespaces need root and iproute2")
+    weed = shutil.which("weed") or pytest.skip("needs SeaweedFS's `weed` on the PATH as an S3 server")
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch, TwoHosts(Path(scratch)) as hosts:
+        hosts.connect()
+        hosts.start_s3(weed, "bucket")
+        hosts.start_node(HEAD)
+        hosts.hidden, hosts.second = [tmp_path_factory.getbasetemp()], None
+        yield hosts
+
+
+def join_second(hosts):
+    if hosts.second is None or hosts.second.poll() is not None:
+        hosts.second = hosts.start_node(SECOND, hosts.hidden)
+
+
+@pytest.fixture
+def signs(hosts):
+    return Path(tempfile.mkdtemp(dir=hosts.scratch))
+
+
+def start(hosts, signs, output, rates, workers=1):
+    write("library/blobs.py", Path(BLOBS).read_text()), write("task.py", TASK), write("origin.txt", os.getcwd())
+    parameters = {"learning_rate": rates, "signs": str(signs)}
+    sweep = {"task": "task.py", "parameters": parameters, "training": {"epochs": 4}, "resources": {"workers": workers}}
+    return hosts.launch(HEAD, *SWEEP, write("sweep.yaml", sweep), "--address", f"{HEAD}:6379", "--output", output)
+
+
+def checked_workers(hosts, output, count):
+    """Holds every curve in the bucket to one trained here, and gives workers.csv."""
+    finish(hosts.launch(HEAD, sys.executable, "-m", "sweeps.report", output, "--output", "copy"))
+    trials, epochs = pd.read_csv("copy/trials.csv"), pd.read_csv("copy/epochs.csv")
+    assert trials.status.tolist() == ["completed"] * count
+    for trial in trials.itertuples():
+        expected = curve(train(epochs=4, batch_size=32, learning_rate=trial.learning_rate))
+        assert epochs.val_loss[epochs.trial_id == trial.trial_id].tolist() == pytest.approx(expected, abs=1e-5)
+    assert Path("copy/best.pt").exists()
+    return pd.read_csv("copy/workers.csv")
+
+
+def test_a_node_that_joins_late_is_used_and_its_loss_costs_no_trial(hosts, signs):
+    if hosts.second:
+        hosts.second.kill_all()
+    (signs / "hold").touch()
+    launch = start(hosts, signs, "s3://bucket/loss", [0.01, 0.02, 0.03])
+    wait_until((signs / "head").exists, launch)
+    join_second(hosts)
+    wait_until((signs / "second").exists, launch)
+    hosts.second.kill_all()
+    (signs / "hold").unlink()
+    assert "Going on from its last epoch" in finish(launch).stderr
+    checked_workers(hosts, "s3://bucket/loss", 3)
+
+
+def test_a_trial_spans_both_nodes_and_resumes_from_the_bucket(hosts, signs):
+    join_second(hosts)
+    (signs / "hold").touch()
+    with start(hosts, signs, "s3://bucket/span", [0.01, 0.02], workers=2) as launch:
+        wait_until((signs / "second").exists, launch)
+        assert "in use by another launch" in finish(start(hosts, signs, "s3://bucket/span", [0.01]), 2).stderr
+    (signs / "hold").unlink()
+    finish(start(hosts, signs, "s3://bucket/span", [0.01, 0.02], workers=2))
+    workers = checked_workers(hosts, "s3://bucket/span", 2)
+    assert workers.groupby("trial_id").node.apply(sorted).tolist() == [[HEAD, SECOND]] * 2
+
+
+def test_storage_that_the_nodes_do_not_share_or_that_is_not_there(hosts, signs):
+    join_second(hosts)
+    assert "a folder that all nodes share" in finish(start(hosts, signs, "local", [0.01]), 2).stderr
+    assert (
+        "Check the address, the bucket"
+        in finish(start(hosts, signs, f"s3://bucket/x?endpoint_override={HEAD}:9&scheme=http", [0.01]), 2).stderr
+    )
+    assert not list(signs.iterdir())

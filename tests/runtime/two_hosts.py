@@ -1,0 +1,103 @@
+"""Two hosts on a network of their own, with no route off it."""
+
+import contextlib
+import os
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.harness import Launch
+from tests.helpers import wait_until
+
+HEAD, SECOND = "10.213.0.1", "10.213.0.2"
+RAY = Path(sys.executable).with_name("ray")
+
+
+class TwoHosts(contextlib.ExitStack):
+    def __init__(self, scratch):
+        super().__init__()
+        self.scratch, self._names = scratch, {host: f"sweeps-{os.getpid()}-{host[-1]}" for host in (HEAD, SECOND)}
+        self.env = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(16),
+            "RAY_health_check_initial_delay_ms": "0",
+            "RAY_health_check_period_ms": "1000",
+            "GLOO_SOCKET_IFNAME": "wire",
+            "AWS_ENDPOINT_URL": f"http://{HEAD}:8333",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": secrets.token_hex(8),
+        }
+
+    def connect(self):
+        def ip(command):
+            subprocess.run(["ip", *command.split()], check=True)
+
+        for name in self._names.values():
+            ip(f"netns add {name}")
+            self.callback(ip, f"netns delete {name}")
+        ip(f"link add wire netns {self._names[HEAD]} type veth peer name wire netns {self._names[SECOND]}")
+        for host, name in self._names.items():
+            for command in (f"address add {host}/24 dev wire", "link set wire up", "link set lo up"):
+                ip(f"-n {name} {command}")
+
+    def launch(self, host, *command, **options):
+        return Launch(["ip", "netns", "exec", self._names[host], *command], env=self.env, **options)
+
+    def _serve(self, host, name, ready, *command, hidden=()):
+        """With process ids of its own, so that killing it ends all that it started."""
+        log, mounts = self.scratch / f"{name}.log", "".join(f"mount -t tmpfs tmpfs {each} && " for each in hidden)
+        contained = [
+            "unshare",
+            "--pid",
+            "--fork",
+            "--mount-proc",
+            "--kill-child",
+            "sh",
+            "-c",
+            f'{mounts}exec "$@"',
+            "sh",
+        ]
+        with open(log, "w") as file:
+            launch = self.enter_context(self.launch(host, *contained, *command, stdout=file, stderr=file, cwd="/"))
+        wait_until(lambda: ready in log.read_text(), launch)
+        return launch
+
+    def start_s3(self, weed, bucket):
+        (self.scratch / "s3").mkdir()
+        options = [
+            "-master.telemetry=false",
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=20",
+            f"-dir={self.scratch / 's3'}",
+        ]
+        self._serve(HEAD, "s3", "Start Seaweed S3 API Server", weed, "server", "-s3", f"-ip={HEAD}", *options)
+        script = f"import pyarrow.fs as fs; fs.S3FileSystem(region='us-east-1', allow_bucket_creation=True).create_dir({bucket!r})"
+        wait_until(lambda: self.launch(HEAD, sys.executable, "-c", script, stdout=None, stderr=None).wait() == 0)
+
+    def start_node(self, host, hidden=()):
+        role = (
+            ["--head", "--include-dashboard=false", f"--temp-dir={self.scratch}/ray"]
+            if host == HEAD
+            else [f"--address={HEAD}:6379"]
+        )
+        command = [
+            RAY,
+            "start",
+            *role,
+            f"--node-ip-address={host}",
+            "--num-cpus=1",
+            "--object-store-memory=100000000",
+            "--block",
+        ]
+        return self._serve(
+            host,
+            host,
+            "Ray runtime started",
+            "env",
+            "--unset=PYTHONPATH",
+            "PYTHONUNBUFFERED=1",
+            *command,
+            hidden=hidden,
+        )
