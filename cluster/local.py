@@ -33,7 +33,10 @@ def main() -> None:
                 port = arguments.dashboard_port
                 cluster.add_node(num_cpus=0, temp_dir=scratch, include_dashboard=bool(port), dashboard_port=port)
             for index in range(arguments.nodes):
-                cluster.add_node(num_cpus=arguments.cpus, num_gpus=0 if index else arguments.gpus)
+                # In a folder that they shared, each node would replace the code that the others had unpacked.
+                cluster.add_node(
+                    num_cpus=arguments.cpus, num_gpus=0 if index else arguments.gpus, temp_dir=f"{scratch}/{index}"
+                )
             loopback = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0"
             print(
                 f"export RAY_ADDRESS={cluster.address} RAY_AUTH_MODE=token RAY_AUTH_TOKEN={token} {loopback}",

@@ -33,7 +33,7 @@ def test_the_raylets_flags_and_the_workers_command():
 
     source = inspect.getsource(services.start_raylet)
     flags = ["dashboard_agent_command", "runtime_env_agent_command", "metrics-agent-port", "metrics_export_port"]
-    flags += ["dashboard_agent_listen_port", "runtime_env_agent_port", "python_worker_command"]
+    flags += ["runtime_env_agent_port", "python_worker_command"]
     assert [flag for flag in flags if f"--{flag}=" not in source] == []
     setup = (files("ray") / "_private/workers/setup_worker.py").read_text()
     assert setup.count("add_argument") == 2

@@ -107,6 +107,9 @@ def resolve_address(address: str) -> str | None:
 
 def greet_cluster(address: str, seconds: float) -> None:
     """Raises if no Ray answers there, or if it refuses our token."""
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+    ensure_token_if_auth_enabled(create_token_if_missing=False)  # with none, the client would abort the process
     ray._raylet.GcsClient(address=address).get_all_node_info(timeout=seconds)
 
 

@@ -156,11 +156,12 @@ def test_ray_job_submit(cluster):
 def test_bad_input_is_reported_before_any_training(cluster):
     sweep = write("sweep.yaml", {"task": BOWL})
     assert "Set RAY_AUTH_TOKEN" in run(sweep, status=2, env=cluster | {"RAY_AUTH_TOKEN": "wrong"}).stderr
+    assert "Set RAY_AUTH_TOKEN" in run(sweep, "--address", cluster["RAY_ADDRESS"], status=2).stderr
     assert "cannot join a Ray cluster" in run(sweep, "--address", f"127.0.0.1:{free_port()}", status=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert (
             "cannot join a Ray cluster"
-            in run(sweep, "--address", f"127.0.0.1:{silent.getsockname()[1]}", status=2).stderr
+            in run(sweep, "--address", f"127.0.0.1:{silent.getsockname()[1]}", status=2, env=cluster).stderr
         )
     assert (
         "4 CPUs (at most 2 on one)" in run(sweep, "--set", "resources.cpus_per_worker=3", status=2, env=cluster).stderr

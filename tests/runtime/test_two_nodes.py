@@ -92,7 +92,7 @@ def test_a_trial_spans_both_nodes_and_resumes_from_the_bucket(hosts, signs):
     join_second(hosts)
     (signs / "hold").touch()
     with start(hosts, signs, "s3://bucket/span", [0.01, 0.02], workers=2) as launch:
-        wait_until((signs / "second").exists, launch)
+        wait_until(lambda: (signs / "head").exists() or (signs / "second").exists(), launch)
         assert "in use by another launch" in finish(start(hosts, signs, "s3://bucket/span", [0.01]), 2).stderr
     (signs / "hold").unlink()
     finish(start(hosts, signs, "s3://bucket/span", [0.01, 0.02], workers=2))

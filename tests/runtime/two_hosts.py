@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.harness import Launch
-from tests.helpers import wait_until
+from tests.helpers import finish, wait_until
 
 HEAD, SECOND = "10.213.0.1", "10.213.0.2"
 RAY = Path(sys.executable).with_name("ray")
@@ -73,8 +73,13 @@ class TwoHosts(contextlib.ExitStack):
             f"-dir={self.scratch / 's3'}",
         ]
         self._serve(HEAD, "s3", "Start Seaweed S3 API Server", weed, "server", "-s3", f"-ip={HEAD}", *options)
-        script = f"import pyarrow.fs as fs; fs.S3FileSystem(region='us-east-1', allow_bucket_creation=True).create_dir({bucket!r})"
-        wait_until(lambda: self.launch(HEAD, sys.executable, "-c", script, stdout=None, stderr=None).wait() == 0)
+        options = {
+            "endpoint_override": self.env["AWS_ENDPOINT_URL"],
+            "region": "us-east-1",
+            "allow_bucket_creation": True,
+        }
+        script = f"import pyarrow.fs; pyarrow.fs.S3FileSystem(**{options}).create_dir({bucket!r})"
+        finish(self.launch(HEAD, sys.executable, "-c", script))
 
     def start_node(self, host, hidden=()):
         role = (
