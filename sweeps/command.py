@@ -1,6 +1,7 @@
 """What the two commands share: errors as messages, and the exit status."""
 
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -8,6 +9,8 @@ from typing import NoReturn
 
 from sweeps.errors import Interrupted, SweepError
 from sweeps.wording import printable
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's own 700, collecting is a fifth of the imports' time
 
 
 def show(text: str) -> None:
@@ -23,6 +26,7 @@ def show(text: str) -> None:
 def run_command(command: Callable[[], None]) -> NoReturn:
     # Optuna's importance module imports scikit-learn if it can: a second lost, for methods that are not used.
     sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status, message = 0, ""
     try:
         command()

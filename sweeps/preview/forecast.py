@@ -20,8 +20,8 @@ _MOST_PROBES = 4
 _OTHER_SAMPLES = 3
 _SAME_COST = ("learning_rate", "batch_size", "epochs", "seed", "schedule", "optimizer.")
 _SIMULATED_TRIALS = 2000
-# From benchmarks.speed: start-up and reports as multiples of torch's import, and what the driver adds to a trial.
-_FIXED_IMPORTS, _FIXED_IMPORTS_GROUPED = 2.3, 3.8
+# From benchmarks.overhead: start-up and reports as multiples of torch's import, and what the driver adds to a trial.
+_FIXED_IMPORTS, _FIXED_IMPORTS_GROUPED = 1.7, 3.5
 _TRIAL_SECONDS, _EPOCH_SECONDS = 0.03, 0.01
 _PAGE_BYTES, _TRIAL_BYTES, _EPOCH_BYTES = 5_000_000, 10_000, 2_500
 

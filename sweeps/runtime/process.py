@@ -27,8 +27,7 @@ def _glibc() -> ctypes.CDLL | None:
 
 def clear_away(cpus: float) -> None:
     """Frees what the last trial left, so that it is not part of this one's peak."""
-    if gc.get_freeze_count():
-        gc.collect()
+    gc.collect()
     if library := _glibc():
         library.malloc_trim(0)
     if torch.cuda.is_initialized():

@@ -24,7 +24,7 @@ def lean_local_start(worker_prefix: list[str], runtime_envs: bool) -> Iterator[N
     Above all it does not start the dashboard process, which runs even with include_dashboard=False. That process asks
     cloud metadata addresses at every start, and sends the usage report.
     """
-    from ray._private import node, ray_constants, services
+    from ray._private import node, ray_constants, services, utils
 
     start_process = services.start_ray_process
     prefixed = _WORKER_COMMAND + "".join(f"{shlex.quote(each)} " for each in worker_prefix)
@@ -52,6 +52,8 @@ def lean_local_start(worker_prefix: list[str], runtime_envs: bool) -> Iterator[N
             mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False)
         )
         stack.enter_context(mock.patch.object(services, "start_ray_process", without_agents))
+        # It imports a web server, only to choose a flag for the dashboard's agent.
+        stack.enter_context(mock.patch.object(utils, "get_dashboard_dependency_error", ImportError))
         if sys.platform == "linux":
             # A signal to our process group must not end Ray before the sweep has. The kernel ends it with the driver.
             apart = partial(services.ConsolePopen, start_new_session=True)

@@ -40,7 +40,7 @@ def run_on_ray(
         log = stack.enter_context(ray_log(recorder))
         stack.enter_context(ray_private.no_automatic_start())
         # Ray's start is mostly waiting for its processes, and importing Tune fills that time.
-        threading.Thread(target=importlib.import_module, args=("sweeps.runtime.tuner",), daemon=True).start()
+        _import_ahead("sweeps.runtime.tuner")
         if isinstance(where, LocalSite):
             stack.enter_context(private_ray(where, log))
         elif (address := cluster_address(where)) and not ray.is_initialized():
@@ -53,6 +53,7 @@ def run_on_ray(
 
         if private and not cluster.sizing.grouped:
             stack.enter_context(ray_private.actors_without_runtime_env())
+        stack.callback(_import_ahead, "sweeps.findings.reports")  # and so while Ray shuts down
         interrupts.defer()
         with display.following(conductor):
             run_tuner(
@@ -61,6 +62,10 @@ def run_on_ray(
                 recorder.folder,
                 recorder.launch,
             )
+
+
+def _import_ahead(module: str) -> None:
+    threading.Thread(target=importlib.import_module, args=(module,), daemon=True).start()
 
 
 def make_context(sweep: Sweep, recorder: Recorder, private: bool, display: Display) -> Context:

@@ -1,0 +1,75 @@
+"""The time and memory of `sweeps.report` on large made-up records: python -m benchmarks.reports"""
+
+import math
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from sweeps.record.journal import Journal
+from sweeps.record.storage import open_folder
+from sweeps.spec.sweep import read_sweep
+from trainables.performance import WorkerFigures
+
+EPOCHS = 50
+PARAMETERS = {
+    "learning_rate": {"distribution": "log_uniform_values", "min": 1e-4, "max": 1e-1},
+    "warmup_epochs": [0, 1, 5],
+    "batch_size": [32, 64, 128],
+    "dropout": {"min": 0.0, "max": 0.5},
+    "optimizer": ["adamw", "sgd"],
+}
+
+
+def write_record(folder: Path, trials: int) -> None:
+    sweep = read_sweep({"task": "digits", "parameters": PARAMETERS, "run_cap": trials, "training": {"epochs": EPOCHS}})
+    journal, generator = Journal(open_folder(folder), 1), random.Random(0)
+
+    def write(event: str, at: float, **fields: object) -> None:
+        journal.append({"event": event, "time": at, **fields})
+
+    write("launch", 1, launch=1, began=1, sweep=sweep.to_mapping(), code="", members={}, reopened=[])
+    for number in range(trials):
+        plan, name, began = sweep.planner.plan(sweep.space.draw(generator)), f"t{number + 1:04d}", 9 + number // 8 * 51
+        about = {"parameters": plan.point, "settings": plan.settings.to_json(), "shape": plan.shape}
+        write("trial", began, trial=name, confirms=None, code="", metric=sweep.file.metric.model_dump(), **about)
+        write("start", began, trial=name)
+        worker = asdict(WorkerFigures(0, f"node{number % 8 // 4}", "cpu", 0.8, 0.1, 0, 0.05, 1000, 300))
+        for epoch in range(1, EPOCHS + 1):
+            loss = (math.log10(plan.point["learning_rate"]) + 2.5) ** 2 + 1 / epoch + generator.random() / 20
+            figures = {
+                f"{part}_{kind}": loss + generator.random() / 50
+                for part in ("train", "val")
+                for kind in ("loss", "error")
+            }
+            fields = {
+                "lr": generator.random(),
+                "seconds": 1,
+                "workers": [worker],
+                "processes": [number % 8],
+                "checkpoint": None,
+            }
+            end = {"end": {"status": "completed"}} if epoch == EPOCHS else {}
+            write("epoch", began + epoch, trial=name, epoch=epoch, figures=figures, **fields, **end)
+    write("close", began + EPOCHS, outcome="finished")
+    journal.close()
+
+
+if __name__ == "__main__":
+    for count in (200, 2000):
+        with tempfile.TemporaryDirectory() as scratch:
+            write_record(Path(scratch), count)
+            start = time.perf_counter()
+            process = subprocess.Popen([sys.executable, "-m", "sweeps.report", scratch], stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - start
+            if status:
+                sys.exit("sweeps.report failed")
+            page = Path(scratch, "report.html").stat().st_size
+            print(
+                f"{count} trials: {seconds:.1f} s, {usage.ru_maxrss / 1024:.0f} MB of memory, a page of {page / 1e6:.1f} MB"
+            )
