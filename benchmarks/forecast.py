@@ -21,7 +21,8 @@ def compare(name: str, file: Path, output: Path) -> None:
     results = load_results(output)
     print(
         f"{name}: forecast {expected:.0f} s, real {real:.0f} s ({expected / real - 1:+.0%}); "
-        f"epochs {epochs} and {len(results.epochs)}; memory {memory} and {results.workers.memory_usage_mb.max():.0f} MB",
+        f"epochs {epochs} and {len(results.epochs)}; "
+        f"memory {memory} and {results.workers.memory_usage_mb.max():.0f} MB",
         flush=True,
     )
 

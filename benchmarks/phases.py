@@ -16,7 +16,7 @@ def measure(task: str, label: str, **config: object) -> float:
     training = {"epochs": EPOCHS, "batch_size": 64, "learning_rate": 3e-3, "verbose": 0, **config}
     results = [train_task(TASKS / f"{task}.py", training, seed=seed, device="cpu") for seed in SEEDS]
     losses = [result.history[-1]["val_loss"] for result in results]
-    seconds = fmean(result.performance.total_time_secs for result in results)
+    seconds = min(result.performance.total_time_secs for result in results)  # the least disturbed
     print(
         f"{task}, {label}: val_loss {fmean(losses):.3f} ({min(losses):.3f} to {max(losses):.3f}), {seconds:.2f} s",
         flush=True,

@@ -70,6 +70,4 @@ if __name__ == "__main__":
             if status:
                 sys.exit("sweeps.report failed")
             page = Path(scratch, "report.html").stat().st_size
-            print(
-                f"{count} trials: {seconds:.1f} s, {usage.ru_maxrss / 1024:.0f} MB of memory, a page of {page / 1e6:.1f} MB"
-            )
+            print(f"{count} trials: {seconds:.1f} s, {usage.ru_maxrss / 1024:.0f} MB, a page of {page / 1e6:.1f} MB")

@@ -43,7 +43,9 @@ def certainty(evidence: Evidence) -> list[str]:
         lines.append("No trial completed, so this is the best of those that were stopped.")
     if not finalists:
         pending = (
-            "Its reruns have not all ended." if evidence.file.confirm else "`confirm: true` would tell luck from merit."
+            "Its reruns have not all ended."
+            if evidence.file.confirm
+            else "Set confirm to true to tell luck from merit."
         )
         return [*lines, f"That is the score of one seed. {pending}"]
     best = finalists[0]

@@ -137,10 +137,10 @@ class Display:
             ProgressBar(total, done, width=20),
             Text(printable(counted + self._outlook("  "))),
         )
-        table = Table(box=None, pad_edge=False, header_style="dim")
+        table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
         for title in ("", "trial", "epoch", printable(conductor.sweep.file.metric.name)):
             table.add_column(Text(title), no_wrap=True)
-        table.add_column("settings", overflow="fold")
+        table.add_column("settings", no_wrap=True, ratio=1)
         running = list(conductor.running.values())
         for each in running[:_MOST_RUNNING_SHOWN]:
             of = "" if conductor.sweep.has_own_loop else f"/{each.plan.settings.training.epochs}"
@@ -151,7 +151,7 @@ class Display:
             (each for each in conductor.ranked[:_LEADERS_SHOWN] if each.score is not None), 1
         ):
             self._add_row(table, Text(f"#{place}", "green"), trial, str(len(trial.epochs)))
-        return Group(header, table)
+        return Group(header, table if table.row_count else Text("starting", "dim"))
 
     def _add_row(self, table: Table, label: Text, trial: Trial, epoch: str) -> None:
         table.add_row(label, Text(trial.id), epoch, number(trial.score), Text(printable(self._settings(trial))))

@@ -149,6 +149,7 @@ def parallel_coordinates(evidence: Evidence) -> Plot:
             "tickvals": list(range(len(names))),
             "ticktext": names,
             "range": [-0.25, len(names) - 0.75],
+            "ticklabeloverflow": "allow",
             "gridcolor": "#556",
             "zeroline": False,
         },

@@ -8,7 +8,7 @@ from typing import Any
 
 from sweeps.findings.evidence import Evidence, is_logarithmic, is_numeric
 from sweeps.record.state import Trial
-from sweeps.spec.distributions import Choice
+from sweeps.spec.distributions import Choice, Range
 from sweeps.spec.space import Parameter
 from sweeps.wording import number, value_text
 
@@ -92,4 +92,8 @@ def parameter_axis(parameter: Parameter) -> Json:
             "tickvals": [coordinate(parameter, each) for each in law.values],
             "ticktext": [label(each) for each in law.values],
         }
+    elif axis["type"] == "log" and isinstance(law, Range) and law.bounded and 10 <= law.high / law.low <= 1e4:
+        powers = range(math.floor(math.log10(law.low)), math.ceil(math.log10(law.high)) + 1)
+        ticks = [float(f"{digit}e{power}") for power in powers for digit in (1, 3)]
+        axis |= {"tickvals": ticks, "ticktext": [f"{each:g}" for each in ticks]}
     return axis
