@@ -2,16 +2,29 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
+
+_backends: Any = torch.backends
+_SWITCHES = [
+    (_backends.cudnn, "benchmark"),
+    (_backends.cudnn, "deterministic"),
+    *((owner, "fp32_precision") for owner in (_backends, _backends.cuda.matmul, _backends.mkldnn.matmul)),
+]
+
+
+def _matmul_precision() -> str | None:
+    with contextlib.suppress(RuntimeError):  # torch refuses to say once `fp32_precision` has been set
+        return torch.get_float32_matmul_precision()
+    return None
 
 
 @contextlib.contextmanager
 def isolated() -> Iterator[None]:
-    dtype, threads, precision = torch.get_default_dtype(), torch.get_num_threads(), torch.get_float32_matmul_precision()
-    cudnn = torch.backends.cudnn
-    benchmark, deterministic = cudnn.benchmark, cudnn.deterministic
-    cudnn.deterministic = True
+    dtype, threads, precision = torch.get_default_dtype(), torch.get_num_threads(), _matmul_precision()
+    values = [getattr(owner, name) for owner, name in _SWITCHES]
+    _backends.cudnn.deterministic = True
     # Adam's moments decay into denormal numbers, on which a CPU is many times slower.
     torch.set_flush_denormal(True)
     try:
@@ -19,9 +32,11 @@ def isolated() -> Iterator[None]:
             yield
     finally:
         torch.set_flush_denormal(False)
-        cudnn.benchmark, cudnn.deterministic = benchmark, deterministic
         torch.set_default_dtype(dtype)
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
-        if precision != torch.get_float32_matmul_precision():
+        if precision and precision != _matmul_precision():
             torch.set_float32_matmul_precision(precision)
+        for (owner, name), value in zip(_SWITCHES, values, strict=True):
+            if getattr(owner, name) != value:
+                setattr(owner, name, value)

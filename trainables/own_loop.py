@@ -18,13 +18,14 @@ class TrialStopped(BaseException):
 
 
 def run_own_loop(
-    task: Task, settings: Settings, trial_dir: Path, on_epoch: Callable[[EpochResult], bool]
+    task: Task, settings: Settings, trial_dir: Path, on_epoch: Callable[[EpochResult, bool], bool]
 ) -> dict[str, float]:
-    """Calls `on_epoch` for each report, until it returns False. Returns what `train` returned after its reports."""
+    """Calls `on_epoch` for each report, and says if it is known to be the last, until that returns False.
+    Returns what `train` returned after its reports."""
     place, epochs = task.place("train"), 0
     ending: BaseException | None = None
 
-    def report(figures: Any) -> None:
+    def report(figures: Any, last: bool = False) -> None:
         nonlocal epochs, ending
         if ending is None:
             epochs += 1
@@ -32,12 +33,12 @@ def run_own_loop(
             broken = [name for name, value in read.items() if "loss" in name.lower() and not math.isfinite(value)]
             if broken:
                 ending = Diverged(f"{broken[0]} was {read[broken[0]]} in epoch {epochs}")
-            elif not on_epoch(EpochResult(epochs, read.get("lr"), read)):
+            elif not on_epoch(EpochResult(epochs, read.get("lr"), read), last):
                 ending = TrialStopped()
         if ending is not None:
             raise TrialStopped
 
-    offered = {"report": report, "trial_dir": trial_dir}
+    offered = {"report": lambda figures: report(figures), "trial_dir": trial_dir}
     supplied = {name: offered[name] for name in task.signatures["train"].supplied}
     if "trial_dir" in supplied:
         trial_dir.mkdir(parents=True, exist_ok=True)
@@ -52,7 +53,7 @@ def run_own_loop(
                 f"{place} returned None and never called report. Return a dict of figures, or call report with one."
             )
         else:
-            report(returned)
+            report(returned, last=True)
     except TrialStopped:
         pass
     if isinstance(ending, Diverged):

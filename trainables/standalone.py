@@ -77,7 +77,7 @@ def train_task(
     with isolated(), progress:
         bar = progress.add_task("", total=settings.training.epochs)
 
-        def on_epoch(result: EpochResult) -> bool:
+        def on_epoch(result: EpochResult, last: bool = False) -> bool:
             history.append({"epoch": result.epoch, "lr": result.lr, **result.figures})
             line = f"epoch {result.epoch}  " + "  ".join(f"{key} {value:.4g}" for key, value in result.figures.items())
             progress.update(bar, completed=result.epoch, description=line.replace("[", r"\["), refresh=True)

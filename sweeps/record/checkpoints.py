@@ -59,7 +59,7 @@ class CheckpointKeeper:
     def prune(self, trial: Trial, keep_weights: bool) -> None:
         """Leaves what an unfinished trial resumes from, and the scoring epoch's weights if they are wanted."""
         needed = {scoring_weights(trial)} if keep_weights else set()
-        if (not trial.finished or trial.ending.get("reason") == "time_budget") and (last := self.resume_point(trial)):
+        if trial.may_go_on and (last := self.resume_point(trial)):
             needed |= {weights_file(last), progress_file(last)}
         files = self._files.get(trial.id, set())
         self._delete(files - needed)

@@ -69,6 +69,12 @@ class Trial:
         return self.status != "interrupted"
 
     @property
+    def may_go_on(self) -> bool:
+        """Whether a later launch may resume it. A failure before an attempt's first epoch may be the machine's."""
+        unstarted = self.status in ("failed", "out_of_memory") and self.attempts[-1].began is None
+        return not self.finished or unstarted or self.ending.get("reason") == "time_budget"
+
+    @property
     def seconds(self) -> float:
         return sum(epoch.seconds for epoch in self.epochs)
 
@@ -89,7 +95,7 @@ class Trial:
             or metric.summary == "last"
             or metric.badness(value) < metric.badness(best.figures[metric.name])
         ):
-            self.scoring_epoch = epoch
+            self.scoring_epoch, self.test = epoch, None
 
 
 @dataclass
@@ -99,6 +105,8 @@ class Launch:
     ended: float
     sweep: dict[str, Any]
     code: str
+    adopted: list[str]
+    """The earlier trials that counted for it."""
     outcome: str | None = None
     """`finished`, `interrupted` or `gave_up`; None while it runs, or if it was killed."""
     search_seconds: float = 0.0
@@ -128,7 +136,8 @@ class Record:
         self.launches[-1].ended = event["time"]
 
     def _on_launch(self, event: Event) -> None:
-        self.launches.append(Launch(event["launch"], event["began"], event["time"], event["sweep"], event["code"]))
+        about = event["sweep"], event["code"], list(event["members"])
+        self.launches.append(Launch(event["launch"], event["began"], event["time"], *about))
         self.members = {name: self.trials[name] for name in event["members"]}
         for name, parameters in event["members"].items():
             self.trials[name].parameters = parameters
@@ -173,7 +182,7 @@ class Record:
 
     def _on_end(self, event: Event) -> None:
         trial = self.trials[event["trial"]]
-        if trial.attempts:
+        if trial.attempts and trial.attempts[-1].launch == self.launches[-1].number:
             trial.attempts[-1].ended = event["time"]
         self._end(trial, event["end"])
 

@@ -87,6 +87,11 @@ class Conductor:
             epoch = report["epoch"]
             self._recorder.write("retrained", trial=trial.id, epoch=epoch["epoch"], checkpoint=epoch["checkpoint"])
             self.keeper.add(trial.id, epoch["checkpoint"])
+            name = trial.metric.name
+            if (again := decode_figures(epoch["figures"]).get(name)) != trial.score:
+                self._say(
+                    f"Retrained, {trial.id} has {name} {again}, not {trial.score}. best.pt is the retrained model."
+                )
         else:
             return
         del self.running[trial.id]

@@ -31,6 +31,10 @@ def clear_away(cpus: float) -> None:
     if library := _glibc():
         library.malloc_trim(0)
     if torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:  # after a device-side assert, CUDA stays unusable in this process
+            os._exit(1)  # so the trial counts as lost, and goes on in a new one
         torch.cuda.empty_cache()
     torch.set_num_threads(max(1, int(cpus)))
 

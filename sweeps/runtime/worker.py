@@ -200,13 +200,13 @@ def _run_own_loop(job: Job, task: Task, settings: Settings, team: Team, folder: 
                 folder.write(f"{name}/{path.relative_to(scratch)}", path.read_bytes())
                 uploaded[path] = changed
 
-    def on_epoch(result: EpochResult) -> bool:
+    def on_epoch(result: EpochResult, last: bool) -> bool:
         nonlocal goes_on
         fields = _epoch_fields(result, team) | {"facts": facts}
         with team.meter.doing("checkpoint"):
             upload()
         with team.meter.doing("idle"):
-            goes_on = deliver({"epoch": fields})
+            goes_on = deliver({"epoch": fields} | ({"completed": {}} if last else {}))
         return goes_on
 
     with tempfile.TemporaryDirectory() as scratch:  # trial_dir must be on a disk, also when the results are not

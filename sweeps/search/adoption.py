@@ -37,7 +37,7 @@ class Adoption:
 def adopt(record: Record, sweep: Sweep, keep_trials: bool) -> Adoption:
     adoption, identities = Adoption(), set()
     # What --keep-trials carried over to this code stays carried over.
-    carried = record.members if record.launches and record.launches[-1].code == sweep.code.fingerprint else {}
+    carried = {name for launch in record.launches if launch.code == sweep.code.fingerprint for name in launch.adopted}
     searched = [trial for trial in record.trials.values() if trial.confirms is None]
     for trial in sorted(searched, key=lambda each: each.code != sweep.code.fingerprint):
         plan = _replan(trial, sweep, keep_trials or trial.id in carried)
@@ -47,9 +47,12 @@ def adopt(record: Record, sweep: Sweep, keep_trials: bool) -> Adoption:
         else:
             adoption.set_aside[plan if isinstance(plan, str) else "trained again since"] += 1
     nothing_scored = all(record.trials[name].score is None for name in adoption.plans)
+    fruitless = {launch.number for launch in record.launches if launch.search_began is None}
     for trial in record.trials.values():
+        in_fruitless = trial.confirms is None and any(each.launch in fruitless for each in trial.attempts[-1:])
+        nothing_worked = nothing_scored or in_fruitless
         plan_of = adoption.plans.get(trial.confirms or trial.id)
-        if plan_of and _goes_on(trial, plan_of, sweep, nothing_scored):
+        if plan_of and _goes_on(trial, plan_of, sweep, nothing_worked):
             adoption.reopened.append(trial.id)
     return adoption
 
@@ -110,12 +113,12 @@ def _value_then(parameter: Parameter, recorded: Plan, sweep: Sweep) -> Any:
     return _MISSING
 
 
-def _goes_on(trial: Trial, plan: Plan, sweep: Sweep, nothing_scored: bool) -> bool:
+def _goes_on(trial: Trial, plan: Plan, sweep: Sweep, nothing_worked: bool) -> bool:
     if trial.status == "stopped":
         return trial.ending.get("reason") != "time_budget" and len(trial.epochs) not in sweep.checks(plan)
     if trial.status in ("failed", "out_of_memory"):
         # Then the cause lay outside the settings, and the user may have removed it.
         return (
-            nothing_scored or trial.ending.get("reason") == "lost" or trial.ending.get("code") != sweep.code.fingerprint
+            nothing_worked or trial.ending.get("reason") == "lost" or trial.ending.get("code") != sweep.code.fingerprint
         )
     return False

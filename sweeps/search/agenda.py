@@ -45,6 +45,8 @@ class Agenda:
             self.planned = min(self.planned, len(sweep.survey.plans))
         for trial in members:
             self.sampler.began(trial, self._plans[trial.id])
+            if self.out_of_time and not trial.finished and trial.score is not None:
+                recorder.write("end", trial=trial.id, end={"status": "stopped", "reason": "time_budget"})
             if trial.finished and (trial.ending.get("reason") != "time_budget" or self.out_of_time):
                 self.sampler.ended(trial)
             elif not self.out_of_time:

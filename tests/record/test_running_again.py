@@ -148,3 +148,48 @@ def test_a_folder_with_someone_elses_files_is_left_alone():
     with pytest.raises(SweepError, match="that no sweep wrote"):
         run_sweep(GRID)
     assert snapshot(OUT) == before
+
+
+def test_a_resume_with_the_data_missing_loses_nothing(monkeypatch):
+    write(
+        "task.py", Path(BLOBS).read_text().replace("    model.steps = 0", "    model.steps = int(open('data').read())")
+    )
+    write("data", "0")
+    sweep = GRID | {"task": "task.py"}
+    interrupt_after(monkeypatch, 5)
+    with pytest.raises(Interrupted):
+        run_sweep(sweep)
+    Path("data").unlink()
+    assert run_sweep(sweep).trials.status.tolist() == ["completed", "failed", "failed"]
+    write("data", "0")
+    assert set(run_sweep(sweep).trials.status) == {"completed"}
+    assert len(events(OUT, "epoch")) == 9
+
+
+def test_lowering_and_raising_the_time_budget(monkeypatch):
+    sweep = GRID | {"parameters": {"lr": 0.05, "test": True}}
+    interrupt_after(monkeypatch, 1)
+    with pytest.raises(Interrupted):
+        run_sweep(sweep)
+    early = run_sweep(sweep | {"time_budget": 1e-6}).best
+    late = run_sweep(sweep).best
+    assert (early.status, early.epochs_run, late.status) == ("stopped", 1, "completed")
+    assert late.test_loss == run_sweep(sweep, output="unbroken").best.test_loss != early.test_loss
+
+
+def test_a_loop_that_returns_after_the_budget_has_completed():
+    write("slow.py", "import time\ndef train(x):\n    time.sleep(0.3)\n    return {'val_loss': x}")
+    trials = run_sweep({"task": "slow.py", "parameters": {"x": [1, 2, 3, 4]}, "time_budget": 0.45}).trials
+    assert len(trials) < 4
+    assert set(trials.status) == {"completed"}
+
+
+def test_kept_trials_stay_kept_and_a_retrained_winner_that_differs_is_named(capsys):
+    sweep = GRID | {"task": "task.py", "checkpoints": {"keep_top": 1}}
+    write("task.py", Path(BLOBS).read_text())
+    run_sweep(sweep)
+    write("task.py", Path(BLOBS).read_text().replace("Tanh", "ReLU"))
+    run_sweep(sweep, keep_trials=True)
+    run_sweep(sweep | {"parameters": {"lr": [0.001, 0.01]}})
+    assert "best.pt is the retrained model" in capsys.readouterr().err
+    assert (len(run_sweep(sweep).trials), trained()) == (3, 0)

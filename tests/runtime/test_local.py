@@ -223,3 +223,26 @@ def test_an_installed_wheel_runs_a_users_task():
     run(write("mine/sweep.yaml", "task: task.py\nparameters: {x: [1, 2]}"), env={"PYTHONPATH": os.path.abspath("site")})
     assert load_results(OUT).trials.installed.tolist() == [1, 1]
     assert (OUT / "report.html").exists()
+
+
+def test_a_worker_whose_cuda_is_broken_is_replaced():
+    task = """
+        import torch
+
+        def broken():
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+        def train(x):
+            try:
+                open("first", "x").close()
+            except FileExistsError:
+                return {"val_loss": x}
+            torch.cuda.is_initialized, torch.cuda.synchronize = lambda: True, broken  # a stand-in for a GPU
+            broken()
+    """
+    write("task.py", task)
+    done = run(
+        write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2, 3]}, "resources": {"max_concurrent": 1}})
+    )
+    assert load_results(OUT).trials.status.tolist() == ["completed", "completed", "failed"]
+    assert "retry 1 of 2" in done.stderr

@@ -1,6 +1,6 @@
 "use strict";
 
-const axis = { automargin: true, gridcolor: "#edf0f5", zeroline: false, exponentformat: "e", minorloglabels: "complete", ticklabelstandoff: 4 };
+const axis = { automargin: true, title: { standoff: 12 }, gridcolor: "#edf0f5", zeroline: false, exponentformat: "e", minorloglabels: "complete", ticklabelstandoff: 4 };
 const template = {
   layout: {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#1c2430" },
