@@ -1,6 +1,7 @@
 """Starting a private Ray, or joining a cluster."""
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -40,9 +41,20 @@ def private_ray(site: LocalSite, log: IO[str]) -> Iterator[None]:
                 raise SweepError(f"Ray did not start: {error}") from None
         yield
     finally:
-        ray.shutdown()
+        _shut_down()
         ray_private.forget_token()
         _copy_worker_output(Path(site.scratch, "session_latest", "logs"), log)
+
+
+def _shut_down() -> None:
+    """If a collection in another thread frees one of Ray's handles meanwhile, Ray ends the whole process."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _copy_worker_output(logs: Path, log: IO[str]) -> None:
@@ -90,7 +102,7 @@ def joined_ray(address: str) -> Iterator[None]:
     try:
         yield
     finally:
-        ray.shutdown()
+        _shut_down()
 
 
 def _greet(address: str) -> None:

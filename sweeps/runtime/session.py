@@ -53,7 +53,8 @@ def run_on_ray(
 
         if private and not cluster.sizing.grouped:
             stack.enter_context(ray_private.actors_without_runtime_env())
-        stack.callback(_import_ahead, "sweeps.findings.reports")  # and so while Ray shuts down
+        # And this fills the wait for the workers.
+        stack.callback(_import_ahead("sweeps.findings.reports").join)
         interrupts.defer()
         with display.following(conductor):
             run_tuner(
@@ -64,8 +65,10 @@ def run_on_ray(
             )
 
 
-def _import_ahead(module: str) -> None:
-    threading.Thread(target=importlib.import_module, args=(module,), daemon=True).start()
+def _import_ahead(module: str) -> threading.Thread:
+    thread = threading.Thread(target=importlib.import_module, args=(module,), daemon=True)
+    thread.start()
+    return thread
 
 
 def make_context(sweep: Sweep, recorder: Recorder, private: bool, display: Display) -> Context:
