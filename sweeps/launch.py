@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweeps.errors import Interrupted, StorageError, SweepError
 from sweeps.record.checkpoints import CheckpointKeeper
-from sweeps.record.folder import Recorder, recording
+from sweeps.record.folder import SET_ASIDE, Recorder, recording
 from sweeps.record.journal import FORMAT_FILE
 from sweeps.record.storage import Folder, open_folder
 from sweeps.runtime.conductor import Conductor, all_failed
@@ -19,7 +19,9 @@ from sweeps.runtime.display import Display
 from sweeps.runtime.local import local_site, needs_private_ray
 from sweeps.runtime.signals import Interrupts
 from sweeps.runtime.sizing import Sizing
-from sweeps.search.adoption import adopt
+from sweeps.search.adoption import Adoption, adopt
+from sweeps.search.standings import Standings
+from sweeps.spec.schema import SweepFile
 from sweeps.spec.sweep import Sweep, SweepSource, read_sweep
 from sweeps.wording import counted
 
@@ -112,6 +114,7 @@ def _open(
     sweep: Sweep, recorder: Recorder, keeper: CheckpointKeeper, options: Options, display: Display, began: float
 ) -> Conductor:
     adoption = adopt(recorder.record, sweep, options.keep_trials)
+    way_back = _keep_way_back(recorder, adoption)
     recorder.write(
         "launch",
         launch=recorder.launch,
@@ -122,7 +125,7 @@ def _open(
         reopened=adoption.reopened,
     )
     if notice := adoption.notice():
-        display.say(notice)
+        display.say(notice + way_back)
     conductor = Conductor(sweep, recorder, adoption, keeper, display.say)
     conductor.tidy(finished=False)
     done, planned = len(conductor.ranked), conductor.agenda.planned
@@ -130,7 +133,32 @@ def _open(
     display.say(
         f"{sweep.name}: {counted(planned, 'trial')} ({sweep.method}){earlier}. Results go to {recorder.folder.shown}."
     )
+    if capped := capped_notice(sweep, done):
+        display.say(capped)
     return conductor
+
+
+def capped_notice(sweep: Sweep, done: int) -> str | None:
+    more_to_try = len(sweep.survey.plans) > done if sweep.survey.exact else sweep.method != "grid" or sweep.file.run_cap
+    if done >= sweep.run_cap and more_to_try:
+        return f"run_cap ({sweep.run_cap}) is reached, so no new settings are tried. Raise it above {done} to go on."
+    return None
+
+
+def _keep_way_back(recorder: Recorder, adoption: Adoption) -> str:
+    """If the winner so far is set aside, saves the file that found it: that may be a next.yaml, which is rewritten."""
+    record = recorder.record
+    if not adoption.set_aside:
+        return ""
+    last = record.launches[-1]
+    winner = Standings.of(record, SweepFile.model_validate(last.sweep)).winner
+    if winner is None or winner.id in adoption.plans:
+        return ""
+    from sweeps.findings.sweep_files import dump_sweep
+
+    name = f"{SET_ASIDE}/launch-{last.number:04d}.yaml"
+    recorder.folder.write(name, dump_sweep(last.sweep, [f"It found {winner.id}. Run it with this folder as --output."]))
+    return f" The last winner, {winner.id}, is among them; {recorder.folder.show(name)} is the file that found it."
 
 
 def _train(

@@ -78,6 +78,8 @@ def load_task(name: str, workdir: Path) -> Task:
         frames = [frame for frame in users_frames(error) if frame.filename == str(file)]
         place = f"{file}:{frames[-1].lineno}" if frames else name
         remedy = "Install it on every node." if isinstance(error, ModuleNotFoundError) else "Correct the task's code."
+        if "relative import" in str(error):
+            remedy = "Import a module beside the task by its plain name, with no dot."
         raise TaskImportError(
             f"{place}: importing the task raised {type(error).__name__}: {error}. {remedy}"
         ) from error

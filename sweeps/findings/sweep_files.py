@@ -39,7 +39,7 @@ class _Representer(SafeRepresenter):
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-def _dump(sweep: dict[str, Any], comments: list[str]) -> bytes:
+def dump_sweep(sweep: dict[str, Any], comments: list[str]) -> bytes:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, None, 10**6
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
@@ -54,12 +54,12 @@ def best_file(evidence: Evidence, winner: Trial) -> bytes:
         name: {"value": winner.parameters[name]} for name in evidence.file.parameters if name in winner.parameters
     }
     sweep |= {"name": f"{sweep['name'][:48]}-best", "parameters": parameters}
-    return _dump(sweep, [f"Replays {winner.id}, which scored {winner.score!r}."])
+    return dump_sweep(sweep, [f"Replays {winner.id}, which scored {winner.score!r}."])
 
 
 def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
     if not evidence.finished:
-        return _dump(evidence.sweep, ["The sweep has not finished. This file goes on with it."])
+        return dump_sweep(evidence.sweep, ["The sweep has not finished. This file goes on with it."])
     sweep, parameters = copy.deepcopy(evidence.sweep), dict(evidence.space.parameters)
     for each in advice:
         sweep |= each.keys
@@ -75,5 +75,5 @@ def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
     sweep["run_cap"] = min(run_cap, MOST_TRIALS)
     if evidence.file.time_budget:
         sweep["time_budget"] = 2 * evidence.file.time_budget
-    reuse = "Run from this folder, it reuses the trials that still fit."
-    return _dump(sweep, [*(each.text for each in advice), reuse])
+    reuse = f"It allows {sweep['run_cap']:,} trials. While it lies in this folder, it reuses those that still fit."
+    return dump_sweep(sweep, [*(each.text for each in advice), reuse])

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator
 
 from sweeps.errors import InputError, StorageError
-from sweeps.launch import Options, output_folder
+from sweeps.launch import Options, capped_notice, output_folder
 from sweeps.preview.forecast import forecast, measure, plans_to_measure, updates_per_epoch
 from sweeps.preview.probe import Probe, Sample
 from sweeps.record.journal import has_record
@@ -31,7 +31,7 @@ def show_plan(sweep: Sweep, options: Options, show: Callable[[str], None]) -> No
             display.say(notice)
     plans = _trials(sweep)
     left, earlier = _left_to_train(sweep, options, plans)
-    show("\n".join([*_search_lines(sweep, plans), *earlier, "", *_sample_lines(sweep, plans)]))
+    show("\n".join([*_search_lines(sweep, plans), *earlier, "", *_sample_lines(sweep, left)]))
     on_cluster = cluster_address(options.address) is not None
     machine = _this_machine()
     sizing = Sizing.of(sweep, [machine])
@@ -78,7 +78,8 @@ def _left_to_train(sweep: Sweep, options: Options, plans: list[Plan]) -> tuple[l
         if record.trials[name].finished and name not in adoption.reopened
     }
     left = [plan for plan in plans if plan.identity not in done][: max(min(len(plans), sweep.run_cap) - len(done), 0)]
-    lines = [f"Results go to {folder.shown}" + (f", which holds {len(done):,} of them already." if done else ".")]
+    earlier = f", which holds {counted(len(done), 'finished trial')}: {len(left):,} to go" if done else ""
+    lines = [f"Results go to {folder.shown}{earlier}.", *filter(None, [capped_notice(sweep, len(done))])]
     if adoption.set_aside:
         lines.append(f"{counted(adoption.set_aside.total(), 'earlier trial')} would be set aside: {adoption.reasons}.")
     return left, lines
@@ -101,8 +102,8 @@ def _search_lines(sweep: Sweep, plans: list[Plan]) -> Iterator[str]:
 
 def _sample_lines(sweep: Sweep, plans: list[Plan]) -> list[str]:
     names = list(sweep.space.parameters)
-    if not names:
-        return ["There are no parameters."]
+    if not (names and plans):
+        return ["There are no settings to show."]
     rows = [
         [value_text(plan.point[name]) if name in plan.point else "-" for name in names]
         for plan in plans[:_SAMPLES_SHOWN]

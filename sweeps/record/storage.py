@@ -110,6 +110,10 @@ class LocalFolder(Folder):
     def __init__(self, path: str) -> None:
         self.location = self.root = os.path.abspath(os.path.expanduser(path))
         self.shown = os.path.normpath(path)
+        try:
+            os.fsencode(path)
+        except UnicodeEncodeError:
+            raise InputError(f"{path}: this locale has no such characters for a path. Set PYTHONUTF8=1.") from None
 
 
 class RemoteFolder(Folder):

@@ -82,7 +82,8 @@ class Display:
             )
             done, total = self._counts()
             stage = "rerun " if assignment.purpose == "confirm" else ""
-            line = f"[{stage}{done}/{total}] {trial.id} {trial.status}: {outcome} ({self._settings(trial)})"
+            line = f"[{stage}{done}/{total}] {trial.id} {trial.status}: {outcome}"
+            line += f" ({settings})" if (settings := self._settings(trial)) else ""
             self.say(line + self._outlook(" | "))
 
     def refresh(self) -> None:
@@ -91,7 +92,7 @@ class Display:
             self._live.update(self._view(), refresh=True)
 
     def _settings(self, trial: Trial) -> str:
-        return settings_text(trial.parameters, self._swept) or "no parameters"
+        return settings_text(trial.parameters, self._swept)
 
     def _counts(self) -> tuple[int, int]:
         conductor = self._conductor

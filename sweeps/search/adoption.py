@@ -77,7 +77,12 @@ def _replan(trial: Trial, sweep: Sweep, any_code: bool) -> Plan | str:
         any_code and _same_but_for_defaults(plan, recorded)
     ):
         return plan
-    return "the fixed settings changed"
+    now, then = (
+        {**each.settings.training.model_dump(exclude={"verbose"}), "seed": each.settings.seed, "resources": each.shape}
+        for each in (plan, recorded)
+    )
+    changed = next((name for name in now if now[name] != then[name]), "an argument of the task")
+    return f"{changed} changed"
 
 
 def _same_but_for_defaults(plan: Plan, recorded: Plan) -> bool:

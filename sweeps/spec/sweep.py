@@ -1,7 +1,7 @@
 """A sweep file, checked in full against its task."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from sweeps.spec.checks import plan_checks
 from sweeps.spec.constraints import Constraint
+from sweeps.spec.distributions import Range
 from sweeps.spec.document import Document
 from sweeps.spec.parameters import read_space
 from sweeps.spec.plan import Plan, Planner
@@ -70,6 +71,7 @@ class Sweep:
     def to_mapping(self) -> dict[str, Any]:
         """A sweep file that means the same from any folder."""
         given = self.file.model_dump(exclude_unset=True, exclude_none=True)
+        given |= {key: True for key in ("early_terminate", "confirm") if given.get(key) == {}}
         parameters = {name: each.to_mapping() for name, each in self.space.parameters.items()}
         own = {"name": self.name, "task": self.code.name, "workdir": str(self.workdir), "method": self.method}
         own |= {"metric": self.file.metric.model_dump(), "parameters": parameters}  # type: ignore[dict-item]
@@ -99,6 +101,7 @@ def read_sweep(source: SweepSource, overrides: Iterable[str] = ()) -> Sweep:
     for parameter in space.parameters.values():
         check_effect(document, parameter, router, found, notices)
     notices += filter(None, [found.left_out_notice(), _overridden_notice(file, space, router)])
+    notices += _likely_slips(document, file, space)
     name = file.name or (document.file.stem if document.file else "sweep")
     sweep = Sweep(document, file, name, workdir, code, space, planner, found, notices)
     _check_search(sweep)
@@ -147,6 +150,17 @@ def _overridden_notice(file: SweepFile, space: Space, router: Router) -> str | N
     return (
         f"Set both as a fixed setting and as a parameter, so the parameter counts: {', '.join(both)}." if both else None
     )
+
+
+def _likely_slips(document: Document, file: SweepFile, space: Space) -> Iterator[str]:
+    if file.metric.name.lower().endswith("loss") and file.metric.goal == "maximize":
+        yield document.locate(("metric", "goal"), "the highest loss will win. If that is not meant, write minimize")
+    for each in space.swept:
+        if (
+            each.distribution == Range("int_uniform", 0, 1, q=1)
+            and (*each.location, "distribution") not in document.sources
+        ):
+            yield document.locate(each.location, "this draws only 0 and 1. For what lies between, write max: 1.0")
 
 
 def _check_search(sweep: Sweep) -> None:

@@ -21,7 +21,8 @@ _MISPLACED = (
     (re.compile(r"^\s*(```|~~~)"), "this is a Markdown fence. Delete the line"),
     (re.compile(r"^ *\t\s*\S"), "a tab indents this line. Indent with spaces"),
     (
-        re.compile("[\u00a0\u2000-\u200d\u202f\u2060\u3000\ufeff]"),
+        # A joiner belongs inside an emoji, or a word of a script that needs it.
+        re.compile("[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]|(?<![^ -~])[\u200c\u200d]"),
         "this line has an invisible or non-breaking space. Retype it",
     ),
     (re.compile("(^|[\\s\\[{,:])[\u2018\u201c\u201e]"), "this line has typographic quotes. Use plain ones, or none"),

@@ -38,7 +38,7 @@ def test_a_loop_of_the_tasks_own_is_planned_and_earlier_trials_are_counted(witho
     run_sweep({"task": BOWL, "parameters": {"x": [1, 2]}})
     before = snapshot("results")
     plan = run(write("sweep.yaml", {"task": BOWL, "parameters": {"x": [2, 3, 4]}}), "--dry-run").stdout
-    assert "holds 1 of them already" in plan
+    assert "holds 1 finished trial: 2 to go" in plan
     assert "1 earlier trial would be set aside" in plan
     assert "Forecast: none" in plan
     assert snapshot("results") == before

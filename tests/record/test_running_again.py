@@ -193,3 +193,19 @@ def test_kept_trials_stay_kept_and_a_retrained_winner_that_differs_is_named(caps
     run_sweep(sweep | {"parameters": {"lr": [0.001, 0.01]}})
     assert "best.pt is the retrained model" in capsys.readouterr().err
     assert (len(run_sweep(sweep).trials), trained()) == (3, 0)
+
+
+def test_a_new_value_under_a_reached_run_cap_is_explained(capsys):
+    run_sweep(GRID | {"run_cap": 3})
+    run_sweep(GRID | {"run_cap": 3})
+    assert "is reached" not in capsys.readouterr().err
+    run_sweep(GRID | {"run_cap": 3, "parameters": {"lr": [0.001, 0.01, 0.1, 0.3]}})
+    assert "run_cap (3) is reached, so no new settings are tried" in capsys.readouterr().err
+
+
+def test_there_is_a_way_back_to_a_winner_that_was_set_aside(capsys):
+    first = run_sweep(GRID).best
+    run_sweep(GRID | {"training": {"epochs": 1}})
+    assert f"epochs changed. The last winner, {first.trial_id}, is among them" in capsys.readouterr().err
+    assert run_sweep(OUT / "set-aside/launch-0001.yaml", output=OUT).best.trial_id == first.trial_id
+    assert trained() == 0

@@ -258,3 +258,19 @@ def test_a_task_that_imports_its_functions_is_inspected_by_import():
     write("broken.py", "import no_such_package")
     with pytest.raises(InputError, match=r"broken.py:1: .*no_such_package"):
         read_sweep({"task": "broken.py"})
+
+
+def test_likely_slips_get_a_notice():
+    assert "only 0 and 1" in sweep_of("parameters: {dropout: {min: 0, max: 1}}").notices[0]
+    assert "highest loss" in sweep_of("metric: {goal: maximize}").notices[0]
+    assert not sweep_of("parameters: {rank: {distribution: int_uniform, min: 0, max: 1}}").notices
+
+
+def test_a_joiner_is_refused_only_where_it_hides():
+    assert sweep_of("name: \U0001f469\u200d\U0001f52c").name == "\U0001f469\u200d\U0001f52c"
+    assert "invisible" in refusal("seed\u200d: 1")
+
+
+def test_a_name_that_the_locale_cannot_write():
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "Set PYTHONUTF8=1" in run(write("sweep.yaml", "task: digits\nname: Zoë"), status=2, env=env).stderr
