@@ -27,7 +27,7 @@ def private_ray(site: LocalSite, log: IO[str]) -> Iterator[None]:
     """A Ray on loopback, with a token of its own, that ends with the block or with this process."""
     ray_private.forget_token()
     try:
-        with ray_private.lean_local_start(site.worker_prefix, runtime_envs=site.grouped):
+        with ray_private.lean_local_start(site.prefixes, runtime_envs=site.grouped):
             try:
                 ray.init(
                     "local",

@@ -41,6 +41,7 @@ def serve(listening: int, modules: list[str]) -> None:
     import gc
     import importlib
     import select
+    import shutil
     import signal
 
     gc.disable()  # collecting is a fifth of an import's time
@@ -55,18 +56,25 @@ def serve(listening: int, modules: list[str]) -> None:
             if os.fork() == 0:
                 break
             line.close()
-        else:
+        else:  # the driver was killed, and left Ray's folder behind
+            shutil.rmtree(os.path.dirname(server.getsockname()), ignore_errors=True)
             os._exit(0)
     _become_worker(line)
 
 
-def _become_worker(line: socket.socket) -> None:
+def _end_with_parent() -> None:
     import ctypes
+    import signal
+
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _become_worker(line: socket.socket) -> None:
     import runpy
     import signal
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _end_with_parent()
     os.setpgid(0, 0)  # Ray ends a worker's whole process group with it
     outputs = socket.recv_fds(line, 1, 2)[1]
     for target, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *outputs]):
@@ -82,5 +90,8 @@ def _become_worker(line: socket.socket) -> None:
 if __name__ == "__main__":
     if sys.argv[1] == "serve":
         serve(int(sys.argv[2]), sys.argv[3:])
+    elif sys.argv[1] == "tie":
+        _end_with_parent()
+        os.execv(sys.argv[2], sys.argv[2:])
     else:
         request_worker(sys.argv[2], sys.argv[3:])

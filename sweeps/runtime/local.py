@@ -25,6 +25,7 @@ _PRIVATE_SETTINGS = {
     "NCCL_SOCKET_IFNAME": "lo",
 }
 _FORK_SERVER = str(Path(__file__).with_name("fork_server.py"))
+_HELPER = [sys.executable, "-I", "-S", _FORK_SERVER]
 _WORKER_MODULES = ["sweeps.runtime.worker", "sweeps.runtime.trainable"]
 _GROUP_MODULES = ["sweeps.runtime.group", "ray.train.torch", "torch._dynamo"]  # DDP imports the last
 
@@ -33,8 +34,8 @@ _GROUP_MODULES = ["sweeps.runtime.group", "ray.train.torch", "torch._dynamo"]  #
 class LocalSite:
     scratch: str
     grouped: bool
-    worker_prefix: list[str]
-    """What goes before Ray's command for a worker."""
+    prefixes: dict[str, list[str]]
+    """What goes before Ray's own command for a `python_worker`, and for its `runtime_env_agent`."""
 
 
 @contextlib.contextmanager
@@ -69,18 +70,21 @@ def local_site(sizing: Sizing) -> Iterator[LocalSite]:
         scratch = tempfile.mkdtemp(prefix="sweeps-", dir=None if len(tempfile.gettempdir()) < 16 else "/tmp")
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         stack.enter_context(environment(settings))
-        prefix = []
+        prefixes = {}
         if sys.platform == "linux":  # macOS's system libraries do not survive a fork
             # `ray.init` would wait for workers started ahead, and a fork is quick anyway.
             stack.enter_context(
                 environment({"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"})
             )
-            prefix = stack.enter_context(_fork_server(f"{scratch}/forks", sizing))
-        yield LocalSite(scratch, sizing.grouped, prefix)
+            stack.enter_context(_fork_server(f"{scratch}/forks", sizing))
+            prefixes["python_worker"] = [*_HELPER, "request", f"{scratch}/forks"]
+            # After a kill, the agent would try for a minute to tell the dead Ray about it.
+            prefixes["runtime_env_agent"] = [*_HELPER, "tie"]
+        yield LocalSite(scratch, sizing.grouped, prefixes)
 
 
 @contextlib.contextmanager
-def _fork_server(address: str, sizing: Sizing) -> Iterator[list[str]]:
+def _fork_server(address: str, sizing: Sizing) -> Iterator[None]:
     modules = _WORKER_MODULES + (_GROUP_MODULES if sizing.grouped else [])
     threads = max(1, int(min(shape.cpus for shape in sizing.shapes)))  # NumPy reads this once, at its import
     with socket.socket(socket.AF_UNIX) as listening:
@@ -97,6 +101,6 @@ def _fork_server(address: str, sizing: Sizing) -> Iterator[list[str]]:
         )
     with server:
         try:
-            yield [sys.executable, "-I", "-S", _FORK_SERVER, "request", address]
+            yield
         finally:
             server.kill()

@@ -14,11 +14,10 @@ from ray.util.placement_group import PlacementGroup
 
 # The raylet insists on its agents and ends when one does. This one waits on the raylet's pipe, and ends with it.
 _IDLE_AGENT = "/bin/sh -c 'read nothing'"
-_WORKER_COMMAND = "--python_worker_command="
 
 
 @contextlib.contextmanager
-def lean_local_start(worker_prefix: list[str], runtime_envs: bool) -> Iterator[None]:
+def lean_local_start(prefixes: dict[str, list[str]], runtime_envs: bool) -> Iterator[None]:
     """Within this, `ray.init` binds to loopback and starts only the processes that a sweep needs.
 
     Above all it does not start the dashboard process, which runs even with include_dashboard=False. That process asks
@@ -27,7 +26,6 @@ def lean_local_start(worker_prefix: list[str], runtime_envs: bool) -> Iterator[N
     from ray._private import node, ray_constants, services, utils
 
     start_process = services.start_ray_process
-    prefixed = _WORKER_COMMAND + "".join(f"{shlex.quote(each)} " for each in worker_prefix)
     unneeded = ("--dashboard_agent_command=", *(() if runtime_envs else ("--runtime_env_agent_command=",)))
     # The raylet waits for an agent to say its port, unless it is given one. Nothing listens on port 1.
     unused_ports: tuple[str, ...] = (
@@ -40,7 +38,9 @@ def lean_local_start(worker_prefix: list[str], runtime_envs: bool) -> Iterator[N
     def without_agents(command: list[str], process_type: str, *arguments: Any, **named: Any) -> Any:
         if process_type == ray_constants.PROCESS_TYPE_RAYLET:
             command = [each for each in command if not each.startswith(unneeded + unused_ports)]
-            command = [each.replace(_WORKER_COMMAND, prefixed, 1) for each in command]
+            for name, prefix in prefixes.items():
+                flag = f"--{name}_command="
+                command = [each.replace(flag, f"{flag}{shlex.join(prefix)} ", 1) for each in command]
             command += [f"{flag}1" for flag in unused_ports] + [flag + _IDLE_AGENT for flag in unneeded]
         return start_process(command, process_type, *arguments, **named)
 

@@ -130,7 +130,7 @@ def test_a_signal_ends_it_ready_to_resume(number, status):
     assert len(events(OUT, "epoch")) == 40
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("seed", [1, 2, 3])
 def test_a_kill_costs_nothing(seed):
     outcome = kill_and_rerun(seed)
     assert outcome.passed, outcome
