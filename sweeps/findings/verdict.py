@@ -76,7 +76,8 @@ def remarks(evidence: Evidence) -> list[str]:
             else ""
         )
         lines.append(f"Phase training skipped {last['passes_skipped']:.0%} of the passes{error}.")
-    if (slow := evidence.results.straggler) is not None:
+    slow = evidence.results.straggler
+    if slow is not None and slow["extra_secs"] > 0.01 * evidence.results.time.sum():
         lines.append(
             f"The straggler is rank {slow['rank']} on {slow['node']}: slowest in {counted(slow['trials'], 'trial')}, "
             f"by {duration(slow['extra_secs'])} in all."
