@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib.resources import files
 
+import pytest
 import ray
 
 from benchmarks.harness import Launch
@@ -52,6 +53,21 @@ def test_tunes_internals():
     assert "Caught unexpected exception" in inspect.getsource(RayActorManager._actor_task_failed)
     with ray_private.actors_without_runtime_env(), ray_private.no_automatic_start():
         assert not ray._private.auto_init_hook.enable_auto_connect
+
+
+def test_a_trial_whose_actor_ran_out_of_memory_before_its_first_answer_has_an_empty_result(monkeypatch):
+    from ray.tune.experiment import Trial
+
+    def lost(reference):
+        raise ray.exceptions.OutOfMemoryError("low on memory")
+
+    trial = Trial("stub", stub=True)
+    trial._default_result_or_future = ray.ObjectRef.from_random()
+    monkeypatch.setattr(ray, "get", lost)
+    with pytest.raises(ray.exceptions.OutOfMemoryError):
+        _ = trial.last_result
+    with ray_private.any_loss_as_actor_death():
+        assert "training_iteration" not in trial.last_result
 
 
 def test_the_lean_trainer_drops_two_callbacks():

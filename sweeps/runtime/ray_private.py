@@ -75,16 +75,27 @@ def actors_without_runtime_env() -> Iterator[None]:
 def any_loss_as_actor_death() -> Iterator[None]:
     """Tune ends the whole experiment when an actor is lost in an unexpected way, as to the memory monitor."""
     from ray.air.execution._internal.actor_manager import RayActorManager
-    from ray.exceptions import RayActorError, RayTaskError
+    from ray.exceptions import RayActorError, RayError, RayTaskError
+    from ray.tune.experiment import Trial
 
-    handle = RayActorManager._actor_task_failed
+    handle, ask = RayActorManager._actor_task_failed, Trial._get_default_result_or_future
+
+    def first_result(self: Any) -> Any:
+        try:
+            return ask(self)
+        except RayError:  # lost before it could say where it runs
+            self._default_result_or_future = None
+            return None
 
     def task_failed(self: Any, tracked_actor_task: Any, exception: Exception) -> None:
         if not isinstance(exception, RayActorError | RayTaskError):
             exception = RayActorError(error_msg=str(exception))
         handle(self, tracked_actor_task, exception)
 
-    with mock.patch.object(RayActorManager, "_actor_task_failed", task_failed):
+    with (
+        mock.patch.object(RayActorManager, "_actor_task_failed", task_failed),
+        mock.patch.object(Trial, "_get_default_result_or_future", first_result),
+    ):
         yield
 
 

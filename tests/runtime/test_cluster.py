@@ -99,7 +99,8 @@ def test_waiting_trials_are_demand_that_an_autoscaler_sees(cluster):
         from ray.autoscaler.v2.sdk import get_cluster_status
         for _ in range(200):
             demand = get_cluster_status(os.environ["RAY_ADDRESS"]).resource_demands.ray_task_actor_demand
-            if count := sum(each.count for row in demand for each in row.bundles_by_count if each.bundle == {"CPU": 2}):
+            count = sum(each.count for row in demand for each in row.bundles_by_count if each.bundle == {"CPU": 2})
+            if count >= 3:
                 break
             time.sleep(0.2)
         print(count)

@@ -55,11 +55,13 @@ def signs(hosts):
     return Path(tempfile.mkdtemp(dir=hosts.scratch))
 
 
-def start(hosts, signs, output, rates, workers=1):
+def start(hosts, signs, output, rates, *flags, workers=1):
     write("library/blobs.py", Path(BLOBS).read_text()), write("task.py", TASK), write("origin.txt", os.getcwd())
     parameters = {"learning_rate": rates, "signs": str(signs)}
     sweep = {"task": "task.py", "parameters": parameters, "training": {"epochs": 4}, "resources": {"workers": workers}}
-    return hosts.launch(HEAD, *SWEEP, write("sweep.yaml", sweep), "--address", f"{HEAD}:6379", "--output", output)
+    return hosts.launch(
+        HEAD, *SWEEP, write("sweep.yaml", sweep), "--address", f"{HEAD}:6379", "--output", output, *flags
+    )
 
 
 def checked_workers(hosts, output, count):
@@ -98,6 +100,14 @@ def test_a_trial_spans_both_nodes_and_resumes_from_the_bucket(hosts, signs):
     finish(start(hosts, signs, "s3://bucket/span", [0.01, 0.02], workers=2))
     workers = checked_workers(hosts, "s3://bucket/span", 2)
     assert workers.groupby("trial_id").node.apply(sorted).tolist() == [[HEAD, SECOND]] * 2
+
+
+def test_fresh_sets_a_buckets_results_aside(hosts, signs):
+    finish(start(hosts, signs, "s3://bucket/fresh", [0.01, 0.02]))
+    finish(start(hosts, signs, "s3://bucket/fresh", [0.01], "--fresh"))
+    checked_workers(hosts, "s3://bucket/fresh", 1)
+    shutil.rmtree("copy")
+    checked_workers(hosts, "s3://bucket/fresh/set-aside/1", 2)
 
 
 def test_storage_that_the_nodes_do_not_share_or_that_is_not_there(hosts, signs):
