@@ -17,7 +17,7 @@ from sweeps.search.adoption import adopt
 from sweeps.search.samplers import GridSampler, make_sampler
 from sweeps.spec.plan import Plan
 from sweeps.spec.sweep import Sweep
-from sweeps.wording import aligned, counted, duration, size_text, value_text
+from sweeps.wording import aligned, counted, duration, settings_text, size_text, value_text
 from trainables.failures import Failure
 
 _SAMPLES_SHOWN = 5
@@ -122,7 +122,7 @@ def _usable(sweep: Sweep, plans: list[Plan], found: Probe, display: Display) -> 
     samples = [(plan, sample) for plan, sample in pairs if isinstance(sample, Sample)]
     for plan, failure in pairs:
         if isinstance(failure, Failure):
-            settings = " ".join(f"{name}={value_text(value)}" for name, value in plan.point.items())
+            settings = settings_text(plan.point, plan.point)
             text = f"a trial{f' with {settings}' if settings else ''} failed.\n{failure.traceback or failure.message}"
             if not samples:
                 raise InputError(text)
