@@ -25,6 +25,9 @@ def main() -> None:
     from ray.cluster_utils import Cluster
 
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        # The head notes its address in Ray's default folder, which it does not make, and which other Rays read.
+        os.environ["RAY_TMPDIR"] = scratch
+        Path(scratch, "ray").mkdir()
         cluster = Cluster()
         try:
             # Without this file in its HOME, the head asks cloud metadata addresses where it runs.
