@@ -13,9 +13,9 @@ _SECONDS = {"s": 1, "min": 60, "h": 3600}
 
 
 def compare(name: str, file: Path, output: Path) -> None:
-    plan = timed([*SWEEP, file, "--output", output, "--dry-run"])[1]
+    spec = timed([*SWEEP, file, "--output", output, "--dry-run"])[1]
     amount, unit, epochs, memory = re.findall(
-        r"about ([\d.]+) (\w+) for ([\d,]+) epochs\n +memory +about (.+?B)", plan
+        r"about ([\d.]+) (\w+) for ([\d,]+) epochs\n +memory +about (.+?B)", spec
     )[0]
     expected, real = float(amount) * _SECONDS[unit], timed([*SWEEP, file, "--output", output])[0]
     results = load_results(output)

@@ -1,5 +1,6 @@
 """The time and memory of `sweeps.report` on large made-up records: python -m benchmarks.reports"""
 
+import itertools
 import math
 import os
 import random
@@ -10,10 +11,11 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from sweeps.record.journal import Journal
-from sweeps.record.storage import open_folder
-from sweeps.spec.sweep import read_sweep
-from trainables.performance import WorkerFigures
+from sweeps.record.journal import open_journal
+from sweeps.record.storage import Folder
+from sweeps.spec.sweep import complete, read_draft
+from trainables.performance import WorkerMetrics
+from trainables.task import load_task
 
 EPOCHS = 50
 PARAMETERS = {
@@ -26,22 +28,23 @@ PARAMETERS = {
 
 
 def write_record(folder: Path, trials: int) -> None:
-    sweep = read_sweep({"task": "digits", "parameters": PARAMETERS, "run_cap": trials, "training": {"epochs": EPOCHS}})
-    journal, generator = Journal(open_folder(folder), 1), random.Random(0)
+    draft = read_draft({"task": "digits", "parameters": PARAMETERS, "run_cap": trials, "training": {"epochs": EPOCHS}})
+    sweep, numbers = complete(draft, load_task("digits", folder).signatures), itertools.count(1)
+    journal, generator = open_journal(Folder(folder), 1), random.Random(0)
 
     def write(event: str, at: float, **fields: object) -> None:
-        journal.append({"event": event, "time": at, **fields})
+        journal.append({"seq": next(numbers), "event": event, "time": at, "clock": at, **fields})
 
-    write("launch", 1, launch=1, began=1, sweep=sweep.to_mapping(), code="", members={}, reopened=[])
+    write("launch", 1, launch=1, began=1, sweep=sweep.to_mapping(), members={}, reopened=[])
     for number in range(trials):
-        plan, name, began = sweep.planner.plan(sweep.space.draw(generator)), f"t{number + 1:04d}", 9 + number // 8 * 51
-        about = {"parameters": plan.point, "settings": plan.settings.to_json(), "shape": plan.shape}
-        write("trial", began, trial=name, confirms=None, code="", metric=sweep.file.metric.model_dump(), **about)
+        spec, name, began = sweep.maker.spec(sweep.space.draw(generator)), f"t{number + 1:04d}", 9 + number // 8 * 51
+        about = {"parameters": spec.point, "settings": spec.settings.to_json(), "resources": spec.resources}
+        write("trial", began, trial=name, confirms=None, **about)
         write("start", began, trial=name)
-        worker = asdict(WorkerFigures(0, f"node{number % 8 // 4}", "cpu", 0.8, 0.1, 0, 0.05, 1000, 300))
+        worker = asdict(WorkerMetrics(0, f"node{number % 8 // 4}", "cpu", 0.8, 0.1, 0, 0.05, 1000, 300))
         for epoch in range(1, EPOCHS + 1):
-            loss = (math.log10(plan.point["learning_rate"]) + 2.5) ** 2 + 1 / epoch + generator.random() / 20
-            figures = {
+            loss = (math.log10(spec.point["learning_rate"]) + 2.5) ** 2 + 1 / epoch + generator.random() / 20
+            metrics = {
                 f"{part}_{kind}": loss + generator.random() / 50
                 for part in ("train", "val")
                 for kind in ("loss", "error")
@@ -54,7 +57,7 @@ def write_record(folder: Path, trials: int) -> None:
                 "checkpoint": None,
             }
             end = {"end": {"status": "completed"}} if epoch == EPOCHS else {}
-            write("epoch", began + epoch, trial=name, epoch=epoch, figures=figures, **fields, **end)
+            write("epoch", began + epoch, trial=name, step=epoch, epoch=epoch, metrics=metrics, **fields, **end)
     write("close", began + EPOCHS, outcome="finished")
     journal.close()
 

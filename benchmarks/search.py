@@ -4,9 +4,13 @@ The rules were chosen on `mlp` and `cnn`. `transformer` is held out.
 """
 
 import argparse
+import contextlib
 import itertools
 import math
+import os
 import random
+import tempfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -18,11 +22,14 @@ import optuna
 import pandas as pd
 
 from benchmarks.harness import ROOT, TASKS
-from sweeps.record.state import Epoch, Trial
-from sweeps.search.samplers import make_sampler
-from sweeps.search.standings import rank_key
-from sweeps.search.stopping import EarlyStopper
-from sweeps.spec.sweep import read_sweep
+from sweeps.backends.inline import InlineBackend
+from sweeps.errors import SweepError
+from sweeps.launch import Options, launch_on
+from sweeps.messages import Failed, Job, Message, Report
+from sweeps.spec.space import Point
+from sweeps.spec.sweep import read_draft
+from trainables.failures import Failure
+from trainables.task import load_task
 
 NAMES = ["learning_rate", "warmup_epochs", "batch_size"]
 EPOCHS = 9
@@ -43,27 +50,39 @@ def axes(curves: Curves) -> dict[str, list[float]]:
     return {name: sorted(set(values)) for name, values in zip(NAMES, zip(*curves, strict=True), strict=True)}
 
 
+class _Replay(InlineBackend):
+    """Gives the controller recorded curves, until they have taken `budget` epochs."""
+
+    def __init__(self, curves: Curves, budget: float) -> None:
+        super().__init__(lambda: load_task(str(TASKS / "tiny.py"), TASKS).signatures, self._replay)
+        self._curves, self._left, self.ran = curves, budget, dict[Config, int]()
+
+    def _replay(self, job: Job, point: Point, send: Callable[[Message], bool]) -> None:
+        config = tuple(point[name] for name in NAMES)
+        if config not in self._curves:
+            send(Failed(Failure("error", "not in the table", origin=job.trial_id)))
+        for epoch, loss in enumerate(self._curves.get(config, ()), 1):
+            self.ran[config], self._left = epoch, self._left - 1
+            if not send(Report(epoch, {"val_loss": loss}, facts={"warmup_epochs": config[1]}, last=epoch == EPOCHS)):
+                return
+
+    def start(self, job: Job, point: Point) -> None:
+        if self._left <= 0 or job.purpose != "search":
+            raise SweepError("the replay is over")
+        super().start(job, point)
+
+
 def ours(curves: Curves, seed: int, method: str) -> Iterator[Step]:
-    file = {"task": TASKS / "tiny.py", "method": method, "seed": seed, "run_cap": 1000, "early_terminate": True}
-    sweep = read_sweep(file | {"parameters": axes(curves), "training": {"epochs": EPOCHS}})
-    sampler, stopper = make_sampler(sweep), EarlyStopper()
-    for number, plan in enumerate(iter(sampler.propose, None)):
-        config = tuple(plan.point[name] for name in NAMES)
-        if config not in curves:
-            continue
-        trial = Trial(f"t{number}", plan.point, {}, [], "", sweep.file.metric)
-        sampler.began(trial, plan)
-        trial.status, checks = "completed", sweep.checks(plan)
-        for epoch, loss in enumerate(curves[config], 1):
-            trial.add_epoch(Epoch(epoch, None, {"val_loss": loss}, 0, None))
-            if not math.isfinite(loss):
-                trial.status = "diverged"
-            elif epoch in checks and not stopper.goes_on(trial.id, epoch, rank_key(trial)[1], config[1], checks[epoch]):
-                trial.status = "stopped"
-            if trial.status != "completed":
-                break
-        sampler.ended(trial)
-        yield config, len(trial.epochs)
+    replay = _Replay(curves, math.inf if method == "grid" else BUDGETS[-1])
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as scratch:
+        file = {"task": TASKS / "tiny.py", "workdir": scratch, "method": method, "seed": seed, "run_cap": 1000}
+        file |= {"early_terminate": True, "parameters": axes(curves), "training": {"epochs": EPOCHS, "verbose": 0}}
+        with contextlib.suppress(SweepError):
+            launch_on(
+                lambda *_: replay, read_draft(file), Options(f"{scratch}/out"), time.time(), lambda recorder: None
+            )
+    assert replay.ran
+    return iter(replay.ran.items())
 
 
 @dataclass

@@ -38,8 +38,8 @@ def as_file(sweep: Sweep) -> Iterator[Path]:
 def run_ours(sweep: Sweep) -> tuple[float, Any]:
     """The whole command's seconds, and its record."""
     from sweeps.record.state import Record
-    from sweeps.record.storage import open_folder
+    from sweeps.record.storage import Folder
 
     with as_file(sweep) as file:
         seconds, _ = timed([*SWEEP, file, "--output", file.parent / "out"])
-        return seconds, Record.read(open_folder(file.parent / "out"))
+        return seconds, Record.read(Folder(file.parent / "out"))

@@ -8,11 +8,17 @@ from sweeps.errors import SweepError
 if TYPE_CHECKING:
     from sweeps.collectors.results import Results, load_results
     from sweeps.launch import run_sweep
+    from sweeps.worker.hooks import log
 
-__all__ = ["Results", "SweepError", "load_results", "run_sweep"]
+__all__ = ["Results", "SweepError", "load_results", "log", "run_sweep"]
 
 # Imported on first use, so that `--help` and a refusal of a bad file are quick.
-_HOMES = {"Results": "collectors.results", "load_results": "collectors.results", "run_sweep": "launch"}
+_HOMES = {
+    "Results": "collectors.results",
+    "load_results": "collectors.results",
+    "log": "worker.hooks",
+    "run_sweep": "launch",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,7 +16,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's own 700, collecting is a f
 def show(text: str) -> None:
     """To standard output, whatever its encoding, and quietly if its reader has gone."""
     encoding = sys.stdout.encoding or "utf-8"
-    with contextlib.suppress(BrokenPipeError):
+    with contextlib.suppress(OSError):
         print(
             "\n".join(map(printable, text.split("\n"))).encode(encoding, "backslashreplace").decode(encoding),
             flush=True,

@@ -18,6 +18,9 @@ class InputError(SweepError):
 class StorageError(SweepError):
     """The results folder cannot be read or written."""
 
+    may_pass = False
+    """Whether waiting could help, as with a full disk."""
+
 
 class Interrupted(KeyboardInterrupt):
     """A signal ended the sweep, which is ready to resume."""

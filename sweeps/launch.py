@@ -1,33 +1,40 @@
 """One launch of a sweep: from the file to the reports."""
 
 import contextlib
-import json
+import importlib
 import os
-import signal
+import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from sweeps.backends import Backend
+from sweeps.backends.ray.backend import RayBackend
+from sweeps.controller.display import Display
+from sweeps.controller.giving_up import all_failed
+from sweeps.controller.loop import Controller
+from sweeps.controller.opening import capped_notice, record_launch
+from sweeps.controller.signals import Interrupts
 from sweeps.errors import Interrupted, StorageError, SweepError
+from sweeps.record import storage
 from sweeps.record.checkpoints import CheckpointKeeper
-from sweeps.record.folder import SET_ASIDE, Recorder, recording
+from sweeps.record.folder import Recorder, recording
+from sweeps.record.inputs import Inputs
 from sweeps.record.journal import FORMAT_FILE
-from sweeps.record.storage import Folder, open_folder
-from sweeps.runtime.conductor import Conductor, all_failed
-from sweeps.runtime.display import Display
-from sweeps.runtime.local import local_site, needs_private_ray
-from sweeps.runtime.signals import Interrupts
-from sweeps.runtime.sizing import Sizing
-from sweeps.search.adoption import Adoption, adopt
-from sweeps.search.standings import Standings
-from sweeps.spec.schema import SweepFile
-from sweeps.spec.sweep import Sweep, SweepSource, read_sweep
-from sweeps.wording import counted
+from sweeps.record.storage import Folder
+from sweeps.scheduling.adoption import adopt
+from sweeps.scheduling.scheduler import Scheduler
+from sweeps.spec.document import as_overrides
+from sweeps.spec.sweep import Draft, Sweep, SweepSource, complete, read_draft
+from sweeps.wording import counted, duration
+from sweeps.worker.code import Code
 
 if TYPE_CHECKING:
     from sweeps.collectors.results import Results
-    from sweeps.findings.reports import Reports
+    from sweeps.reporting.reports import Reports
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,8 @@ class Options:
     address: str | None = None
     fresh: bool = False
     keep_trials: bool = False
+    retry_failed: bool = False
+    salvage: bool = False
 
 
 def run_sweep(
@@ -46,18 +55,20 @@ def run_sweep(
     overrides: Mapping[str, Any] | Iterable[str] = (),
     fresh: bool = False,
     keep_trials: bool = False,
+    retry_failed: bool = False,
+    salvage: bool = False,
 ) -> "Results":
     """Runs or resumes a sweep file, or a dict of the same shape, as `python -m sweeps.run` does.
 
-    `overrides` is what `--set` takes: `{"training.epochs": 3}`. Raises SweepError where the command would exit with 1
-    or 2; what was recorded until then opens with `load_results`. A Ray that is already initialised is used as it is.
+    In a dict, `task` may also be a function `train`, or a dict of the task's functions. `overrides` is what `--set`
+    takes: `{"training.epochs": 3}`. Raises SweepError where the command would exit with 1 or 2; what was recorded
+    until then opens with `load_results`. A Ray that is already initialised is joined.
     """
-    began = time.time()
-    if isinstance(overrides, Mapping):
-        overrides = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in overrides.items()]
-    reports = launch(read_sweep(sweep, overrides), Options(output, address, fresh, keep_trials), began)
+    began, draft = time.time(), read_draft(sweep, as_overrides(overrides))
+    reports = launch(draft, Options(output, address, fresh, keep_trials, retry_failed, salvage), began)
     if reports.evidence.standings.winner is None:
         raise no_winner(reports)
+    reports.evidence.results._functions = draft.document.functions
     return reports.evidence.results
 
 
@@ -65,114 +76,125 @@ def no_winner(reports: "Reports") -> SweepError:
     return all_failed(reports.evidence.standings.ranked, "No trial gave a score")
 
 
-def output_folder(sweep: Sweep, output: str | os.PathLike[str] | None) -> Folder:
+def output_folder(sweep: Draft, output: str | os.PathLike[str] | None) -> Folder:
     file = sweep.document.file
     if output is None and file and file.name == "next.yaml" and (file.parent / FORMAT_FILE).exists():
         output = os.path.dirname(sweep.document.origin) or "."  # it goes on in the folder that suggested it
-    return open_folder(os.path.join("results", sweep.name) if output is None else output)
+    return Folder(os.path.join("results", sweep.name) if output is None else output)
 
 
-def launch(sweep: Sweep, options: Options, began: float) -> "Reports":
-    display = Display(sweep.verbose)
-    for notice in sweep.notices:
-        display.say(notice)
-    with (
-        Interrupts() as interrupts,
-        recording(output_folder(sweep, options.output), options.fresh, display.say) as recorder,
-    ):
+def _write_reports(recorder: Recorder) -> "Reports":
+    from sweeps.reporting.reports import write_reports
+
+    return write_reports(recorder.record, recorder.folder, recorder.folder)
+
+
+def launch(draft: Draft, options: Options, began: float) -> "Reports":
+    return launch_on(RayBackend, draft, options, began, _write_reports)
+
+
+def launch_on(
+    make_backend: Callable[[Draft, Code, str | None, Callable[[str], None]], Backend],
+    draft: Draft,
+    options: Options,
+    began: float,
+    conclude: Callable[[Recorder], T],
+) -> T:
+    """`conclude` is called however the sweep ended, while the folder is still locked."""
+    display, code, folder = Display(), Code.of(draft), output_folder(draft, options.output)
+    with Interrupts() as interrupts, contextlib.ExitStack() as stack:
+        backend = stack.enter_context(contextlib.closing(make_backend(draft, code, options.address, display.say)))
+        sweep = complete(draft, backend.inspect())
+        display.verbose = sweep.verbose
+        for notice in sweep.notices:
+            display.say(notice)
+        recorder = stack.enter_context(recording(folder, options.fresh, options.salvage, display.say))
+        keeper = stack.enter_context(
+            contextlib.closing(CheckpointKeeper(folder, recorder.record, recorder.wait_until_stored))
+        )
+        stack.callback(backend.close)  # no trial may outlive the lock
+        controller = _open(sweep, code, recorder, keeper, options, display, interrupts, began)
         ending: BaseException | None = None
-        with contextlib.closing(CheckpointKeeper(recorder.folder)) as keeper:
-            conductor = _open(sweep, recorder, keeper, options, display, began)
-            try:
-                _train(conductor, recorder, options, display, interrupts)
-            except (SweepError, Interrupted) as error:
-                ending = error
-            except SystemExit:  # Ray's own handler for SIGTERM, while it starts
-                ending = Interrupted(signal.SIGTERM)
-            except Exception:
-                if not interrupts.received:  # else the signal reached Ray's processes too
-                    raise
-            interrupts.defer()
-            ending = Interrupted(interrupts.received) if interrupts.received else ending
-            try:
-                recorder.write(
-                    "close",
-                    outcome="interrupted" if isinstance(ending, Interrupted) else "gave_up" if ending else "finished",
-                )
-                conductor.tidy(finished=ending is None)
-                from sweeps.findings.reports import write_reports
-
-                reports = write_reports(recorder.record, recorder.folder, recorder.folder)
-            except StorageError as error:
-                ending = ending or error
+        try:
+            _train(controller, backend, recorder, display, interrupts)
+        except (SweepError, Interrupted) as error:
+            ending = error
+        interrupts.defer()
+        backend.finish()
+        ending = Interrupted(interrupts.received) if interrupts.received else ending
+        if ending:
+            folder.patience = 0
+            backend.close()
+        try:
+            recorder.write(
+                "close",
+                outcome="interrupted" if isinstance(ending, Interrupted) else "gave_up" if ending else "finished",
+            )
+            controller.tidy(finished=ending is None)
+            conclusion = conclude(recorder)
+        except StorageError as error:
+            ending = ending or error
         if ending:
             raise ending
-        return reports
+        return conclusion
 
 
 def _open(
-    sweep: Sweep, recorder: Recorder, keeper: CheckpointKeeper, options: Options, display: Display, began: float
-) -> Conductor:
-    adoption = adopt(recorder.record, sweep, options.keep_trials)
-    way_back = _keep_way_back(recorder, adoption)
-    recorder.write(
-        "launch",
-        launch=recorder.launch,
-        began=began,
-        sweep=sweep.to_mapping(),
-        code=sweep.code.fingerprint,
-        members={name: plan.point for name, plan in adoption.plans.items()},
-        reopened=adoption.reopened,
-    )
-    if notice := adoption.notice():
-        display.say(notice + way_back)
-    conductor = Conductor(sweep, recorder, adoption, keeper, display.say)
-    conductor.tidy(finished=False)
-    done, planned = len(conductor.ranked), conductor.agenda.planned
+    sweep: Sweep,
+    code: Code,
+    recorder: Recorder,
+    keeper: CheckpointKeeper,
+    options: Options,
+    display: Display,
+    interrupts: Interrupts,
+    began: float,
+) -> Controller:
+    record, inputs = recorder.record, Inputs(recorder.record, sweep, code.pinned)
+    adoption = adopt(record, sweep, inputs, options.keep_trials, options.retry_failed)
+    record_launch(sweep, recorder, inputs, adoption, began, display.say)
+    _be_patient(recorder.folder, display, interrupts)
+    scheduler = Scheduler(sweep, record.members.values(), adoption.specs)
+    controller = Controller(sweep, recorder, scheduler, keeper, inputs.versions_for(record.members.values()), [display])
+    controller.tidy(finished=False)
+    done = len(scheduler.ranked)
     earlier = f", {done} of them done earlier" if done else ""
-    display.say(
-        f"{sweep.name}: {counted(planned, 'trial')} ({sweep.method}){earlier}. Results go to {recorder.folder.shown}."
-    )
+    planned = f"{counted(scheduler.planned, 'trial')} ({sweep.method})"
+    display.say(f"{sweep.name}: {planned}{earlier}. Results go to {recorder.folder.shown}.")
     if capped := capped_notice(sweep, done):
         display.say(capped)
-    return conductor
+    return controller
 
 
-def capped_notice(sweep: Sweep, done: int) -> str | None:
-    more_to_try = len(sweep.survey.plans) > done if sweep.survey.exact else sweep.method != "grid" or sweep.file.run_cap
-    if done >= sweep.run_cap and more_to_try:
-        return f"run_cap ({sweep.run_cap}) is reached, so no new settings are tried. Raise it above {done} to go on."
-    return None
+def _be_patient(folder: Folder, display: Display, interrupts: Interrupts) -> None:
+    """A folder that has worked once is waited for. Before that, an error is more likely a wrong address."""
+    said_at = float("-inf")
 
+    def keep_waiting(error: StorageError) -> bool:
+        nonlocal said_at
+        if time.monotonic() - said_at > storage.PATIENCE_SECONDS:
+            said_at = time.monotonic()
+            display.say(f"Trying for up to {duration(folder.patience)}: {str(error).rpartition('. ')[0]}.")
+        return interrupts.received is None
 
-def _keep_way_back(recorder: Recorder, adoption: Adoption) -> str:
-    """If the winner so far is set aside, saves the file that found it: that may be a next.yaml, which is rewritten."""
-    record = recorder.record
-    if not adoption.set_aside:
-        return ""
-    last = record.launches[-1]
-    winner = Standings.of(record, SweepFile.model_validate(last.sweep)).winner
-    if winner is None or winner.id in adoption.plans:
-        return ""
-    from sweeps.findings.sweep_files import dump_sweep
-
-    name = f"{SET_ASIDE}/launch-{last.number:04d}.yaml"
-    recorder.folder.write(name, dump_sweep(last.sweep, [f"It found {winner.id}. Run it with this folder as --output."]))
-    return f" The last winner, {winner.id}, is among them; {recorder.folder.show(name)} is the file that found it."
+    folder.patience, folder.keep_waiting = storage.PATIENCE_SECONDS, keep_waiting
 
 
 def _train(
-    conductor: Conductor, recorder: Recorder, options: Options, display: Display, interrupts: Interrupts
+    controller: Controller, backend: Backend, recorder: Recorder, display: Display, interrupts: Interrupts
 ) -> None:
-    agenda, sweep = conductor.agenda, conductor.sweep
-    if agenda.has_work():
-        private = needs_private_ray(options.address)
-        with local_site(Sizing.of(sweep, [])) if private else contextlib.nullcontext(options.address) as where:
-            from sweeps.runtime.session import run_on_ray
-
-            run_on_ray(conductor, recorder, where, display, interrupts)
-    if agenda.out_of_time:
+    stages, scheduler, sweep = controller.stages, controller.scheduler, controller.sweep
+    if stages.has_work():
+        backend.open(sweep, recorder.folder, recorder.launch)
+        interrupts.defer()
+        reports = threading.Thread(target=importlib.import_module, args=("sweeps.reporting.reports",), daemon=True)
+        reports.start()  # this fills the wait for Ray
+        try:
+            with display.following(controller):
+                controller.run(backend, lambda: interrupts.received is not None)
+        finally:
+            reports.join()
+    if stages.out_of_time:
         display.say("The time budget is spent. Raise time_budget and run again to go on.")
-    elif agenda.planned < sweep.run_cap and (sweep.method != "grid" or sweep.file.run_cap):
-        size = counted(agenda.planned, "trial")
+    elif scheduler.planned < sweep.run_cap and (sweep.method != "grid" or sweep.file.run_cap):
+        size = counted(scheduler.planned, "trial")
         display.say(f"The search space holds only {size}, so the sweep ended before run_cap ({sweep.run_cap}).")

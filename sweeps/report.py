@@ -13,15 +13,16 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m sweeps.report", description=description, allow_abbrev=False)
     parser.add_argument("results", metavar="DIR|URI", help="the results folder")
     parser.add_argument("--output", metavar="DIR", help="where the reports go (default: the results folder)")
+    parser.add_argument("--salvage", action="store_true", help="read a damaged record up to the damage")
     arguments = parser.parse_args()
     from sweeps.collectors.results import read_record
-    from sweeps.findings.reports import write_reports
-    from sweeps.findings.summary import summary
     from sweeps.record.folder import check_free_for_reports
-    from sweeps.record.storage import open_folder
+    from sweeps.record.storage import Folder
+    from sweeps.reporting.reports import write_reports
+    from sweeps.reporting.summary import summary
 
-    source = open_folder(arguments.results)
-    record, target = read_record(source), open_folder(arguments.output or arguments.results)
+    source = Folder(arguments.results)
+    record, target = read_record(source, arguments.salvage), Folder(arguments.output or arguments.results)
     check_free_for_reports(source, target)
     reports = write_reports(record, source, target)
     show(summary(reports))

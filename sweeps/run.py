@@ -3,6 +3,7 @@
 import argparse
 import signal
 import time
+from dataclasses import fields
 
 from sweeps.command import run_command, show
 from sweeps.errors import Interrupted
@@ -27,6 +28,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--keep-trials", action="store_true", help="keep earlier trials although the task's code changed"
     )
+    parser.add_argument("--retry-failed", action="store_true", help="train failed and out_of_memory trials again")
+    parser.add_argument("--salvage", action="store_true", help="go on from a damaged record, and keep the original")
     arguments = parser.parse_args()
     if arguments.fresh and arguments.keep_trials:
         parser.error("--fresh sets all trials aside and --keep-trials keeps them. Give one.")
@@ -40,19 +43,19 @@ def _terminated(number: int, frame: object) -> None:
 def main() -> None:
     began, arguments = time.time(), parse_arguments()
     signal.signal(signal.SIGTERM, _terminated)
-    from sweeps.spec.sweep import read_sweep
+    from sweeps.spec.sweep import read_draft
 
-    sweep = read_sweep(arguments.file, arguments.set)
+    draft = read_draft(arguments.file, arguments.set)
     from sweeps.launch import Options, launch, no_winner
 
-    options = Options(arguments.output, arguments.address, arguments.fresh, arguments.keep_trials)
+    options = Options(**{each.name: getattr(arguments, each.name) for each in fields(Options)})
     if arguments.dry_run:
         from sweeps.preview.plan import show_plan
 
-        show_plan(sweep, options, show)
+        show_plan(draft, options, show)
         return
-    reports = launch(sweep, options, began)
-    from sweeps.findings.summary import summary
+    reports = launch(draft, options, began)
+    from sweeps.reporting.summary import summary
 
     show(summary(reports))
     if reports.evidence.standings.winner is None:

@@ -40,6 +40,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def encodable(text: str) -> str:
+    """Python holds the bytes of a file's name that are not UTF-8 as characters that nothing can write."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def printable(text: str) -> str:
     """With control characters spelt out, so that a value cannot steer the terminal."""
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

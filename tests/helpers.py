@@ -9,7 +9,8 @@ import pytest
 
 from benchmarks.harness import SWEEP, Launch
 from sweeps.errors import InputError
-from sweeps.spec.sweep import read_sweep
+from sweeps.spec.sweep import complete, read_draft
+from trainables.task import load_task
 
 TASKS = Path(__file__).parent / "tasks"
 BLOBS, BOWL = str(TASKS / "blobs.py"), str(TASKS / "bowl.py")
@@ -20,6 +21,12 @@ def write(name, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(content) if isinstance(content, str) else json.dumps(content), encoding="utf-8")
     return path
+
+
+def read_sweep(source, overrides=()):
+    """With the task imported here, which is quicker than in a template."""
+    draft = read_draft(source, overrides)
+    return complete(draft, draft.code.signatures or load_task(draft.code.name, draft.workdir).signatures)
 
 
 def sweep_of(text, *overrides):

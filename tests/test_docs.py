@@ -15,9 +15,8 @@ from ruamel.yaml import YAML
 from benchmarks.harness import ROOT, Launch
 from sweeps import load_results
 from sweeps.spec.json_schema import json_schema
-from sweeps.spec.sweep import read_sweep
 from sweeps.spec.validation import all_keys
-from tests.helpers import finish, run, write
+from tests.helpers import finish, read_sweep, run, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCHEMA = json.loads((ROOT / "docs/sweep.schema.json").read_text())
@@ -83,7 +82,7 @@ def _needs(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "figure", "least"),
+    ("name", "metric", "least"),
     [
         ("fashion_cnn", "test_accuracy", 0.5),
         ("language_model", "val_loss", 0),
@@ -91,7 +90,7 @@ def _needs(name):
         ("text_classifier", "val_macro_f1", 0.1),
     ],
 )
-def test_a_short_run_of_an_example(name, figure, least):
+def test_a_short_run_of_an_example(name, metric, least):
     shutil.copytree(ROOT / "examples" / name, "example")
     _needs(name)
     check_sweep_file(Path("example/sweep.yaml"))
@@ -101,4 +100,4 @@ def test_a_short_run_of_an_example(name, figure, least):
         else ["training.epochs=1", f"training.steps_per_epoch={10 if name == 'text_classifier' else 60}"]
     )
     run("example/sweep.yaml", "--output", "out", *(f"--set={each}" for each in ["run_cap=1", *shorter]))
-    assert load_results("out").best[figure] > least
+    assert load_results("out").best[metric] > least

@@ -1,15 +1,14 @@
-"""What sweeps/runtime/ray_private.py and fork_server.py assume about Ray. Each failure names what to revisit."""
+"""What sweeps/backends/ray/private.py and fork_server.py assume about Ray. Each failure names what to revisit."""
 
 import inspect
 import subprocess
 import sys
 from importlib.resources import files
 
-import pytest
 import ray
 
 from benchmarks.harness import Launch
-from sweeps.runtime import ray_private
+from sweeps.backends.ray import private
 from tests.helpers import finish, write
 
 
@@ -41,33 +40,31 @@ def test_the_raylets_flags_and_the_workers_command():
     assert all(flag in setup for flag in ("--serialized-runtime-env-context", "--language"))
 
 
-def test_tunes_internals():
-    from ray.air.execution._internal.actor_manager import RayActorManager
-    from ray.tune.execution.tune_controller import TuneController
-    from ray.tune.experiment.trial import _TemporaryTrialState
-    from ray.tune.utils.object_cache import _ObjectCache
-
-    assert "self._actor_cache = _ObjectCache(" in inspect.getsource(TuneController.__init__)
-    assert "by" in inspect.signature(_ObjectCache.increase_max).parameters
-    assert hasattr(_TemporaryTrialState(), "ray_actor")
-    assert "Caught unexpected exception" in inspect.getsource(RayActorManager._actor_task_failed)
-    with ray_private.actors_without_runtime_env(), ray_private.no_automatic_start():
-        assert not ray._private.auto_init_hook.enable_auto_connect
+def run_alone(script):
+    """The accelerators patch Ray for the rest of their process. Gives the lines that say which were left out."""
+    done = finish(Launch([sys.executable, write("script.py", script), "0"]))
+    return [line for line in done.stderr.splitlines() if "going without" in line]
 
 
-def test_a_trial_whose_actor_ran_out_of_memory_before_its_first_answer_has_an_empty_result(monkeypatch):
-    from ray.tune.experiment import Trial
+def test_a_trial_whose_actor_ran_out_of_memory_before_its_first_answer_has_an_empty_result():
+    script = """
+        import inspect, pytest, ray
+        from ray.air.execution._internal.actor_manager import RayActorManager
+        from ray.tune.experiment import Trial
+        from sweeps.backends.ray import private
 
-    def lost(reference):
-        raise ray.exceptions.OutOfMemoryError("low on memory")
+        def lost(reference):
+            raise ray.exceptions.OutOfMemoryError("low on memory")
 
-    trial = Trial("stub", stub=True)
-    trial._default_result_or_future = ray.ObjectRef.from_random()
-    monkeypatch.setattr(ray, "get", lost)
-    with pytest.raises(ray.exceptions.OutOfMemoryError):
-        _ = trial.last_result
-    with ray_private.any_loss_as_actor_death():
+        assert "Caught unexpected exception" in inspect.getsource(RayActorManager._actor_task_failed)
+        trial = Trial("stub", stub=True)
+        trial._default_result_or_future, ray.get = ray.ObjectRef.from_random(), lost
+        with pytest.raises(ray.exceptions.OutOfMemoryError):
+            trial.last_result
+        private.survive_any_loss()
         assert "training_iteration" not in trial.last_result
+    """
+    assert run_alone(script) == []
 
 
 def test_the_lean_trainer_drops_two_callbacks():
@@ -77,42 +74,50 @@ def test_the_lean_trainer_drops_two_callbacks():
         return {type(each).__name__ for each in trainer._create_default_callbacks()}
 
     options = {"run_config": ray.train.RunConfig(storage_path=str(write("storage/mark", "").parent))}
-    stock, lean = (names(make(lambda: None, **options)) for make in (TorchTrainer, ray_private.lean_torch_trainer))
+    stock, lean = (names(make(lambda: None, **options)) for make in (TorchTrainer, private.lean_trainer))
     assert stock - lean == {"PlacementGroupCleanerCallback", "DatasetsCallback"}
 
 
-def test_tensorboard_is_imported_without_torch():
-    script = "import sys; from sweeps.runtime.ray_private import *; import_tensorboard_writer(); print('torch' in sys.modules, 'tensorboardX' in sys.modules)"
+def test_the_engine_imports_no_torch():
+    script = "import sys, sweeps.backends.ray.tuner, sweeps.backends.ray.group; print('torch' in sys.modules, 'tensorboardX' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False True\n"
 
 
+PRIVATE_RAY = """
+    import os, sys, tempfile, time, psutil, ray
+    from sweeps.backends.ray import connection, fork_server, private
+    from sweeps.backends.ray.protocol import Connect
+
+    @ray.remote(num_cpus=0)
+    class Actor:
+        def origin(self):
+            return psutil.Process().parent().name() != "raylet", os.environ.get("GIVEN")
+
+        def reserve(self):
+            ray.util.placement_group([{{"CPU": 10_000}}])
+
+    {before}
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        address = connection.connect(Connect(None, True, None), scratch, lambda: None)
+        forked, plain = (Actor.options(runtime_env={{"env_vars": each}}).remote() for each in ({{"GIVEN": "1"}}, {{"PYTHONHASHSEED": "1"}}))
+        assert ray.get([forked.origin.remote(), plain.origin.remote()]) == [({forks}, "1"), (False, None)]
+        assert private.local_resources()["CPU"] == ray.cluster_resources()["CPU"]
+        private.greet_cluster(address, 5)
+        ray.get(forked.reserve.remote())
+        assert private.orphaned_placement_groups() == []
+        ray.kill(forked)
+        while not private.orphaned_placement_groups():
+            time.sleep(0.1)
+        for each in psutil.Process().children(recursive=True):
+            each.kill()
+    os._exit(0)
+"""
+
+
 def test_a_private_ray_forks_its_workers_and_answers_the_private_queries():
-    script = """
-        import os, sys, psutil
-        from sweeps.runtime.local import local_site
-        from sweeps.runtime.sizing import Shape, Sizing
+    assert run_alone(PRIVATE_RAY.format(before="", forks=True)) == []
 
-        with local_site(Sizing(frozenset([Shape(2, 1, 0)]), 0, True, None)) as site:
-            import ray
-            from sweeps.runtime import ray_private
-            from sweeps.runtime.connection import private_ray
 
-            @ray.remote(num_cpus=0)
-            class Actor:
-                def origin(self):
-                    return "serve" in psutil.Process().parent().cmdline(), os.environ.get("GIVEN")
-
-                def reserve(self):
-                    ray.util.placement_group([{"CPU": 10_000}])
-
-            with private_ray(site, sys.stderr):
-                forked, plain = (Actor.options(runtime_env={"env_vars": each}).remote() for each in ({"GIVEN": "1"}, {"PYTHONHASHSEED": "1"}))
-                assert ray.get([forked.origin.remote(), plain.origin.remote()]) == [(True, "1"), (False, None)]
-                assert ray_private.local_resources()["CPU"] == ray.cluster_resources()["CPU"]
-                assert ray_private.autoscaler_node_types() == []
-                ray.get(forked.reserve.remote())
-                assert [(each.pending, each.orphaned) for each in ray_private.placement_groups(0)] == [(True, False)]
-                address = ray.get_runtime_context().gcs_address
-                ray_private.greet_cluster(ray_private.resolve_address(address), 5)
-    """
-    finish(Launch([sys.executable, write("script.py", script)]))
+def test_where_forked_workers_crash_they_start_the_slow_way():
+    crash = "fork_server._become_worker = lambda line: (line.recv(2**20), time.sleep(0.2), os.abort())"
+    assert "forked Ray workers" in run_alone(PRIVATE_RAY.format(before=crash, forks=False))[0]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from trainables.fields import (
     BelowOne,
@@ -19,6 +19,8 @@ from trainables.fields import (
 )
 
 Phase = Literal["warmup", "full", "predict", "correct"]
+ANY_LENGTH = "any length"
+"""As the context of a validation: the warm-up may be longer than `epochs`, which a loop of the task's own ignores."""
 
 
 class Validation(Block):
@@ -245,7 +247,7 @@ class TrainingConfig(Block):
         return None
 
     @model_validator(mode="after")
-    def _warmup_fits(self) -> Self:
-        if problem := self.warmup_problem():
+    def _warmup_fits(self, info: ValidationInfo) -> Self:
+        if info.context != ANY_LENGTH and (problem := self.warmup_problem()):
             raise conflict(f"{problem}. Shorten the warm-up or train for longer")
         return self

@@ -1,5 +1,6 @@
 """The task's datasets: loaded once, checked, and split."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,14 +37,17 @@ class _Part(Subset[Any]):
 _kept: list[tuple[Any, str, Datasets]] = []  # at most one: the last that load_data returned
 
 
-def load_datasets(task: Task, settings: Settings) -> Datasets:
-    arguments = settings.arguments_of("load_data")
-    function, key = task.module.load_data, repr(sorted(arguments.items()))
+def call_load_data(task: Task, arguments: dict[str, Any]) -> Datasets:
+    function, key = task.module.load_data, json.dumps(arguments, sort_keys=True, default=repr)
     if not _kept or _kept[0][:2] != (function, key):
         _kept.clear()
         seed_globals(derive(Stream.DATA), accelerators=True)
         _kept.append((function, key, _checked(function(**arguments), task.place("load_data"))))
-    loaded, training = _kept[0][2], settings.training
+    return _kept[0][2]
+
+
+def load_datasets(task: Task, settings: Settings) -> Datasets:
+    loaded, training = call_load_data(task, settings.arguments_of("load_data")), settings.training
     if isinstance(loaded.train, IterableDataset) and not training.steps_per_epoch:
         raise TaskError(f"{task.place('load_data')} returned an IterableDataset. Set training.steps_per_epoch.")
     if not training.validation.enabled:

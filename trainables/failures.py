@@ -10,9 +10,17 @@ from typing import Literal
 _OUR_FOLDERS = tuple(str(Path(__file__).parent.parent / name) + "/" for name in ("trainables", "sweeps"))
 _BUILT_IN_TASKS = str(Path(__file__).parent / "tasks")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED", re.IGNORECASE)
+_DISK_FULL = re.compile(
+    r"No space left on device|Disk quota exceeded|PytorchStreamWriter failed writing|unexpected pos \d"
+)
+_LOADER_KILLED = re.compile(
+    r"DataLoader worker .*(is killed by signal: (Killed|Terminated)|exited unexpectedly$)", re.M
+)
 _LONGEST_MESSAGE = 2000
 
-FailureKind = Literal["error", "contract", "import", "diverged", "out_of_memory", "lost", "storage"]
+FailureKind = Literal[
+    "error", "contract", "import", "diverged", "timeout", "out_of_memory", "disk_full", "lost", "unstarted", "storage"
+]
 
 
 @dataclass(frozen=True)
@@ -71,10 +79,24 @@ def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
     ]
 
 
+def text_of(error: BaseException) -> str:
+    try:
+        return str(error)[:_LONGEST_MESSAGE]
+    except BaseException:
+        return "(its message cannot be shown)"
+
+
+def machines_fault(text: str) -> FailureKind | None:
+    """The kind of a failure whose message blames the machine."""
+    if _OUT_OF_MEMORY.search(text):
+        return "out_of_memory"
+    return "disk_full" if _DISK_FULL.search(text) else "lost" if _LOADER_KILLED.search(text) else None
+
+
 def describe(error: BaseException) -> Failure:
     if isinstance(error, TrialEnded):
         return error.failure
-    text = str(error)[:_LONGEST_MESSAGE]
+    text = text_of(error)
     if isinstance(error, TaskError):
         kind: FailureKind = "import" if isinstance(error, TaskImportError) else "contract"
         return Failure(kind, text, origin=re.sub(r"\d+", "N", text))
@@ -82,13 +104,10 @@ def describe(error: BaseException) -> Failure:
         return Failure("lost", text)
     name = type(error).__name__
     message = f"{name}: {text}" if text else name
-    if (
-        isinstance(error, MemoryError)
-        or name == "OutOfMemoryError"
-        or (isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(text))
-    ):
+    if isinstance(error, MemoryError) or name == "OutOfMemoryError":
         return Failure("out_of_memory", message)
     frames = users_frames(error)
     lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames), message]
     place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-    return Failure("error", message, "".join(lines), f"{name} {place}")
+    blamed = machines_fault(text) if isinstance(error, RuntimeError | OSError) else None
+    return Failure(blamed or "error", message, "".join(lines), f"{name} {place}")

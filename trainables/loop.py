@@ -11,7 +11,7 @@ from torch import nn
 from trainables.batches import Reader, TrainingWindows
 from trainables.data import load_datasets
 from trainables.failures import Diverged, TaskError, show
-from trainables.figures import means
+from trainables.metrics import means
 from trainables.objective import Objective
 from trainables.optimizers import build_optimizer
 from trainables.precision import LossScale, choose_dtype
@@ -29,7 +29,7 @@ _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 class EpochResult:
     epoch: int
     lr: float | None
-    figures: dict[str, float]
+    metrics: dict[str, float]
 
 
 class Trainer:
@@ -105,18 +105,18 @@ class Trainer:
         team.agree()
         self.epoch += 1
         team.share_buffers(self.model)
-        figures = means(team.gather(updater.averages.totals()), "train_")
-        self._check_finite(figures, "train_loss")
+        metrics = means(team.gather(updater.averages.totals()), "train_")
+        self._check_finite(metrics, "train_loss")
         if self.datasets.validation is not None:
-            figures |= self.score(self.datasets.validation, "val_")
-            self._check_finite(figures, "val_loss")
+            metrics |= self.score(self.datasets.validation, "val_")
+            self._check_finite(metrics, "val_loss")
         elif not all(each.isfinite().all() for each in self.model.parameters()):
             raise Diverged(f"the weights were no longer finite after epoch {self.epoch}")
-        return EpochResult(self.epoch, updater.rate, figures | updater.diagnostics())
+        return EpochResult(self.epoch, updater.rate, metrics | updater.diagnostics())
 
-    def _check_finite(self, figures: dict[str, float], name: str) -> None:
-        if not math.isfinite(figures.get(name, 0.0)):
-            raise Diverged(f"{name} was {figures[name]} in epoch {self.epoch}")
+    def _check_finite(self, metrics: dict[str, float], name: str) -> None:
+        if not math.isfinite(metrics.get(name, 0.0)):
+            raise Diverged(f"{name} was {metrics[name]} in epoch {self.epoch}")
 
     def score(self, dataset: Any, prefix: str) -> dict[str, float]:
         return score(self.task, self.settings, self._objective, dataset, prefix, self._reader, self.team)

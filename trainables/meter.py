@@ -1,16 +1,16 @@
 """One worker's clocks and peak memory."""
 
 import contextlib
+import os
 import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-import psutil
 import torch
 
-from trainables.performance import WorkerFigures
+from trainables.performance import WorkerMetrics, peak_resident_bytes
 
 Activity = Literal["data", "sync", "checkpoint", "idle"]
 _MB = 2**20
@@ -65,29 +65,28 @@ class Meter:
             self._seconds[activity] += start.elapsed_time(end) / 1000
         self._open_spans.clear()
 
-    def lap(self) -> tuple[float, WorkerFigures]:
-        """The wall time and this worker's figures since the last lap."""
+    def lap(self) -> tuple[float, WorkerMetrics]:
+        """The wall time and this worker's metrics since the last lap."""
         if self.device.type != "cpu":
             self._close_spans()
         wall, seconds, samples = time.perf_counter() - self._started, self._seconds, self.samples
         self.restart()
         compute = max(0.0, wall - sum(seconds.values()))
         spent = (compute, seconds["data"], seconds["sync"], seconds["checkpoint"])
-        return wall, WorkerFigures(self.rank, self.node, str(self.device), *spent, samples, self._memory.peak_mb())
+        return wall, WorkerMetrics(self.rank, self.node, str(self.device), *spent, samples, self._memory.peak_mb())
 
 
 class PeakMemory:
     """The peak since this object was made. Where the system keeps no resettable peak, the highest reading."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._highest, self._kernel_keeps_peak = device, 0, False
+        self._device, self._highest = device, 0
         if device.type == "cuda":
             torch.cuda.init()
             torch.cuda.reset_peak_memory_stats(device)
         elif device.type == "cpu":
             with contextlib.suppress(OSError):
                 Path("/proc/self/clear_refs").write_text("5")
-                self._kernel_keeps_peak = True
 
     def peak_mb(self) -> float:
         self._highest = max(self._highest, self._read())
@@ -98,6 +97,4 @@ class PeakMemory:
             return torch.cuda.max_memory_allocated(self._device)
         if self._device.type == "mps":
             return torch.mps.driver_allocated_memory()
-        if self._kernel_keeps_peak:
-            return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
-        return int(psutil.Process().memory_info().rss)
+        return peak_resident_bytes(os.getpid())

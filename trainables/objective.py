@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainables.figures import Weight, read_loss
+from trainables.metrics import Weight, read_loss
 from trainables.routing import Settings
 from trainables.task import Task
-
-_MOST_COMPILED_VARIANTS = 256  # torch's own limit of 8 is for one model, not for a sweep of them
 
 
 class Objective(nn.Module):
@@ -24,22 +22,21 @@ class Objective(nn.Module):
         self.place = task.place("compute_loss")
         function = task.module.compute_loss
         if settings.training.compile:
-            # With symbolic shapes from the start, a graph serves every batch size, and so every later trial.
-            options: dict[str, Any] = {"dynamic": True, "recompile_limit": _MOST_COMPILED_VARIANTS}
-            function = torch.compile(function, **options)
+            # With symbolic shapes from the start, the graph in torch's cache serves trials of every batch size.
+            function = torch.compile(function, dynamic=True)
         self._compute_loss = partial(function, model, **settings.arguments_of("compute_loss"))
         self.autocast = partial(torch.autocast, device.type, dtype, enabled=dtype != torch.float32)
         self._mixed = dtype != torch.float32
 
     def forward(self, batch: Any, examples: int) -> tuple[torch.Tensor, dict[str, Any], Weight]:
-        """The loss, the figures and the weight. With nothing to learn from, a zero that still reaches the reducer."""
+        """The loss, the metrics and the weight. With nothing to learn from, a zero that still reaches the reducer."""
         if examples:
             if self._mixed:
                 with self.autocast():
                     result = self._compute_loss(batch)
             else:
                 result = self._compute_loss(batch)
-            loss, figures, weight = read_loss(result, examples, self.place)
+            loss, metrics, weight = read_loss(result, examples, self.place)
             if isinstance(weight, torch.Tensor) or weight:
-                return loss, figures, weight
+                return loss, metrics, weight
         return next(each for each in self.model.parameters() if each.requires_grad).sum() * 0, {}, 0.0

@@ -1,22 +1,46 @@
 """The built-in optimizers. This is the one place that calls torch's private multi-tensor kernels."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch import nn
 
+from trainables import accelerators
 from trainables.config import Optimizer
 
 
+@cache
+def has_kernels() -> bool:
+    return accelerators.works("torch's multi-tensor kernels", _try_kernels)
+
+
+def _try_kernels() -> None:
+    for name in ("adamw", "adam", "sgd"):
+        weight = nn.Parameter(torch.ones(1, dtype=torch.float32, device="cpu"))
+        weight.grad = gradient = torch.ones_like(weight)
+        torch._foreach_mul_([gradient], 3.0)
+        torch._foreach_lerp_([gradient], [-gradient], 1 / 3)
+        FusedOptimizer([weight], Optimizer(name=name, weight_decay=0), 0.5).step()
+        if abs(weight.item() - 0.5) > 1e-4:
+            raise ValueError(f"a step of {name} gave {weight.item()}, not 0.5")
+
+
 def scale_in_place(tensors: Sequence[torch.Tensor], factor: float | torch.Tensor) -> None:
-    if tensors:
+    if tensors and has_kernels():
         torch._foreach_mul_(list(tensors), factor)
+        return
+    for tensor in tensors:
+        tensor.mul_(factor)
 
 
 def move_towards(tensors: Sequence[torch.Tensor], targets: Sequence[torch.Tensor], share: float) -> None:
-    if tensors:
+    if tensors and has_kernels():
         torch._foreach_lerp_(list(tensors), list(targets), share)
+        return
+    for tensor, target in zip(tensors, targets, strict=True):
+        tensor.lerp_(target, share)
 
 
 class FusedOptimizer:
@@ -77,12 +101,14 @@ def build_optimizer(
     model: nn.Module, settings: Optimizer, learning_rate: float
 ) -> FusedOptimizer | torch.optim.Optimizer:
     parameters = [each for each in model.parameters() if each.requires_grad]
-    if _can_fuse(model, parameters):
+    fused = _can_fuse(model, parameters) or None
+    if fused and has_kernels():
         return FusedOptimizer(parameters, settings, learning_rate)
     if settings.name == "sgd":
-        return torch.optim.SGD(parameters, learning_rate, momentum=settings.momentum, weight_decay=settings.decay)
+        return torch.optim.SGD(parameters, learning_rate, settings.momentum, weight_decay=settings.decay, fused=fused)
     algorithm = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
-    return algorithm(parameters, learning_rate, (settings.beta1, settings.beta2), settings.eps, settings.decay)
+    betas = settings.beta1, settings.beta2
+    return algorithm(parameters, learning_rate, betas, settings.eps, settings.decay, fused=fused)
 
 
 def _can_fuse(model: nn.Module, parameters: list[nn.Parameter]) -> bool:

@@ -1,12 +1,23 @@
-"""What each worker's clocks say, and the figures that follow from them."""
+"""What each worker's clocks say, and the metrics that follow from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
+
+import psutil
+
+
+def peak_resident_bytes(pid: int) -> int:
+    """Where the system keeps no peak, the present size."""
+    status = Path(f"/proc/{pid}/status")
+    if status.exists() and (peak := status.read_text().partition("VmHWM:")[2]):
+        return int(peak.split()[0]) * 1024
+    return int(psutil.Process(pid).memory_info().rss)
 
 
 @dataclass
-class WorkerFigures:
+class WorkerMetrics:
     rank: int
     node: str
     device: str
@@ -21,7 +32,7 @@ class WorkerFigures:
     def useful_secs(self) -> float:
         return self.compute_secs + self.data_secs
 
-    def absorb(self, later: "WorkerFigures") -> None:
+    def absorb(self, later: "WorkerMetrics") -> None:
         """Adds a later stretch of the same rank's work."""
         self.node, self.device = later.node, later.device
         self.compute_secs += later.compute_secs
@@ -45,7 +56,7 @@ class ParallelPerformanceMetrics:
     memory_usage_mb: list[float]
 
     @classmethod
-    def from_workers(cls, workers: Sequence[WorkerFigures], total_time_secs: float) -> "ParallelPerformanceMetrics":
+    def from_workers(cls, workers: Sequence[WorkerMetrics], total_time_secs: float) -> "ParallelPerformanceMetrics":
         useful = [worker.useful_secs for worker in workers]
         return cls(
             total_time_secs=total_time_secs,

@@ -1,5 +1,7 @@
 """Mixed precision: which type runs, and float16's loss scale."""
 
+from pathlib import Path
+
 import torch
 
 from trainables.config import MixedPrecision
@@ -19,6 +21,9 @@ def choose_dtype(settings: MixedPrecision | None, device: torch.device) -> torch
 
 def cpu_has_bfloat16() -> bool:
     """Without instructions for it, bfloat16 is several times slower than float32."""
+    if not hasattr(torch.cpu, "get_capabilities"):  # older releases of torch
+        flags = Path("/proc/cpuinfo")
+        return flags.exists() and "bf16" in flags.read_text()
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 

@@ -11,9 +11,9 @@ import ray.train.torch
 from trainables import checkpoint
 from trainables.failures import TaskError
 from trainables.fields import suggestion
-from trainables.isolation import isolated
 from trainables.loop import Trainer
-from trainables.performance import ParallelPerformanceMetrics, WorkerFigures
+from trainables.numerics import trial_numerics
+from trainables.performance import ParallelPerformanceMetrics, WorkerMetrics
 from trainables.standalone import prepare
 from trainables.team import join_team
 
@@ -23,7 +23,7 @@ _KEYS = ("task", "training", "parameters", "seed")
 def train_loop_per_worker(config: dict[str, Any]) -> None:
     """`config` holds `task` and, if wanted, `training`, `parameters` and `seed`, as `train_task` takes them.
 
-    Each epoch reports its figures, the performance figures since this start, and a checkpoint whose `weights.pt`
+    Each epoch reports its metrics, the performance metrics since this start, and a checkpoint whose `weights.pt`
     is the model's state_dict. After a failure it goes on from Ray Train's latest checkpoint.
     """
     for key in config.keys() - set(_KEYS):
@@ -36,30 +36,30 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
     if task.has_own_loop:
         raise TaskError(f"{task.place('train')} is a loop of its own. Hand it to the TorchTrainer directly.")
     team = join_team(ray.train.torch.get_device())
-    with isolated():
+    with trial_numerics():
         trainer = Trainer(task, settings, team)
         if latest := ray.train.get_checkpoint():
             with latest.as_directory() as folder:
                 saved = [checkpoint.load(Path(folder, name).read_bytes()) for name in ("weights.pt", "progress.pt")]
             checkpoint.restore(trainer, *saved)
         team.meter.restart()
-        seconds, workers = 0.0, dict[int, WorkerFigures]()
+        seconds, workers = 0.0, dict[int, WorkerMetrics]()
         while not trainer.finished:
             result = trainer.run_epoch()
             laps = team.gather(team.meter.lap())
             seconds += max(wall for wall, _ in laps)
             for _, lap in laps:
-                workers.setdefault(lap.rank, WorkerFigures(lap.rank, lap.node, lap.device)).absorb(lap)
+                workers.setdefault(lap.rank, WorkerMetrics(lap.rank, lap.node, lap.device)).absorb(lap)
             performance = ParallelPerformanceMetrics.from_workers(list(workers.values()), seconds)
             with team.meter.doing("checkpoint"):
-                _report(trainer, {"epoch": result.epoch, "lr": result.lr, **result.figures, **asdict(performance)})
+                _report(trainer, {"epoch": result.epoch, "lr": result.lr, **result.metrics, **asdict(performance)})
 
 
-def _report(trainer: Trainer, figures: dict[str, Any]) -> None:
+def _report(trainer: Trainer, metrics: dict[str, Any]) -> None:
     if trainer.team.rank:
-        ray.train.report(figures)
+        ray.train.report(metrics)
         return
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "weights.pt").write_bytes(checkpoint.dump_weights(trainer))
         Path(folder, "progress.pt").write_bytes(checkpoint.dump_progress(trainer))
-        ray.train.report(figures, checkpoint=ray.train.Checkpoint.from_directory(folder))
+        ray.train.report(metrics, checkpoint=ray.train.Checkpoint.from_directory(folder))

@@ -1,14 +1,16 @@
 """Where a parameter goes: to a training field, to the seed, to the task's functions, or to several."""
 
+import contextlib
 import copy
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from pydantic import ValidationError
+
 from trainables import config
-from trainables.config import TrainingConfig
+from trainables.config import ANY_LENGTH, TrainingConfig
 from trainables.failures import TaskError
 from trainables.fields import Block, as_switch
 from trainables.signatures import Signatures
@@ -48,6 +50,11 @@ def _meaning(path: FieldPath | None) -> FieldPath | None:
     return path[:1] if path and path[-1] == "name" else path
 
 
+def _names_its_block(name: str) -> bool:
+    """As `optimizer.momentum` does, which so is not the `momentum` of a BatchNorm."""
+    return field_path(name) is not None and "." in canonical(name).removeprefix("training.")
+
+
 def field_value(training: TrainingConfig, path: FieldPath) -> Any:
     """A field's value, with a block in its short form."""
     value = getattr(training, path[0])
@@ -73,7 +80,7 @@ class Settings:
 
     training: TrainingConfig
     arguments: dict[str, dict[str, Any]]
-    """For each function, the arguments that are not left at their default."""
+    """For each function, the arguments that it is passed."""
     seed: int
 
     def arguments_of(self, function: str) -> dict[str, Any]:
@@ -84,7 +91,7 @@ class Settings:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Settings":
-        return cls(TrainingConfig.model_validate(data["training"]), data["arguments"], data["seed"])
+        return cls(TrainingConfig.model_validate(data["training"], context=ANY_LENGTH), data["arguments"], data["seed"])
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,8 @@ class Router:
             named = [
                 each for each in signature.arguments if (_meaning(BARE.get(each)) == path if path else each == root)
             ]
+            if path and _names_its_block(name) and function != self.replaced_by(path):
+                named = []
             found += [(function, each) for each in named or ([root] if signature.takes_all else [])]
         return found
 
@@ -135,29 +144,44 @@ class Router:
         return merged
 
     def settle(self, fixed: Mapping[str, Any], parameters: Mapping[str, Any], seed: int) -> Settings:
-        training = TrainingConfig.model_validate(self._own_length() | self.merge(fixed, parameters))
+        training = self.training(fixed, parameters)
         seed = parameters.get("seed", seed)
         arguments: dict[str, dict[str, Any]] = {function: {} for function in self.signatures}
         for name, value in parameters.items():
             for function, argument in self.takers(name):
                 by_name = field_path(name) and argument in self.signatures[function].arguments
                 _nest(arguments[function], [argument] if by_name else canonical(name).split("."), value)
+        qualified = {field_path(name) for name in parameters if _names_its_block(name)}
         for function, given in arguments.items():
-            self._complete(function, given, training, seed)
+            self._complete(function, given, training, seed, qualified)
         return Settings(training, {function: given for function, given in arguments.items() if given}, seed)
 
-    def _own_length(self) -> dict[str, int]:
-        """`train(epochs=50)` says how long the task's own loop runs, unless the file does."""
-        epochs = self.signatures["train"].arguments.get("epochs") if "train" in self.signatures else None
-        return {"epochs": int(epochs.default)} if epochs and epochs.default and epochs.default.isdigit() else {}
+    def training(self, fixed: Mapping[str, Any], parameters: Mapping[str, Any]) -> TrainingConfig:
+        if "train" not in self.signatures:
+            return TrainingConfig.model_validate(self.merge(fixed, parameters))
+        # A loop of the task's own has its own rules. What suits ours tells early stopping its length and warm-up.
+        epochs = self.signatures["train"].arguments.get("epochs")
+        length = int(epochs.default) if epochs and epochs.default and epochs.default.isdigit() else 0
+        block = ({"epochs": length} if length else {}) | dict(fixed)
+        training = TrainingConfig.model_validate(block, context=ANY_LENGTH)
+        for name in filter(self.training_path, parameters):
+            with contextlib.suppress(ValidationError, TaskError):
+                merged = self.merge(block, {name: parameters[name]})
+                training, block = TrainingConfig.model_validate(merged, context=ANY_LENGTH), merged
+        return training
 
-    def _complete(self, function: str, given: dict[str, Any], training: TrainingConfig, seed: int) -> None:
+    def _complete(
+        self, function: str, given: dict[str, Any], training: TrainingConfig, seed: int, qualified: set[Any]
+    ) -> None:
         """The file's value wins, then the signature's default, then ours."""
         for name, argument in self.signatures[function].arguments.items():
             if name == "seed":
                 given[name] = seed
-            elif name not in given and name in BARE and (argument.required or _was_given(training, BARE[name])):
-                given[name] = field_value(training, BARE[name])
+            elif name not in given and (path := BARE.get(name)):
+                elsewhere = path in qualified or (len(path) == 2 and path[0] == "optimizer")
+                meant = _was_given(training, path) and (not elsewhere or function == self.replaced_by(path))
+                if argument.required or meant:
+                    given[name] = field_value(training, path)
             if name not in given:
                 if argument.required:
                     raise TaskError(
@@ -166,8 +190,6 @@ class Router:
                 continue
             if name == "warmup_epochs" and isinstance(given[name], float) and given[name].is_integer():
                 given[name] = int(given[name])
-            if argument.default is not None and json.dumps(given[name], default=repr) == argument.default:
-                del given[name]
 
 
 def _as_block(name: str, value: Any) -> dict[str, Any] | None:

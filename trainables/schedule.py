@@ -34,7 +34,8 @@ class RateSchedule:
         else:
             progress = (step - warmup) / (self.steps_per_epoch * self.epochs - warmup)
         remaining = 1 - progress if given.name == "linear" else 0.5 * (1 + math.cos(math.pi * progress))
-        return given.eta_min + (self.peak - given.eta_min) * remaining
+        floor = min(given.eta_min, self.peak)  # a rate that starts below eta_min must not rise to it
+        return floor + (self.peak - floor) * remaining
 
 
 def get_warmup_cosine_annealing_lr(

@@ -8,7 +8,7 @@ import torch
 
 from trainables.batches import Reader, Share
 from trainables.failures import TaskError
-from trainables.figures import Averages, means, read_figures
+from trainables.metrics import Averages, means, read_metrics
 from trainables.objective import Objective
 from trainables.randomness import Stream, derive, seed_globals
 from trainables.routing import Settings
@@ -43,13 +43,13 @@ def score(
     with team.together(), torch.no_grad():
         for share in reader.in_order(dataset, batch_size, processes, seed):
             if share.examples:
-                _, figures, weight = objective.forward(share.load(), share.examples)
-                averages.add(figures, weight)
+                _, metrics, weight = objective.forward(share.load(), share.examples)
+                averages.add(metrics, weight)
         if team.rank == 0 and "evaluate" in task.signatures:
             alone = replace(reader, workers=1)
             loader = Loader(dataset, batch_size, lambda: alone.in_order(dataset, batch_size, processes, seed))
             result = task.module.evaluate(objective.model, loader, **settings.arguments_of("evaluate"))
-            evaluated = read_figures(result, task.place("evaluate"))
+            evaluated = read_metrics(result, task.place("evaluate"))
     parts = team.gather((averages.totals(), evaluated))
     scores = means((totals for totals, _ in parts), prefix)
     with team.together():

@@ -38,12 +38,18 @@ class Argument:
     def of(cls, annotation: str, default: Any = inspect.Parameter.empty) -> "Argument":
         types = set(re.findall(r"\w+", annotation)) - {"None", "Optional", "typing", "list", "Sequence"}
         kind = types.pop() if len(types) == 1 else None if annotation else type(default).__name__
-        plain = default is None or isinstance(default, str | int | float)
         return cls(
             required=default is inspect.Parameter.empty,
             kind=kind if kind in ("str", "bool", "int", "float") else None,
-            default=json.dumps(default) if plain else None,
+            default=_as_json(default),
         )
+
+
+def _as_json(default: Any) -> str | None:
+    try:
+        return json.dumps(default, allow_nan=False)
+    except (TypeError, ValueError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -55,14 +61,6 @@ class Signature:
     """Those that settings can fill."""
     supplied: tuple[str, ...] = ()
     takes_all: bool = False
-
-    @classmethod
-    def of(
-        cls, name: str, line: int, ordered: dict[str, Argument], named: dict[str, Argument], star: bool, stars: bool
-    ) -> "Signature":
-        free = dict(list(ordered.items())[len(LEADING[name]) :]) | named
-        supplied = tuple(argument for argument in SUPPLIED.get(name, ()) if free.pop(argument, None))
-        return cls(line, len(ordered) + (len(LEADING[name]) if star else 0), free, supplied, stars)
 
 
 Signatures = dict[str, Signature]
@@ -76,7 +74,7 @@ def inspect_module(module: ModuleType, place: str) -> Signatures:
             found[name] = _inspect_function(name, function)
         elif function is not None and name in REQUIRED:
             raise TaskError(f"{place}: {name} is {show(function)}. Make it a function.")
-    return apply_contract(found, [name for name, value in vars(module).items() if inspect.isfunction(value)], place)
+    return _apply_contract(found, [name for name, value in vars(module).items() if inspect.isfunction(value)], place)
 
 
 def _inspect_function(name: str, function: Any) -> Signature:
@@ -89,15 +87,22 @@ def _inspect_function(name: str, function: Any) -> Signature:
             (named if each.kind is each.KEYWORD_ONLY else ordered)[each.name] = Argument.of(annotation, each.default)
     kinds = {each.kind for each in parameters}
     line = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_firstlineno", 1)
-    star, stars = inspect.Parameter.VAR_POSITIONAL in kinds, inspect.Parameter.VAR_KEYWORD in kinds
-    return Signature.of(name, line, ordered, named, star, stars)
+    free = dict(list(ordered.items())[len(LEADING[name]) :]) | named
+    supplied = tuple(argument for argument in SUPPLIED.get(name, ()) if free.pop(argument, None))
+    positional = len(ordered) + (len(LEADING[name]) if inspect.Parameter.VAR_POSITIONAL in kinds else 0)
+    return Signature(line, positional, free, supplied, inspect.Parameter.VAR_KEYWORD in kinds)
 
 
-def apply_contract(found: Signatures, defined: Iterable[str], place: str) -> Signatures:
+def _apply_contract(found: Signatures, defined: Iterable[str], place: str) -> Signatures:
     """The functions that will be called. Beside all three required ones, `train` is the user's own helper."""
     missing = [name for name in REQUIRED if name not in found]
     if missing and "train" in found:
         return {"train": found["train"]}
+    if len(missing) == len(REQUIRED):
+        raise TaskError(
+            f"{place}: the task has no function `load_data`, `build_model`, `compute_loss` or `train`. "
+            "If it is a script, name it as `program` in place of `task`."
+        )
     if missing:
         hint = suggestion(missing[0], [name for name in defined if name not in LEADING])
         raise TaskError(

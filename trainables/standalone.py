@@ -18,12 +18,13 @@ from trainables.config import PhaseTrainingConfig, TrainingConfig
 from trainables.devices import best_device
 from trainables.failures import TaskError
 from trainables.fields import suggestion
-from trainables.isolation import isolated
 from trainables.loop import EpochResult, Trainer
+from trainables.numerics import trial_numerics
 from trainables.own_loop import run_own_loop
 from trainables.performance import ParallelPerformanceMetrics
+from trainables.randomness import seed_globals
 from trainables.routing import FIELDS, Router, Settings
-from trainables.task import Task, load_task
+from trainables.task import IMPORT_SEED, Task, load_task
 from trainables.team import Team
 
 TaskName = str | os.PathLike[str] | ModuleType
@@ -35,11 +36,12 @@ class TrainingResult:
     model: nn.Module | None
     """As it is after the last epoch. None for a task with its own loop."""
     history: list[dict[str, Any]]
-    """A row per epoch: `epoch`, `lr` and each figure."""
+    """A row per epoch: `epoch`, `lr` and each metric."""
     performance: ParallelPerformanceMetrics
 
 
 def prepare(task: TaskName, config: AnyConfig, parameters: Mapping[str, Any], seed: int) -> tuple[Task, Settings]:
+    seed_globals(IMPORT_SEED, accelerators=True)
     loaded = Task.of(task) if isinstance(task, ModuleType) else load_task(os.fspath(task), Path.cwd())
     if isinstance(config, PhaseTrainingConfig):
         config = TrainingConfig(
@@ -74,20 +76,26 @@ def train_task(
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    with isolated(), progress:
+    with trial_numerics(), progress:
         bar = progress.add_task("", total=settings.training.epochs)
 
-        def on_epoch(result: EpochResult, last: bool = False) -> bool:
-            history.append({"epoch": result.epoch, "lr": result.lr, **result.figures})
-            line = f"epoch {result.epoch}  " + "  ".join(f"{key} {value:.4g}" for key, value in result.figures.items())
+        def on_epoch(result: EpochResult) -> bool:
+            history.append({"epoch": result.epoch, "lr": result.lr, **result.metrics})
+            line = f"epoch {result.epoch}  " + "  ".join(f"{key} {value:.4g}" for key, value in result.metrics.items())
             progress.update(bar, completed=result.epoch, description=line.replace("[", r"\["), refresh=True)
             if verbose == 2:
                 print(line, file=sys.stderr)
             return True
 
         if loaded.has_own_loop:
+            seed_globals(settings.seed, accelerators=True)
             with tempfile.TemporaryDirectory() as trial_dir:
-                returned = run_own_loop(loaded, settings, Path(trial_dir), on_epoch)
+                returned = run_own_loop(
+                    loaded,
+                    settings,
+                    Path(trial_dir),
+                    lambda epoch, metrics, _: on_epoch(EpochResult(epoch, metrics.get("lr"), metrics)),
+                )
             history[-1] = returned | history[-1]
         else:
             trainer = Trainer(loaded, settings, team)
@@ -97,5 +105,5 @@ def train_task(
                 on_epoch(trainer.run_epoch())
                 for notice in trainer.take_notices() if verbose else ():
                     print(notice, file=sys.stderr)
-    seconds, figures = team.meter.lap()
-    return TrainingResult(model, history, ParallelPerformanceMetrics.from_workers([figures], seconds))
+    seconds, metrics = team.meter.lap()
+    return TrainingResult(model, history, ParallelPerformanceMetrics.from_workers([metrics], seconds))

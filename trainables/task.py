@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from trainables.failures import TaskImportError, users_frames
+from trainables.failures import TaskImportError, text_of, users_frames
 from trainables.fields import suggestion
 from trainables.signatures import Signatures, inspect_module
 
 BUILT_IN = {"digits": "trainables.tasks.digits"}
+
+IMPORT_SEED = 0
+"""What a task draws at its import, such as a layer's first weights, is the same in every process."""
 
 _imported: dict[Path, tuple[bytes, ModuleType]] = {}
 
@@ -78,16 +81,19 @@ def load_task(name: str, workdir: Path) -> Task:
         frames = [frame for frame in users_frames(error) if frame.filename == str(file)]
         place = f"{file}:{frames[-1].lineno}" if frames else name
         remedy = "Install it on every node." if isinstance(error, ModuleNotFoundError) else "Correct the task's code."
-        if "relative import" in str(error):
+        if isinstance(error, SystemExit):
+            remedy = "If it is a script, name it as `program` in place of `task`."
+        if "relative import" in text_of(error):
             remedy = "Import a module beside the task by its plain name, with no dot."
         raise TaskImportError(
-            f"{place}: importing the task raised {type(error).__name__}: {error}. {remedy}"
+            f"{place}: importing the task raised {type(error).__name__}: {text_of(error)}. {remedy}"
         ) from error
     return Task.of(module)
 
 
 def _import_file(file: Path) -> ModuleType:
-    source = file.read_bytes()
+    with open(file, "rb") as opened:
+        source = opened.read()
     if file in _imported and _imported[file][0] == source:
         return _imported[file][1]
     # Under its own name where that is free, so that spawned data loaders can import it again.

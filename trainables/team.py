@@ -1,6 +1,7 @@
 """The workers of one trial. Every method here is a point where all ranks meet."""
 
 import contextlib
+import inspect
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,11 +12,15 @@ import torch.distributed as dist
 from torch import nn
 
 from trainables.failures import TrialEnded, WorkerLost, describe
-from trainables.figures import Weight
 from trainables.meter import Meter
+from trainables.metrics import Weight
 
 T = TypeVar("T")
 _BROKEN_LINK = re.compile(r"gloo|nccl|connection (closed|reset)", re.IGNORECASE)
+_DDP_ARGUMENTS = inspect.signature(nn.parallel.DistributedDataParallel).parameters
+_UNSHARED_BUFFERS: dict[str, Any] = {
+    "forward_sync_buffers" if "forward_sync_buffers" in _DDP_ARGUMENTS else "broadcast_buffers": False
+}
 
 
 class Team:
@@ -71,7 +76,8 @@ class DistributedTeam(Team):
     def __init__(self, device: torch.device, node: str | None = None) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         super().__init__(device, node)
-        self._hosts = _host_group()
+        # Small messages go over Gloo: over NCCL, reading one would make the host wait for the GPU.
+        self._hosts = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
         self._error: Exception | None = None
         self._last_bucket_ready: list[Any] = []
 
@@ -88,9 +94,7 @@ class DistributedTeam(Team):
         with self._meeting():
             # Looking for unused parameters also stops DDP from regrouping its buckets after the first update,
             # which would change the order of additions across a resume.
-            self._ddp = nn.parallel.DistributedDataParallel(
-                module, find_unused_parameters=True, forward_sync_buffers=False
-            )
+            self._ddp = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True, **_UNSHARED_BUFFERS)
         self._ddp.register_comm_hook(None, reduce)
         self._holding = contextlib.ExitStack()
         return self._ddp
@@ -154,18 +158,6 @@ class DistributedTeam(Team):
             if isinstance(error, dist.DistError) or _BROKEN_LINK.search(str(error)):
                 raise WorkerLost(f"rank {self.rank} lost another worker: {error}") from error
             raise
-
-
-_host_groups: dict[Any, Any] = {}
-
-
-def _host_group() -> Any:
-    """A Gloo group for small messages: over NCCL, reading one would make the host wait for the GPU."""
-    if dist.get_backend() == "gloo":
-        return None
-    if dist.group.WORLD not in _host_groups:
-        _host_groups[dist.group.WORLD] = dist.new_group(backend="gloo")
-    return _host_groups[dist.group.WORLD]
 
 
 def join_team(device: torch.device, node: str | None = None) -> Team:

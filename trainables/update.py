@@ -9,7 +9,7 @@ from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from trainables.batches import Share
 from trainables.config import TrainingConfig
 from trainables.failures import Diverged, TaskError, show
-from trainables.figures import Averages, Weight
+from trainables.metrics import Averages, Weight
 from trainables.objective import Objective
 from trainables.optimizers import scale_in_place
 from trainables.phases import GradientPredictor
@@ -74,13 +74,13 @@ class Updater:
             scale_in_place(self._gradients(), 1 / scaling.scale)
             if not self._norm(math.inf).isfinite():  # the gradient is the same on every rank, so they all skip
                 scaling.after_overflow()
-                for figures, weight in seen:
-                    if figures and figures["loss"].isfinite():
-                        self.averages.add(figures, weight)
+                for metrics, weight in seen:
+                    if metrics and metrics["loss"].isfinite():
+                        self.averages.add(metrics, weight)
                 return False
             scaling.after_update()
-        for figures, weight in seen:
-            self.averages.add(figures, weight)
+        for metrics, weight in seen:
+            self.averages.add(metrics, weight)
         if self.updates % self._look_every == 0 and not math.isfinite(total := self.averages.sum_of("loss")):
             self._team.fail(Diverged(f"the training loss was {total} at update {self.updates + 1}"))
         return True
@@ -95,8 +95,8 @@ class Updater:
         for position, share in enumerate(window, 1):
             last = position == len(window)
             team.hold_gradients(not last)
-            loss, figures, weight = self._run_forward(share)
-            seen.append((figures, weight))
+            loss, metrics, weight = self._run_forward(share)
+            seen.append((metrics, weight))
             own_weight = own_weight + weight
             if last or not average:
                 whole = _at_least(team.agree(own_weight if average else weight), 1e-30) / team.size
@@ -123,14 +123,14 @@ class Updater:
     def _run_forward(self, share: Share) -> tuple[torch.Tensor | None, dict[str, Any], Weight]:
         if not self._team.failing:
             try:
-                loss, figures, weight = self._forward(share.load() if share.examples else None, share.examples)
+                loss, metrics, weight = self._forward(share.load() if share.examples else None, share.examples)
                 if not loss.requires_grad:
                     raise TaskError(
                         f"{self._objective.place} returned {show(loss)} that does not depend on the model's "
                         "parameters. Compute the loss from the model's output, without detach, item or no_grad."
                     )
                 self._team.meter.samples += share.examples
-                return loss, figures, weight
+                return loss, metrics, weight
             except Exception as error:
                 self._team.fail(error)
         return None, {}, 0.0
@@ -175,15 +175,15 @@ class Updater:
         self._diagnostics.add({"grad_mean": mean, "grad_norm": norm}, 1)
 
     def diagnostics(self) -> dict[str, float]:
-        """This epoch's figures about the updates themselves. They are the same on every rank."""
-        figures = {key: total / count for key, (total, count) in self._diagnostics.totals().items()}
+        """This epoch's metrics about the updates themselves. They are the same on every rank."""
+        metrics = {key: total / count for key, (total, count) in self._diagnostics.totals().items()}
         if self._extremes:
-            figures |= {"grad_min": self._extremes[0].item(), "grad_max": self._extremes[1].item()}
+            metrics |= {"grad_min": self._extremes[0].item(), "grad_max": self._extremes[1].item()}
         if self._predictor:
-            figures["passes_skipped"] = self._predicted / max(self.updates, 1)
+            metrics["passes_skipped"] = self._predicted / max(self.updates, 1)
         if self._loss_scale:
-            figures |= {"loss_scale": self._loss_scale.scale, "overflows": self._loss_scale.overflows}
-        return figures
+            metrics |= {"loss_scale": self._loss_scale.scale, "overflows": self._loss_scale.overflows}
+        return metrics
 
     def _parts(self) -> dict[str, Any]:
         parts = {"optimizer": self._optimizer, "loss_scale": self._loss_scale, "predictor": self._predictor}

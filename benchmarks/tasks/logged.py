@@ -19,10 +19,10 @@ def build_model() -> nn.Module:
     return model
 
 
-def compute_loss(model: nn.Module, batch: list[torch.Tensor], learning_rate: float) -> torch.Tensor:
+def compute_loss(model: nn.Module, batch: list[torch.Tensor], learning_rate: float, seed: int) -> torch.Tensor:
     if model.training and not model.was_training:
         with open("epochs.log", "a") as log:
-            print(learning_rate, os.environ.get("RANK", 0), os.getpid(), file=log)
+            print(f"{learning_rate}/{seed}", os.environ.get("RANK", 0), os.getpid(), file=log)
     model.was_training = model.training
     time.sleep(0.04 * model.training)
     return nn.functional.cross_entropy(model(batch[0]), batch[1])

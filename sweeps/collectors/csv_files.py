@@ -23,7 +23,7 @@ def _cell(value: Any) -> Any:
 
 def to_csv(table: pd.DataFrame) -> bytes:
     cells = table.copy()
-    for name in table.select_dtypes(["object", "str"]):
+    for name in (name for name, dtype in table.dtypes.items() if pd.api.types.is_string_dtype(dtype)):
         cells[name] = pd.Series([_cell(value) for value in table[name]], dtype=object)
     # Python's csv module quotes only the line ends that it writes itself, so it must write both kinds.
     text = cells.to_csv(index=False, header=[_harmless(name) for name in table.columns], lineterminator="\r\n")

@@ -1,7 +1,10 @@
 """A results folder as pandas tables."""
 
+import copy
+import html
 import os
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -9,23 +12,33 @@ from sweeps.collectors import tables, timing
 from sweeps.errors import InputError
 from sweeps.record.journal import has_record
 from sweeps.record.state import Record
-from sweeps.record.storage import Folder, open_folder
-from sweeps.search.standings import Standings
+from sweeps.record.storage import Folder
+from sweeps.scheduling.standings import Standings
+from sweeps.spec.document import Document
+from sweeps.spec.parameters import read_space
 from sweeps.spec.schema import SweepFile
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Results:
     """What `run_sweep` and `load_results` return. docs/results.md describes the columns."""
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
+    def __init__(self, record: Record, folder: Folder) -> None:
+        self._record, self._folder = record, folder
+        self._functions: dict[str, Any] | None = None
         self._file = SweepFile.model_validate(record.launches[-1].sweep)
         self._standings = Standings.of(record, self._file)
 
     @cached_property
+    def _names(self) -> list[str]:
+        return list(read_space(Document({}, "the record"), self._file.parameters, router=None).parameters)
+
+    @cached_property
     def trials(self) -> pd.DataFrame:
         """A row per trial, the winner first."""
-        return tables.trials_table(self._standings, list(self._file.parameters))
+        return tables.trials_table(self._standings, self._names)
 
     @cached_property
     def epochs(self) -> pd.DataFrame:
@@ -47,6 +60,24 @@ class Results:
         """The winner's row of `trials`."""
         return self.trials.iloc[0] if self._standings.winner else None
 
+    @property
+    def best_params(self) -> dict[str, Any] | None:
+        """The winner's parameters, as plain Python values."""
+        if (winner := self._standings.winner) is None:
+            return None
+        return {name: copy.deepcopy(winner.parameters[name]) for name in self._names if name in winner.parameters}
+
+    def load_model(self, trial_id: str | None = None) -> "torch.nn.Module":
+        """The winner, or another trial, with the weights of its scoring epoch: on the CPU, in eval mode."""
+        from sweeps.collectors.model import load_model
+
+        trial = self._standings.winner if trial_id is None else self._record.members.get(trial_id)
+        if trial is None:
+            raise InputError(
+                f"there is no {f'trial {trial_id!r}' if trial_id else 'winner'}. `trials` lists what there is."
+            )
+        return load_model(self._folder, self._file, trial, self._functions)
+
     @cached_property
     def nodes(self) -> pd.DataFrame:
         """`workers`, summed by node."""
@@ -67,9 +98,16 @@ class Results:
         outcome = f"winner {winner.id} with {winner.metric.name} {winner.score:.4g}" if winner else "no winner"
         return f"<Results of {self._file.name}: {len(self._record.members)} trials, {outcome}>"
 
+    def _repr_html_(self) -> str:
+        shown = ["trial_id", "status", "score", "best_epoch", "epochs_run"]
+        shown += [name for name in self._names if name in self.trials and name not in shown]
+        table = self.trials[shown].head(10).to_html(index=False, na_rep="", float_format="{:.4g}".format)
+        where = html.escape(self._folder.show("report.html"))
+        return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{table}<p>The report is <code>{where}</code>.</p>"
 
-def read_record(folder: Folder) -> Record:
-    record = Record.read(folder) if has_record(folder) else Record()
+
+def read_record(folder: Folder, salvage: bool = False) -> Record:
+    record = Record.read(folder, salvage) if has_record(folder) else Record()
     if not record.launches:
         raise InputError(f"{folder.shown} holds no sweep's results. Name the folder that a sweep wrote: results/NAME.")
     return record
@@ -77,4 +115,5 @@ def read_record(folder: Folder) -> Record:
 
 def load_results(location: str | os.PathLike[str]) -> Results:
     """Opens a results folder or URI, also while its sweep runs. It writes nothing and starts no Ray."""
-    return Results(read_record(open_folder(location)))
+    folder = Folder(location)
+    return Results(read_record(folder), folder)

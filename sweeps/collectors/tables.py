@@ -7,12 +7,13 @@ from typing import Any
 import pandas as pd
 
 from sweeps.record.state import Trial
-from sweeps.search.standings import Finalist, Standings, interval
-from trainables.performance import ParallelPerformanceMetrics, WorkerFigures
+from sweeps.scheduling.standings import Finalist, Standings
+from trainables.performance import ParallelPerformanceMetrics, WorkerMetrics
 
+TEXT = "object" if pd.__version__.startswith("2.") else "str"  # in pandas 2, "str" turns a gap into the word None
 _LEADING = {
-    "trial_id": "str",
-    "status": "str",
+    "trial_id": TEXT,
+    "status": TEXT,
     "score": "float64",
     "best_epoch": "Int64",
     "epochs_run": "int64",
@@ -21,13 +22,13 @@ _LEADING = {
 _TRAILING = {each.name: "float64" for each in fields(ParallelPerformanceMetrics)} | {
     "workers_used": "Int64",
     "memory_usage_mb": "object",
-    "precision": "str",
-    "error": "str",
+    "precision": TEXT,
+    "error": TEXT,
 }
-_WORKERS = {"trial_id": "str"} | {each.name: "float64" for each in fields(WorkerFigures)}
-_WORKERS |= {"rank": "int64", "node": "str", "device": "str", "samples": "int64"}
+_WORKERS = {"trial_id": TEXT} | {each.name: "float64" for each in fields(WorkerMetrics)}
+_WORKERS |= {"rank": "int64", "node": TEXT, "device": TEXT, "samples": "int64"}
 _CONFIRMATION = {
-    "trial_id": "str",
+    "trial_id": TEXT,
     "seeds": "int64",
     **dict.fromkeys(("mean", "low", "high"), "float64"),
     "tied_with_winner": "bool",
@@ -46,7 +47,7 @@ def _parameter_dtype(values: list[Any]) -> str:
         return "object"
     if kinds == {int}:
         return "Int64" if gaps else "int64"
-    return "float64" if kinds <= {int, float} else "str" if kinds == {str} else "object"
+    return "float64" if kinds <= {int, float} else TEXT if kinds == {str} else "object"
 
 
 def _add(columns: dict[str, pd.Series], name: str, column: pd.Series, prefix: str, reserved: Iterable[str]) -> None:
@@ -56,12 +57,12 @@ def _add(columns: dict[str, pd.Series], name: str, column: pd.Series, prefix: st
     columns[name] = column
 
 
-def workers_of(trial: Trial) -> list[WorkerFigures]:
-    """Each rank's figures, summed over the launches whose epochs count."""
-    ranks: dict[int, WorkerFigures] = {}
+def workers_of(trial: Trial) -> list[WorkerMetrics]:
+    """Each rank's metrics, summed over the launches whose epochs count."""
+    ranks: dict[int, WorkerMetrics] = {}
     for attempt in trial.attempts[trial.counted_from :]:
         for rank, worker in attempt.workers.items():
-            ranks.setdefault(rank, WorkerFigures(rank, worker.node, worker.device)).absorb(worker)
+            ranks.setdefault(rank, WorkerMetrics(rank, worker.node, worker.device)).absorb(worker)
     return [ranks[rank] for rank in sorted(ranks)]
 
 
@@ -88,17 +89,17 @@ def trials_table(standings: Standings, parameters: list[str]) -> pd.DataFrame:
         if name != "seed":
             values = [trial.parameters.get(name) for trial in trials]
             _add(columns, name, pd.Series(values, dtype=_parameter_dtype(values)), "parameter_", _TRAILING)
-    figures = [
-        trial.scoring_epoch.figures if trial.scoring_epoch and trial.score is not None else {} for trial in trials
+    metrics = [
+        trial.scoring_epoch.metrics if trial.scoring_epoch and trial.score is not None else {} for trial in trials
     ]
     if standings.winner and standings.winner.test:
-        figures[0] = figures[0] | standings.winner.test
-    for name, column in _columns(figures, _figure_dtypes(figures)).items():
+        metrics[0] = metrics[0] | standings.winner.test
+    for name, column in _columns(metrics, _metric_dtypes(metrics)).items():
         _add(columns, name, column, "figure_", _TRAILING)
     return pd.DataFrame(columns | _columns(rows, _TRAILING))
 
 
-def _figure_dtypes(rows: Iterable[dict[str, float]]) -> dict[str, str]:
+def _metric_dtypes(rows: Iterable[dict[str, float]]) -> dict[str, str]:
     """In an order that does not depend on which trial came first."""
     groups = {"train": 0, "val": 1, "test": 2}
     names = sorted(set().union(*rows), key=lambda name: (groups.get(name.partition("_")[0], 3), name))
@@ -112,12 +113,12 @@ def _in_order(trials: Iterable[Trial]) -> list[Trial]:
 def epochs_table(trials: Iterable[Trial]) -> pd.DataFrame:
     epochs = [(trial.id, epoch) for trial in _in_order(trials) for epoch in trial.epochs]
     columns: dict[str, pd.Series] = {
-        "trial_id": pd.Series([name for name, _ in epochs], dtype="str"),
+        "trial_id": pd.Series([name for name, _ in epochs], dtype=TEXT),
         "epoch": pd.Series([epoch.number for _, epoch in epochs], dtype="int64"),
         "lr": pd.Series([epoch.lr for _, epoch in epochs], dtype="float64"),
     }
-    figures = [epoch.figures for _, epoch in epochs]
-    for name, column in _columns(figures, _figure_dtypes(figures)).items():
+    metrics = [epoch.metrics for _, epoch in epochs]
+    for name, column in _columns(metrics, _metric_dtypes(metrics)).items():
         if name != "lr":  # from a loop of the task's own, and already in its column
             _add(columns, name, column, "figure_", ())
     return pd.DataFrame(columns)
@@ -131,6 +132,6 @@ def workers_table(trials: Iterable[Trial]) -> pd.DataFrame:
 def confirmation_table(finalists: list[Finalist]) -> pd.DataFrame:
     rows = []
     for each in finalists:
-        values = (each.trial.id, len(each.scores), each.mean, *interval(list(each.scores.values())))
+        values = (each.trial.id, len(each.scores), each.mean, *each.interval)
         rows.append(dict(zip(_CONFIRMATION, (*values, each.tied_with(finalists[0])), strict=True)))
     return pd.DataFrame(_columns(rows, _CONFIRMATION))

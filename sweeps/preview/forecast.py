@@ -1,19 +1,17 @@
 """A sweep's time, memory and disk, worked out from a few real steps."""
 
 import math
-import multiprocessing
 import random
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from statistics import fmean
 
-from sweeps.errors import InputError, SweepError
-from sweeps.preview.probe import Probe, Sample, probe
-from sweeps.search.stopping import EarlyStopper
-from sweeps.spec.plan import Plan
+from sweeps.preview.probe import Probe, Sample, take_sample
+from sweeps.scheduling.stopping import EarlyStopper
 from sweeps.spec.sweep import Sweep
+from sweeps.spec.trial_spec import TrialSpec
 from sweeps.spec.values import meaning
+from sweeps.worker.inspection import result_of, start_call
+from sweeps.worker.templates import Templates
 from trainables.failures import Failure
 
 _MOST_PROBES = 4
@@ -34,58 +32,53 @@ class Forecast:
     disk_bytes: float
 
 
-def plans_to_measure(sweep: Sweep, plans: list[Plan]) -> list[Plan]:
+def specs_to_measure(sweep: Sweep, specs: list[TrialSpec]) -> list[TrialSpec]:
     """The smallest and the largest batch, and a few more trials if other parameters may change the cost."""
     if sweep.has_own_loop:
         return []
-    by_batch = sorted(plans, key=_window)
+    by_batch = sorted(specs, key=_window)
     chosen = [by_batch[0], *([by_batch[-1]] if _window(by_batch[-1]) > _window(by_batch[0]) else [])]
     if not all(meaning(each.name).startswith(_SAME_COST) for each in sweep.space.swept):
-        others = [plan for plan in plans if plan not in chosen]
+        others = [spec for spec in specs if spec not in chosen]
         chosen += random.Random(0).sample(others, min(len(others), _OTHER_SAMPLES))
     return chosen
 
 
-def measure(sweep: Sweep, plans: list[Plan], at_once: int) -> Probe:
+def measure(templates: Templates, specs: list[TrialSpec], at_once: int, import_seconds: float) -> Probe:
     """In as many processes as will train at once, since they slow each other down."""
-    count = min(at_once, _MOST_PROBES) if plans else 1
-    try:
-        with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
-            found, *_ = [
-                each.result()
-                for each in [pool.submit(probe, sweep.code.name, sweep.workdir, plans) for _ in range(count)]
-            ]
-    except BrokenProcessPool:
-        raise SweepError("the task ended its process. If memory ran out, lower resources.max_concurrent.") from None
-    if isinstance(found, Failure):
-        raise InputError(f"the task failed before its first step.\n{found.traceback or found.message}")
-    return found
+    samples, load_seconds = list[Sample | Failure](), 0.0
+    for spec in specs:
+        processes = [start_call(templates, take_sample, spec) for _ in range(min(at_once, _MOST_PROBES))]
+        found, *_ = map(result_of, processes)
+        samples.append(found if isinstance(found, Failure) else found[1])
+        load_seconds = load_seconds if isinstance(found, Failure) else found[0]
+    return Probe(import_seconds, load_seconds, samples)
 
 
-def _window(plan: Plan) -> int:
-    training = plan.settings.training
+def _window(spec: TrialSpec) -> int:
+    training = spec.settings.training
     return training.batch_size * training.gradient_accumulation.accumulation_steps
 
 
-def updates_per_epoch(plan: Plan, examples: int | None) -> int:
-    return plan.settings.training.steps_per_epoch or math.ceil((examples or 1) / _window(plan))
+def updates_per_epoch(spec: TrialSpec, examples: int | None) -> int:
+    return spec.settings.training.steps_per_epoch or math.ceil((examples or 1) / _window(spec))
 
 
-def expected_epochs(sweep: Sweep, plans: list[Plan]) -> list[float]:
-    """For each trial, were the trials in a random order of merit that every check sees alike."""
+def expected_epochs(sweep: Sweep, specs: list[TrialSpec]) -> list[float]:
+    """For each trial, were the trials in a random order of merit that every rung sees alike."""
     generator = random.Random(0)
     if sweep.file.early_terminate is None:
-        return [plan.settings.training.epochs for plan in plans]
-    rounds, totals = math.ceil(_SIMULATED_TRIALS / len(plans)), [0.0] * len(plans)
+        return [spec.settings.training.epochs for spec in specs]
+    rounds, totals = math.ceil(_SIMULATED_TRIALS / len(specs)), [0.0] * len(specs)
     for _ in range(rounds):
         stopper = EarlyStopper()
-        for index, plan in enumerate(plans):
-            training, badness = plan.settings.training, generator.random()
+        for index, spec in enumerate(specs):
+            training, badness = spec.settings.training, generator.random()
             warmup = training.schedule.warmup_epochs or training.schedule.warmup_ratio * training.epochs
             stops = (
                 at
-                for at, eta in sweep.checks(plan).items()
-                if not stopper.goes_on(str(index), at, badness, warmup, eta)
+                for number, (at, eta) in enumerate(sweep.rungs(spec).items())
+                if not stopper.goes_on(str(index), number, badness, warmup > at, eta)
             )
             totals[index] += next(stops, training.epochs) / rounds
     return totals
@@ -94,45 +87,50 @@ def expected_epochs(sweep: Sweep, plans: list[Plan]) -> list[float]:
 class _Costs:
     """An update's time is linear in its examples, scaled by what the other samples showed."""
 
-    def __init__(self, samples: list[tuple[Plan, Sample]]) -> None:
+    def __init__(self, samples: list[tuple[TrialSpec, Sample]]) -> None:
         by_batch = sorted(samples, key=lambda each: _window(each[0]))
         self._ends, self._scale = (by_batch[0], by_batch[-1]), 1.0
-        self._scale = fmean(sample.update_seconds / self._update_seconds(plan) for plan, sample in samples)
+        self._scale = fmean(sample.update_seconds / self._update_seconds(spec) for spec, sample in samples)
         self._examples = samples[0][1].examples
         self._validation = fmean(sample.validation_seconds for _, sample in samples)
         self._setup = min(sample.setup_seconds for _, sample in samples) + _TRIAL_SECONDS
 
-    def _update_seconds(self, plan: Plan) -> float:
+    def _update_seconds(self, spec: TrialSpec) -> float:
         (small, quick), (large, slow) = self._ends
-        share = (_window(plan) - _window(small)) / max(_window(large) - _window(small), 1)
+        share = (_window(spec) - _window(small)) / max(_window(large) - _window(small), 1)
         return self._scale * (
             quick.update_seconds + min(max(share, 0), 1) * (slow.update_seconds - quick.update_seconds)
         )
 
-    def seconds(self, plan: Plan, epochs: float) -> float:
-        training = updates_per_epoch(plan, self._examples) * self._update_seconds(plan)
+    def seconds(self, spec: TrialSpec, epochs: float) -> float:
+        training = updates_per_epoch(spec, self._examples) * self._update_seconds(spec)
         return self._setup + epochs * (training + self._validation + _EPOCH_SECONDS)
 
 
 def forecast(
-    sweep: Sweep, plans: list[Plan], samples: list[tuple[Plan, Sample]], found: Probe, slots: int, grouped: bool
+    sweep: Sweep,
+    specs: list[TrialSpec],
+    samples: list[tuple[TrialSpec, Sample]],
+    found: Probe,
+    slots: int,
+    grouped: bool,
 ) -> Forecast:
-    costs, epochs, file = _Costs(samples), expected_epochs(sweep, plans), sweep.file
-    whole = fmean(costs.seconds(plan, plan.settings.training.epochs) for plan in plans)
-    slots = min(slots, len(plans))
+    costs, epochs, file = _Costs(samples), expected_epochs(sweep, specs), sweep.file
+    whole = fmean(costs.seconds(spec, spec.settings.training.epochs) for spec in specs)
+    slots = min(slots, len(specs))
     # The last trials do not end together: on average the other slots stand idle for half a trial.
-    work = sum(map(costs.seconds, plans, epochs))
-    search = (work + (slots - 1) * work / len(plans) / 2) / slots
-    reruns = min(file.confirm.top, len(plans)) * file.confirm.seeds if file.confirm else 0
+    work = sum(map(costs.seconds, specs, epochs))
+    search = (work + (slots - 1) * work / len(specs) / 2) / slots
+    reruns = min(file.confirm.top, len(specs)) * file.confirm.seeds if file.confirm else 0
     fixed = found.load_seconds + found.import_seconds * (_FIXED_IMPORTS_GROUPED if grouped else _FIXED_IMPORTS)
     weights = max(sample.weights_bytes for _, sample in samples)
     progress = max(sample.progress_bytes for _, sample in samples)
-    kept = min(max(file.checkpoints.keep_top, file.confirm.top if file.confirm else 0), len(plans))
+    kept = min(max(file.checkpoints.keep_top, file.confirm.top if file.confirm else 0), len(specs))
     # A running trial has its best weights, its last checkpoint and the one being written. best.pt is one more copy.
     checkpoints = (kept + 1) * weights + slots * (3 * weights + 2 * progress)
     return Forecast(
         seconds=fixed + min(search, file.time_budget or math.inf) + math.ceil(reruns / slots) * whole,
         epochs=sum(epochs),
         memory_mb=max(sample.memory_mb for _, sample in samples),
-        disk_bytes=checkpoints + _PAGE_BYTES + len(plans) * _TRIAL_BYTES + sum(epochs) * _EPOCH_BYTES,
+        disk_bytes=checkpoints + _PAGE_BYTES + len(specs) * _TRIAL_BYTES + sum(epochs) * _EPOCH_BYTES,
     )

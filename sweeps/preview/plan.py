@@ -1,47 +1,75 @@
 """The plan that a dry run prints."""
 
+import contextlib
 import random
+import shlex
+import time
 from collections.abc import Callable, Iterator
 
+from sweeps.backends.ray.backend import cluster_address
+from sweeps.backends.sizing import Node, Sizing, describe_nodes, refusal
+from sweeps.controller.display import Display
+from sweeps.controller.giving_up import unknown_metric
+from sweeps.controller.opening import capped_notice
 from sweeps.errors import InputError, StorageError
-from sweeps.launch import Options, capped_notice, output_folder
-from sweeps.preview.forecast import forecast, measure, plans_to_measure, updates_per_epoch
+from sweeps.launch import Options, output_folder
+from sweeps.preview.forecast import forecast, measure, specs_to_measure, updates_per_epoch
 from sweeps.preview.probe import Probe, Sample
+from sweeps.record.folder import TRIAL_DIRS
+from sweeps.record.inputs import Inputs
 from sweeps.record.journal import has_record
 from sweeps.record.state import Record
-from sweeps.runtime.conductor import unknown_metric
-from sweeps.runtime.display import Display
-from sweeps.runtime.local import cluster_address
-from sweeps.runtime.sizing import Node, Sizing, describe_nodes, refusal
-from sweeps.search.adoption import adopt
-from sweeps.search.samplers import GridSampler, make_sampler
-from sweeps.spec.plan import Plan
-from sweeps.spec.sweep import Sweep
+from sweeps.scheduling.adoption import adopt
+from sweeps.scheduling.samplers import GridSampler, make_sampler
+from sweeps.spec.sweep import Draft, Sweep, complete
+from sweeps.spec.trial_spec import TrialSpec
 from sweeps.wording import aligned, counted, duration, settings_text, size_text, value_text
+from sweeps.worker.code import Code
+from sweeps.worker.inspection import inspect_task
+from sweeps.worker.templates import Templates
 from trainables.failures import Failure
 
 _SAMPLES_SHOWN = 5
 _MOST_DRAWN = 200
 
 
-def show_plan(sweep: Sweep, options: Options, show: Callable[[str], None]) -> None:
+def show_plan(draft: Draft, options: Options, show: Callable[[str], None]) -> None:
+    began, on_cluster = time.perf_counter(), cluster_address(options.address) is not None
+    with contextlib.ExitStack() as stack:
+        templates = Templates(Code.of(draft))
+        stack.callback(templates.remove)
+        sweep = complete(draft, inspect_task(draft, templates, on_cluster))
+        _show(sweep, options, templates, time.perf_counter() - began, show)
+
+
+def _show(
+    sweep: Sweep, options: Options, templates: Templates, import_seconds: float, show: Callable[[str], None]
+) -> None:
     display = Display(verbose=1)
     for notice in sweep.notices:
         if notice != sweep.survey.left_out_notice():
             display.say(notice)
-    plans = _trials(sweep)
-    left, earlier = _left_to_train(sweep, options, plans)
-    show("\n".join([*_search_lines(sweep, plans), *earlier, "", *_sample_lines(sweep, left)]))
+    specs = _trials(sweep)
+    left, earlier = _left_to_train(sweep, options, templates.code, specs)
+    show("\n".join([*_search_lines(sweep, specs), *earlier, "", *_sample_lines(sweep, left)]))
     on_cluster = cluster_address(options.address) is not None
     machine = _this_machine()
-    sizing = Sizing.of(sweep, [machine])
-    if not on_cluster and (shape := sizing.unmet([machine])):
-        raise refusal(sweep, shape, [machine])
-    slots, measured = sizing.slots([machine]), plans_to_measure(sweep, plans)
-    found = measure(sweep, measured, 1 if sizing.largest.gpus else min(slots, len(plans)) * sizing.largest.workers)
+    sizing = Sizing.of(sweep).on([machine])
+    if not on_cluster and (resources := sizing.unmet([machine])):
+        raise refusal(sweep, resources, [machine])
+    slots, measured = sizing.slots([machine]), specs_to_measure(sweep, specs)
+    at_once = 1 if sizing.largest.gpus else min(slots, len(specs)) * sizing.largest.workers
+    found = measure(templates, measured, at_once, import_seconds)
     samples = _usable(sweep, measured, found, display)
     lines = ["", *_batch_lines(samples), _placement(sizing, machine, on_cluster), ""]
-    if sweep.has_own_loop:
+    if command := sweep.code.command:
+        settings, trial_dir = (
+            (left or specs)[0].settings,
+            output_folder(sweep, options.output).path(f"{TRIAL_DIRS}/TRIAL_ID"),
+        )
+        line = command.line(settings.arguments.get("train", {}), settings.seed, trial_dir, "ARGS.json")
+        lines += [f"In {sweep.workdir}, a trial runs:", f"  {shlex.join(line)}"]
+    elif sweep.has_own_loop:
         lines.append("Forecast: none. The task's `train` is its own loop, so a few steps of it cannot be timed.")
     elif not left:
         lines.append("Forecast: the search has no trial left to train.")
@@ -50,34 +78,36 @@ def show_plan(sweep: Sweep, options: Options, show: Callable[[str], None]) -> No
     show("\n".join(lines))
 
 
-def _trials(sweep: Sweep) -> list[Plan]:
+def _trials(sweep: Sweep) -> list[TrialSpec]:
     """A grid's trials; else the first draws, repeated to stand for the rest."""
     sampler = make_sampler(sweep)
     if isinstance(sampler, GridSampler):
-        return sampler.plans
-    plans: list[Plan] = []
-    while len(plans) < min(sweep.run_cap, _MOST_DRAWN):
-        if (plan := sampler.propose()) is None:
-            return plans
-        sampler.exclude(plan)
-        plans.append(plan)
-    count = min(sweep.run_cap, len(sweep.survey.plans)) if sweep.survey.exact else sweep.run_cap
-    return plans + random.Random(0).choices(plans, k=count - len(plans))
+        return sampler.specs
+    specs: list[TrialSpec] = []
+    while len(specs) < min(sweep.run_cap, _MOST_DRAWN):
+        if (spec := sampler.propose()) is None:
+            return specs
+        sampler.exclude(spec)
+        specs.append(spec)
+    count = min(sweep.run_cap, len(sweep.survey.specs)) if sweep.survey.exact else sweep.run_cap
+    return specs + random.Random(0).choices(specs, k=count - len(specs))
 
 
-def _left_to_train(sweep: Sweep, options: Options, plans: list[Plan]) -> tuple[list[Plan], list[str]]:
+def _left_to_train(
+    sweep: Sweep, options: Options, code: Code, specs: list[TrialSpec]
+) -> tuple[list[TrialSpec], list[str]]:
     folder = output_folder(sweep, options.output)
     try:
-        record = Record.read(folder) if has_record(folder) and not options.fresh else Record()
+        record = Record.read(folder, options.salvage) if has_record(folder) and not options.fresh else Record()
     except StorageError as error:
         raise InputError(str(error)) from None
-    adoption = adopt(record, sweep, options.keep_trials)
+    adoption = adopt(record, sweep, Inputs(record, sweep, code.pinned), options.keep_trials, options.retry_failed)
     done = {
-        plan.identity
-        for name, plan in adoption.plans.items()
+        spec.identity
+        for name, spec in adoption.specs.items()
         if record.trials[name].finished and name not in adoption.reopened
     }
-    left = [plan for plan in plans if plan.identity not in done][: max(min(len(plans), sweep.run_cap) - len(done), 0)]
+    left = [spec for spec in specs if spec.identity not in done][: max(min(len(specs), sweep.run_cap) - len(done), 0)]
     earlier = f", which holds {counted(len(done), 'finished trial')}: {len(left):,} to go" if done else ""
     lines = [f"Results go to {folder.shown}{earlier}.", *filter(None, [capped_notice(sweep, len(done))])]
     if adoption.set_aside:
@@ -85,57 +115,57 @@ def _left_to_train(sweep: Sweep, options: Options, plans: list[Plan]) -> tuple[l
     return left, lines
 
 
-def _search_lines(sweep: Sweep, plans: list[Plan]) -> Iterator[str]:
+def _search_lines(sweep: Sweep, specs: list[TrialSpec]) -> Iterator[str]:
     file, metric = sweep.file, sweep.file.metric
     aim = f"to {metric.goal} the {metric.summary} {metric.name}"
-    yield f"{sweep.name}: {counted(len(plans), 'trial')} ({sweep.method}), {aim}."
+    yield f"{sweep.name}: {counted(len(specs), 'trial')} ({sweep.method}), {aim}."
     if notice := sweep.survey.left_out_notice():
         yield notice
-    if file.early_terminate and (checks := max(map(sweep.checks, plans[:_MOST_DRAWN]), key=len)):
-        shown = [f"1 in {eta:g} after epoch {epoch}" for epoch, eta in list(checks.items())[:4]]
-        yield f"Early stopping lets trials go on: {', '.join(shown)}{', and so on' * (len(checks) > 4)}."
+    if file.early_terminate and (rungs := max(map(sweep.rungs, specs[:_MOST_DRAWN]), key=len)):
+        shown = [f"1 in {eta:g} after epoch {epoch}" for epoch, eta in list(rungs.items())[:4]]
+        yield f"Early stopping lets trials go on: {', '.join(shown)}{', and so on' * (len(rungs) > 4)}."
     if file.confirm:
         yield f"Confirmation: the best {file.confirm.top} are retrained on {counted(file.confirm.seeds, 'fresh seed')}."
     if file.time_budget:
         yield f"Time budget: {duration(file.time_budget)}."
 
 
-def _sample_lines(sweep: Sweep, plans: list[Plan]) -> list[str]:
+def _sample_lines(sweep: Sweep, specs: list[TrialSpec]) -> list[str]:
     names = list(sweep.space.parameters)
-    if not (names and plans):
+    if not (names and specs):
         return ["There are no settings to show."]
     rows = [
-        [value_text(plan.point[name]) if name in plan.point else "-" for name in names]
-        for plan in plans[:_SAMPLES_SHOWN]
+        [value_text(spec.point[name]) if name in spec.point else "-" for name in names]
+        for spec in specs[:_SAMPLES_SHOWN]
     ]
-    return aligned([names, *rows]) + ([f"... and {len(plans) - len(rows):,} more"] if plans[len(rows) :] else [])
+    return aligned([names, *rows]) + ([f"... and {len(specs) - len(rows):,} more"] if specs[len(rows) :] else [])
 
 
 def _this_machine() -> Node:
-    from sweeps.runtime.ray_private import local_resources
+    from sweeps.backends.ray.private import local_resources
 
     return local_resources()
 
 
-def _usable(sweep: Sweep, plans: list[Plan], found: Probe, display: Display) -> list[tuple[Plan, Sample]]:
-    pairs = list(zip(plans, found.samples, strict=True))
-    samples = [(plan, sample) for plan, sample in pairs if isinstance(sample, Sample)]
-    for plan, failure in pairs:
+def _usable(sweep: Sweep, specs: list[TrialSpec], found: Probe, display: Display) -> list[tuple[TrialSpec, Sample]]:
+    pairs = list(zip(specs, found.samples, strict=True))
+    samples = [(spec, sample) for spec, sample in pairs if isinstance(sample, Sample)]
+    for spec, failure in pairs:
         if isinstance(failure, Failure):
-            settings = settings_text(plan.point, plan.point)
+            settings = settings_text(spec.point, spec.point)
             text = f"a trial{f' with {settings}' if settings else ''} failed.\n{failure.traceback or failure.message}"
             if not samples:
                 raise InputError(text)
             display.say(f"In the dry run, {text}")
-    if samples and not any(sweep.file.metric.name in sample.figures for _, sample in samples):
-        raise unknown_metric(sweep, samples[0][1].figures)
+    if samples and not any(sweep.file.metric.name in sample.metrics for _, sample in samples):
+        raise unknown_metric(sweep, samples[0][1].metrics)
     return samples
 
 
-def _batch_lines(samples: list[tuple[Plan, Sample]]) -> Iterator[str]:
-    for plan, sample in samples[:2]:
-        training, workers = plan.settings.training, plan.shape.workers
-        steps, updates = training.gradient_accumulation.accumulation_steps, updates_per_epoch(plan, sample.examples)
+def _batch_lines(samples: list[tuple[TrialSpec, Sample]]) -> Iterator[str]:
+    for spec, sample in samples[:2]:
+        training, workers = spec.settings.training, spec.resources.workers
+        steps, updates = training.gradient_accumulation.accumulation_steps, updates_per_epoch(spec, sample.examples)
         split = f" ({training.batch_size / workers:g} on each of {workers} workers)" if workers > 1 else ""
         data = "a stream" if sample.examples is None else f"{sample.examples:,} examples"
         yield (
@@ -146,7 +176,7 @@ def _batch_lines(samples: list[tuple[Plan, Sample]]) -> Iterator[str]:
 
 
 def _placement(sizing: Sizing, machine: Node, on_cluster: bool) -> str:
-    each = f"{'up to ' * (len(sizing.shapes) > 1)}{sizing.largest}"
+    each = f"{'up to ' * (len(sizing.requests) > 1)}{sizing.largest}"
     host = "a warm Ray Train group" if sizing.grouped else "a reused Tune actor"
     if on_cluster:
         return f"Placement: a trial takes {each}, in {host}. The forecast is for this machine, not the cluster."
@@ -156,10 +186,15 @@ def _placement(sizing: Sizing, machine: Node, on_cluster: bool) -> str:
 
 
 def _forecast_lines(
-    sweep: Sweep, plans: list[Plan], samples: list[tuple[Plan, Sample]], found: Probe, sizing: Sizing, slots: int
+    sweep: Sweep,
+    specs: list[TrialSpec],
+    samples: list[tuple[TrialSpec, Sample]],
+    found: Probe,
+    sizing: Sizing,
+    slots: int,
 ) -> list[str]:
-    expected = forecast(sweep, plans, samples, found, slots, sizing.grouped)
-    workers = min(slots, len(plans)) * sizing.largest.workers
+    expected = forecast(sweep, specs, samples, found, slots, sizing.grouped)
+    workers = min(slots, len(specs)) * sizing.largest.workers
     unknown = ", plus the workers' waiting for each other" if sizing.largest.workers > 1 else ""
     return [
         f"Forecast, from a few steps on {samples[0][1].device}:",

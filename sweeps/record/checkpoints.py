@@ -1,15 +1,18 @@
-"""Checkpoint files: their names, and deleting those that nothing needs.
+"""Checkpoint files: their names, their checksums, and deleting those that nothing needs.
 
 A checkpoint is written once, under a name of its own, and counts only when the record names it.
 """
 
 import contextlib
+import io
 import uuid
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from sweeps.errors import StorageError
-from sweeps.record.state import Trial
+from sweeps.digests import checksum
+from sweeps.errors import StorageError, SweepError
+from sweeps.record.state import Checkpoint, Record, Trial
 from sweeps.record.storage import Folder
 
 CHECKPOINTS = "checkpoints"
@@ -27,51 +30,92 @@ def progress_file(checkpoint: str) -> str:
     return f"{CHECKPOINTS}/{checkpoint}.progress.pt"
 
 
-def scoring_weights(trial: Trial) -> str | None:
-    epoch = trial.scoring_epoch
-    return weights_file(epoch.checkpoint) if epoch and epoch.checkpoint else None
+def is_whole(checkpoint: Checkpoint, name: str, data: bytes) -> bool:
+    if name in checkpoint.checksums:
+        return checksum(data) == checkpoint.checksums[name]
+    try:  # format 1 has no checksums, but torch's files are zip archives, which have their own
+        return zipfile.ZipFile(io.BytesIO(data)).testzip() is None
+    except Exception:
+        return False
+
+
+def scoring_checkpoint(trial: Trial) -> Checkpoint | None:
+    return trial.scoring_epoch.checkpoint if trial.scoring_epoch else None
+
+
+class MissingWeights(SweepError):
+    pass
+
+
+def read_weights(folder: Folder, trial: Trial) -> bytes | None:
+    """Those of its scoring epoch. None for a loop of the task's own, which has none."""
+    if (checkpoint := scoring_checkpoint(trial)) is None:
+        return None
+    data = folder.read(name := weights_file(checkpoint.name))
+    if data is None:
+        raise MissingWeights(f"the weights of {trial.id} were pruned")
+    if not is_whole(checkpoint, name, data):
+        raise MissingWeights(f"{folder.show(name)} is damaged")
+    return data
 
 
 class CheckpointKeeper:
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, record: Record, wait_until_stored: Callable[[int], None]) -> None:
+        self._folder, self._record, self._wait_until_stored = folder, record, wait_until_stored
         self._deleter = ThreadPoolExecutor(1)  # off the driver's thread: on an object store each takes a round trip
         self._files: dict[str, set[str]] = {}
-        self.rescan()
 
     def rescan(self) -> None:
         """Finds what the record never heard of too: files that a killed worker had just written."""
+        self._deleter.submit(int).result()
         self._files = {}
         for name in self._folder.list(CHECKPOINTS):
             self._files.setdefault(name.partition(".")[0], set()).add(f"{CHECKPOINTS}/{name}")
-        self._delete(name for name in self._files.pop("", ()) if name.endswith(".partial"))
+        self.delete(name for name in self._files.pop("", ()) if name.endswith(".partial"))
 
-    def add(self, trial_id: str, checkpoint: str) -> None:
-        self._files.setdefault(trial_id, set()).update((weights_file(checkpoint), progress_file(checkpoint)))
+    def add(self, trial_id: str, checkpoint: Checkpoint) -> None:
+        self._files.setdefault(trial_id, set()).update(checkpoint.checksums)
 
-    def has_weights(self, trial: Trial) -> bool:
-        return scoring_weights(trial) in self._files.get(trial.id, ())
+    def weights_of(self, trial: Trial) -> str | None:
+        """The file of its scoring epoch, unless that was pruned."""
+        checkpoint = scoring_checkpoint(trial)
+        name = checkpoint and weights_file(checkpoint.name)
+        return name if name and name in self._files.get(trial.id, ()) else None
 
-    def resume_point(self, trial: Trial) -> str | None:
+    def drop_if_damaged(self, trial: Trial) -> str | None:
+        """The name of its weights, if they are not as they were written."""
+        name, checkpoint = self.weights_of(trial), scoring_checkpoint(trial)
+        if name is None or checkpoint is None or is_whole(checkpoint, name, self._folder.read(name) or b""):
+            return None
+        self._files[trial.id].remove(name)
+        self.delete([name])
+        return name
+
+    def resume_point(self, trial: Trial) -> Checkpoint | None:
         last = trial.epochs[-1].checkpoint if trial.epochs else None
-        return last if last and {weights_file(last), progress_file(last)} <= self._files.get(trial.id, set()) else None
+        return last if last and _both(last) <= self._files.get(trial.id, set()) else None
 
     def prune(self, trial: Trial, keep_weights: bool) -> None:
         """Leaves what an unfinished trial resumes from, and the scoring epoch's weights if they are wanted."""
-        needed = {scoring_weights(trial)} if keep_weights else set()
+        needed = {self.weights_of(trial)} if keep_weights else set()
         if trial.may_go_on and (last := self.resume_point(trial)):
-            needed |= {weights_file(last), progress_file(last)}
+            needed |= _both(last)
         files = self._files.get(trial.id, set())
-        self._delete(files - needed)
+        self.delete(files - needed)
         files &= needed
 
-    def _delete(self, names: Iterable[str]) -> None:
+    def delete(self, names: Iterable[str]) -> None:
         for name in names:
-            self._deleter.submit(self._try_delete, name)
+            self._deleter.submit(self._try_delete, name, self._record.events)
 
-    def _try_delete(self, name: str) -> None:
+    def _try_delete(self, name: str, seq: int) -> None:
         with contextlib.suppress(StorageError):  # the next launch finds it again
+            self._wait_until_stored(seq)  # until then, a resume would look for this file
             self._folder.delete(name)
 
     def close(self) -> None:
         self._deleter.shutdown()
+
+
+def _both(checkpoint: Checkpoint) -> set[str]:
+    return {weights_file(checkpoint.name), progress_file(checkpoint.name)}

@@ -8,12 +8,14 @@ from typing import Any
 
 from sweeps.errors import InputError, StorageError
 from sweeps.record.checkpoints import CHECKPOINTS
-from sweeps.record.journal import RECORD, Journal, has_record
+from sweeps.record.journal import RECORD, Journal, Line, has_record, open_journal, read_journals
 from sweeps.record.lock import lock
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 
 SET_ASIDE = "set-aside"
+TRIAL_DIRS = "trials"
+_MOVING = f"{SET_ASIDE}/.moving"  # names the folder that --fresh is moving the results to
 _REPORTS = (
     "trials.csv",
     "epochs.csv",
@@ -24,26 +26,50 @@ _REPORTS = (
     "report.html",
     "next.yaml",
 )
-_OURS = (*_REPORTS, CHECKPOINTS, "tune", "trials", "logs", RECORD)  # the record last: it vouches for the others
+_OURS = (*_REPORTS, CHECKPOINTS, "tune", TRIAL_DIRS, "logs", RECORD)  # the record last: it vouches for the others
+_UNSYNCED = ("trial", "start", "files")  # nothing is lost with these that the next sync does not cover
+_LONGEST_TICK = 5.0
+
+
+class Clock:
+    """Seconds for which the launch was awake. It is read often, so a long gap means sleep or a stalled store."""
+
+    def __init__(self) -> None:
+        self._seconds, self._last = 0.0, time.monotonic()
+
+    def __call__(self) -> float:
+        before, self._last = self._last, time.monotonic()
+        self._seconds += min(self._last - before, _LONGEST_TICK)
+        return self._seconds
 
 
 class Recorder:
-    """The one writer of a record. An event is on disk before anything acts on it."""
+    """The one writer of a record."""
 
     def __init__(self, folder: Folder, record: Record, still_ours: Callable[[], bool]) -> None:
         self.folder, self.record, self._still_ours = folder, record, still_ours
         self.launch = record.launches[-1].number + 1 if record.launches else 1
+        self.clock = Clock()
         self._journal: Journal | None = None
+        self._last_epoch: dict[str, int] = {}
 
     def write(self, event: str, **fields: Any) -> None:
         if not self._still_ours():
             raise StorageError(
                 f"another launch took over {self.folder.shown} while this one could not reach it. Let that one finish."
             )
-        self._journal = self._journal or Journal(self.folder, self.launch)
-        entry = {"event": event, "time": time.time(), **fields}
-        self._journal.append(entry, durable="end" in fields)
+        self._journal = self._journal or open_journal(self.folder, self.launch)
+        seq = self.record.events + 1
+        if event == "epoch":  # an object store may lag behind a trial, but by one epoch at most
+            self._journal.wait_for(self._last_epoch.get(fields["trial"], 0))
+            self._last_epoch[fields["trial"]] = seq
+        entry = {"seq": seq, "event": event, "time": time.time(), "clock": round(self.clock(), 4), **fields}
+        self._journal.append(entry, durable=event not in _UNSYNCED)
         self.record.apply(entry)
+
+    def wait_until_stored(self, seq: int) -> None:
+        if self._journal:
+            self._journal.wait_for(seq)
 
     def close(self) -> None:
         if self._journal:
@@ -52,15 +78,18 @@ class Recorder:
 
 
 @contextlib.contextmanager
-def recording(folder: Folder, fresh: bool, say: Callable[[str], None]) -> Iterator[Recorder]:
+def recording(folder: Folder, fresh: bool, salvage: bool, say: Callable[[str], None]) -> Iterator[Recorder]:
     with contextlib.ExitStack() as stack:
         try:
-            if not has_record(folder):
+            if not has_record(folder) and folder.read(_MOVING) is None:
                 _refuse_to_overwrite(folder)
             still_ours = stack.enter_context(lock(folder))
-            if fresh and has_record(folder):
+            if folder.read(_MOVING) is not None or (fresh and has_record(folder)):
                 say(f"The earlier results are now in {folder.show(_set_aside(folder))}.")
-            recorder = Recorder(folder, Record.read(folder), still_ours)
+            record = Record.read(folder, salvage)
+            if record.damage:
+                say(_cut_at(folder, record.damage))
+            recorder = Recorder(folder, record, still_ours)
         except StorageError as error:
             raise InputError(str(error)) from None
         stack.callback(recorder.close)
@@ -76,13 +105,39 @@ def _refuse_to_overwrite(folder: Folder) -> None:
             )
 
 
+def _unused(folder: Folder, prefix: str = "") -> str:
+    taken = folder.list(SET_ASIDE)
+    return f"{SET_ASIDE}/{prefix}{next(number for number in itertools.count(1) if f'{prefix}{number}' not in taken)}"
+
+
 def _set_aside(folder: Folder) -> str:
-    taken, present = folder.list(SET_ASIDE), folder.list("")
-    target = f"{SET_ASIDE}/{next(number for number in itertools.count(1) if str(number) not in taken)}"
+    """Also finishes a move that a kill cut short."""
+    target = (folder.read(_MOVING) or b"").decode() or _unused(folder)
+    folder.write(_MOVING, target.encode(), durable=True)
+    present = folder.list("")
     for name in _OURS:
         if name in present:
             folder.move(name, f"{target}/{name}")
+    folder.delete(_MOVING, durable=True)
     return target
+
+
+def _cut_at(folder: Folder, damage: Line) -> str:
+    """Leaves the record up to a damaged line, and a copy of it as it was."""
+    journals, copy = dict(read_journals(folder)), _unused(folder, "damaged-")
+    for name, data in journals.items():
+        folder.write(f"{copy}/{name}", data, durable=True)
+    names = list(journals)
+    for name in reversed(names[names.index(damage.file) + 1 :]):
+        folder.delete(name)
+    if whole := journals[damage.file].split(b"\n")[: damage.number - 1]:
+        folder.write(damage.file, b"\n".join([*whole, b""]), durable=True)
+    else:
+        folder.delete(damage.file)
+    return (
+        f"The record is cut before {folder.show(damage.file)}:{damage.number}, and what came after is trained again. "
+        f"The original is in {folder.show(copy)}."
+    )
 
 
 def check_free_for_reports(source: Folder, target: Folder) -> None:

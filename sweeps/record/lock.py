@@ -1,7 +1,7 @@
 """Keeps a second launch out of a results folder."""
 
 import contextlib
-import fcntl
+import errno
 import json
 import os
 import socket
@@ -10,19 +10,30 @@ import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import filelock
 import psutil
 
 from sweeps.errors import InputError, StorageError
-from sweeps.record.storage import Folder
+from sweeps.record.storage import Folder, make_folder
 
 LOCKS = ".locks"
 RENEW_SECONDS = 10
 LEASE_SECONDS = 60
 
 
-def lock(folder: Folder) -> contextlib.AbstractContextManager[Callable[[], bool]]:
+@contextlib.contextmanager
+def lock(folder: Folder) -> Iterator[Callable[[], bool]]:
     """Gives a function that says whether the folder is still ours."""
-    return _lease(folder) if folder.filesystem else _file_lock(folder)
+    held = None if folder.remote else _file_lock(folder)
+    if held is None:
+        with _lease(folder) as still_ours:
+            yield still_ours
+        return
+    try:
+        folder.write(f"{LOCKS}/holder", f"process {os.getpid()} on {socket.gethostname()}".encode())
+        yield lambda: True
+    finally:
+        held.release()
 
 
 def _taken(folder: Folder, holder: str, wait: str = "") -> InputError:
@@ -31,21 +42,25 @@ def _taken(folder: Folder, holder: str, wait: str = "") -> InputError:
     )
 
 
-@contextlib.contextmanager
-def _file_lock(folder: Folder) -> Iterator[Callable[[], bool]]:
-    """The kernel lets go of it when the process ends, however it ends."""
-    path = Path(folder.path(f"{LOCKS}/lock"))
-    with contextlib.ExitStack() as stack:
-        with folder.trying("write", LOCKS):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(open(path, "a+b", buffering=0))
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise _taken(folder, path.read_text(errors="replace")) from None
-            file.truncate(0)
-            file.write(f"process {os.getpid()} on {socket.gethostname()}".encode())
-        yield lambda: True
+def _file_lock(folder: Folder) -> filelock.BaseFileLock | None:
+    """The kernel lets go of it when the process ends, however it ends. None on a file system that has no locks."""
+    with folder.trying("write", LOCKS):
+        make_folder(Path(folder.path(LOCKS)))
+        held = filelock.FileLock(folder.path(f"{LOCKS}/lock"), timeout=0)
+        try:
+            held.acquire()
+        except filelock.Timeout:
+            raise _taken(folder, (folder.read(f"{LOCKS}/holder") or b"").decode(errors="replace")) from None
+        except NotImplementedError:
+            return None
+        except OSError as error:
+            if error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                return None
+            raise
+    if isinstance(held, filelock.SoftFileLock):  # newer releases fall back on this, which would outlast a kill
+        held.release()
+        return None
+    return held
 
 
 @contextlib.contextmanager

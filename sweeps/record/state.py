@@ -4,31 +4,44 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sweeps.record.journal import Event, damaged, read_events
+from sweeps.digests import Versions
+from sweeps.errors import InputError
+from sweeps.record import format_1
+from sweeps.record.journal import Event, Line, decode, read_lines
 from sweeps.record.storage import Folder
 from sweeps.spec.schema import Metric
-from trainables.performance import WorkerFigures
+from sweeps.wording import encodable
+from trainables.performance import WorkerMetrics
 
 Status = Literal["completed", "stopped", "diverged", "out_of_memory", "failed", "interrupted"]
 UNSCORED = ("diverged", "out_of_memory", "failed")
+MACHINES_FAULTS = ("lost", "unstarted", "disk_full")
+"""Reasons for an ending that say nothing about the trial's settings."""
 
 
-def encode_figures(figures: dict[str, float]) -> dict[str, float | str]:
+def encode_metrics(metrics: dict[str, float]) -> dict[str, float | str]:
     """JSON has no NaN or infinity, so they are written as text."""
-    return {name: value if math.isfinite(value) else repr(value) for name, value in figures.items()}
+    return {name: value if math.isfinite(value) else repr(value) for name, value in metrics.items()}
 
 
-def decode_figures(figures: dict[str, float | str]) -> dict[str, float]:
-    return {name: float(value) if isinstance(value, str) else value for name, value in figures.items()}
+def decode_metrics(metrics: dict[str, float | str]) -> dict[str, float]:
+    return {encodable(name): float(value) if isinstance(value, str) else value for name, value in metrics.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    name: str
+    checksums: dict[str, str]
+    """By file."""
 
 
 @dataclass(slots=True)
 class Epoch:
     number: int
     lr: float | None
-    figures: dict[str, float]
+    metrics: dict[str, float]
     seconds: float
-    checkpoint: str | None
+    checkpoint: Checkpoint | None
 
 
 @dataclass
@@ -39,7 +52,7 @@ class Attempt:
     requested: float
     began: float | None = None
     ended: float | None = None
-    workers: dict[int, WorkerFigures] = field(default_factory=dict)
+    workers: dict[int, WorkerMetrics] = field(default_factory=dict)
     processes: list[int] = field(default_factory=list)
 
 
@@ -48,11 +61,16 @@ class Trial:
     id: str
     parameters: dict[str, Any]
     settings: dict[str, Any]
-    shape: list[Any]
-    code: str
+    resources: list[Any]
     metric: Metric
     confirms: str | None = None
     """For a rerun on a fresh seed, the finalist's id."""
+    defaults: dict[str, dict[str, Any]] | None = None
+    """Of each function, when the trial ran. Format 1 did not record them."""
+    versions: list[Versions] = field(default_factory=list)
+    """The files that it read. Each use of --keep-trials adds the versions that the user vouched for."""
+    code: str | None = None
+    """Format 1's fingerprint of the task."""
     status: Status = "interrupted"
     ending: dict[str, Any] = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
@@ -64,6 +82,9 @@ class Trial:
     counted_from: int = 0
     """The first attempt whose epochs still stand."""
 
+    def __post_init__(self) -> None:
+        self.drawn = self.parameters  # a later launch lists it under the names of its own file
+
     @property
     def finished(self) -> bool:
         return self.status != "interrupted"
@@ -72,7 +93,7 @@ class Trial:
     def may_go_on(self) -> bool:
         """Whether a later launch may resume it. A failure before an attempt's first epoch may be the machine's."""
         unstarted = self.status in ("failed", "out_of_memory") and self.attempts[-1].began is None
-        return not self.finished or unstarted or self.ending.get("reason") == "time_budget"
+        return not self.finished or unstarted or self.ending.get("reason") in ("time_budget", *MACHINES_FAULTS)
 
     @property
     def seconds(self) -> float:
@@ -82,18 +103,37 @@ class Trial:
     def score(self) -> float | None:
         if self.status in UNSCORED or self.scoring_epoch is None:
             return None
-        return self.scoring_epoch.figures[self.metric.name]
+        return self.scoring_epoch.metrics[self.metric.name]
 
     def add_epoch(self, epoch: Epoch) -> None:
         if epoch.number == 1:  # also when it had to start over
             self.epochs, self.scoring_epoch, self.test, self.counted_from = [], None, None, len(self.attempts) - 1
+        if epoch.number != len(self.epochs) + 1:
+            raise ValueError("an epoch is missing or doubled")
         self.epochs.append(epoch)
+        self._weigh(epoch)
+
+    def rescore(self, metric: Metric) -> None:
+        before, test = self.scoring_epoch, self.test
+        self.metric, self.scoring_epoch = metric, None
+        for epoch in self.epochs:
+            self._weigh(epoch)
+        self.test = test if self.scoring_epoch is before else None
+        self.end(self.status, self.ending)
+
+    def end(self, status: Status, ending: dict[str, Any]) -> None:
+        self.status = status
+        self.ending = {key: encodable(value) if isinstance(value, str) else value for key, value in ending.items()}
+        if epoch := self.scoring_epoch:  # what a loop of the task's own gave after its last epoch
+            epoch.metrics = decode_metrics(ending.get("metrics", {})) | epoch.metrics
+
+    def _weigh(self, epoch: Epoch) -> None:
         metric, best = self.metric, self.scoring_epoch
-        value = epoch.figures.get(metric.name, math.nan)
+        value = epoch.metrics.get(metric.name, math.nan)
         if math.isfinite(value) and (
             best is None
             or metric.summary == "last"
-            or metric.badness(value) < metric.badness(best.figures[metric.name])
+            or metric.badness(value) < metric.badness(best.metrics[metric.name])
         ):
             self.scoring_epoch, self.test = epoch, None
 
@@ -104,13 +144,17 @@ class Launch:
     began: float
     ended: float
     sweep: dict[str, Any]
-    code: str
+    declared: Versions
+    """The task's code and `depends_on`, which count for each of its trials."""
+    code: str | None
+    """Format 1's fingerprint of the task."""
     adopted: list[str]
     """The earlier trials that counted for it."""
     outcome: str | None = None
     """`finished`, `interrupted` or `gave_up`; None while it runs, or if it was killed."""
     search_seconds: float = 0.0
     search_began: float | None = None
+    """On the launch's own clock."""
 
 
 @dataclass
@@ -120,37 +164,81 @@ class Record:
     """All that the folder holds: those set aside and the reruns too."""
     members: dict[str, Trial] = field(default_factory=dict)
     """Those of the search that the latest launch's file could have produced."""
+    written: set[str] = field(default_factory=set)
+    """The files of `workdir` that trials wrote, which never count as their input."""
+    file_sets: list[Versions] = field(default_factory=list)
+    """Most trials read the same files, so an event may name an earlier one's by their number."""
+    events: int = 0
+    damage: Line | None = None
+    """Where a salvaged record ends."""
 
     @classmethod
-    def read(cls, folder: Folder) -> "Record":
-        record = cls()
-        for place, event in read_events(folder):
+    def read(cls, folder: Folder, salvage: bool = False) -> "Record":
+        record, sealed = cls(), False
+        for line in read_lines(folder):
             try:
-                record.apply(event)
+                event = decode(line.text)
+                sealed = sealed or "seq" in event
+                if sealed and event["seq"] != record.events + 1:
+                    raise ValueError("a line is missing or doubled")
+                record.apply(event if sealed else format_1.upgrade(event))
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
-                raise damaged(place) from None
+                if not salvage:
+                    raise InputError(
+                        f"{folder.show(line.file)}:{line.number}: the record is damaged here, or a line before is "
+                        "missing. Restore the file from a copy, or give --salvage to use the record up to there."
+                    ) from None
+                record.damage = line
+                break
         return record
 
     def apply(self, event: Event) -> None:
         getattr(self, f"_on_{event['event']}")(event)
         self.launches[-1].ended = event["time"]
+        self.events += 1
 
     def _on_launch(self, event: Event) -> None:
-        about = event["sweep"], event["code"], list(event["members"])
-        self.launches.append(Launch(event["launch"], event["began"], event["time"], *about))
+        declared, metric = event.get("declared", {}), Metric.model_validate(event["sweep"]["metric"])
+        about = event["sweep"], declared, event.get("code"), list(event["members"])
         self.members = {name: self.trials[name] for name in event["members"]}
+        self.launches.append(Launch(event["launch"], event["began"], event["time"], *about))
         for name, parameters in event["members"].items():
             self.trials[name].parameters = parameters
+        for name in event.get("dropped", ()):
+            del self.trials[name]
         for name in event["reopened"]:
             self.trials[name].status, self.trials[name].ending = "interrupted", {}
+        for name in event.get("kept", ()):
+            versions, today = self.trials[name].versions, event["files"]
+            paths = set().union(*versions) if versions else today
+            versions.append({path: today[path] for path in paths if path in today} | declared)
+        for trial in self.trials.values():
+            if (trial.confirms or trial.id) in self.members:
+                trial.versions = [declared | each for each in trial.versions]
+                if trial.metric.model_dump() != metric.model_dump():
+                    trial.rescore(metric)
 
     def _on_trial(self, event: Event) -> None:
-        given = {key: event[key] for key in ("parameters", "settings", "shape", "code", "confirms")}
+        launch, given = self.launches[-1], {key: event[key] for key in ("parameters", "settings", "resources")}
         trial = self.trials[event["trial"]] = Trial(
-            event["trial"], metric=Metric.model_validate(event["metric"]), **given
+            event["trial"],
+            metric=Metric.model_validate(launch.sweep["metric"]),
+            confirms=event["confirms"],
+            defaults=event.get("defaults"),
+            versions=[] if launch.code else [dict(launch.declared)],
+            code=launch.code,
+            **given,
         )
         if trial.confirms is None:
             self.members[trial.id] = trial
+
+    def _on_files(self, event: Event) -> None:
+        read = event["read"] if isinstance(event["read"], dict) else self.file_sets[event["read"]]
+        if isinstance(event["read"], dict):
+            self.file_sets.append(read)
+        self.written.update(event["written"])
+        trial = self.trials[event["trial"]]
+        trial.versions = [read | each for each in trial.versions]
 
     def _on_start(self, event: Event) -> None:
         trial = self.trials[event["trial"]]
@@ -160,7 +248,7 @@ class Record:
     def _on_epoch(self, event: Event) -> None:
         trial, launch = self.trials[event["trial"]], self.launches[-1]
         trial.add_epoch(
-            Epoch(event["epoch"], event["lr"], decode_figures(event["figures"]), event["seconds"], event["checkpoint"])
+            Epoch(event["step"], event["lr"], decode_metrics(event["metrics"]), event["seconds"], _checkpoint(event))
         )
         trial.facts |= event.get("facts", {})
         attempt = trial.attempts[-1]
@@ -170,33 +258,32 @@ class Record:
                 event["processes"],
             )
         attempt.ended = event["time"]
-        for worker in (WorkerFigures(**each) for each in event["workers"]):
-            attempt.workers.setdefault(worker.rank, WorkerFigures(worker.rank, worker.node, worker.device)).absorb(
+        for worker in (WorkerMetrics(**each) for each in event["workers"]):
+            attempt.workers.setdefault(worker.rank, WorkerMetrics(worker.rank, worker.node, worker.device)).absorb(
                 worker
             )
         if trial.confirms is None:
-            launch.search_began = launch.search_began or attempt.began
-            launch.search_seconds = event["time"] - launch.search_began
+            if launch.search_began is None:
+                launch.search_began = event["clock"] - min(event["seconds"], event["time"] - attempt.began)
+            launch.search_seconds = event["clock"] - launch.search_began
         if "end" in event:
-            self._end(trial, event["end"])
+            trial.end(event["end"]["status"], event["end"])
 
     def _on_end(self, event: Event) -> None:
         trial = self.trials[event["trial"]]
         if trial.attempts and trial.attempts[-1].launch == self.launches[-1].number:
             trial.attempts[-1].ended = event["time"]
-        self._end(trial, event["end"])
-
-    @staticmethod
-    def _end(trial: Trial, ending: dict[str, Any]) -> None:
-        trial.status, trial.ending = ending["status"], ending
-        if epoch := trial.scoring_epoch:  # what a loop of the task's own returned after its reports
-            epoch.figures = decode_figures(ending.get("figures", {})) | epoch.figures
+        trial.end(event["end"]["status"], event["end"])
 
     def _on_retrained(self, event: Event) -> None:
-        self.trials[event["trial"]].epochs[event["epoch"] - 1].checkpoint = event["checkpoint"]
+        self.trials[event["trial"]].epochs[event["step"] - 1].checkpoint = _checkpoint(event)
 
     def _on_test(self, event: Event) -> None:
-        self.trials[event["trial"]].test = decode_figures(event["figures"])
+        self.trials[event["trial"]].test = decode_metrics(event["metrics"])
 
     def _on_close(self, event: Event) -> None:
         self.launches[-1].outcome = event["outcome"]
+
+
+def _checkpoint(event: Event) -> Checkpoint | None:
+    return Checkpoint(event["checkpoint"], event.get("checksums", {})) if event["checkpoint"] else None

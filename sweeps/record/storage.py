@@ -1,35 +1,56 @@
 """A folder on a disk or behind a URI. A file that is written appears whole or not at all."""
 
 import contextlib
+import errno
 import os
 import re
-import shutil
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from sweeps.errors import InputError, StorageError
 
-_SECONDS_TO_CONNECT = 4
+T = TypeVar("T")
+PATIENCE_SECONDS = 180
+_SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 4, 20
+_LONGEST_PAUSE = 5
 
 
 class Folder:
     """Names are relative, with forward slashes."""
 
-    location: str
-    """What opens it again, on any node."""
-    root: str
-    shown: str
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        location = os.fspath(location)
+        if location.startswith("file://"):
+            location = unquote(urlsplit(location).path)
+        self.remote = bool(re.match(r"[a-zA-Z][\w+.-]+://", location))
+        self.patience = 0.0
+        """How long a full disk or a silent object store is waited for."""
+        self.keep_waiting: Callable[[StorageError], bool] = lambda error: True
+        if self.remote:
+            self.location, self.shown = location, re.sub(r"//[^/]*@", "//", location).partition("?")[0].rstrip("/")
+            self.filesystem, self.root = _open_uri(location, self.shown)
+            return
+        self.location = self.root = os.path.abspath(os.path.expanduser(location))
+        self.shown = os.path.normpath(location)
+        try:
+            os.fsencode(location)
+        except UnicodeEncodeError:
+            raise InputError(f"{location}: this locale has no such characters for a path. Set PYTHONUTF8=1.") from None
 
-    @property
+    @cached_property
     def filesystem(self) -> Any:
-        """The pyarrow file system in which `root` lies. None for the local one."""
-        return None
+        """Not made ahead, since a trial only reads and writes, and would have to import pyarrow."""
+        import pyarrow.fs
+
+        return pyarrow.fs.LocalFileSystem()
 
     def path(self, name: str) -> str:
-        return f"{self.root}/{name}"
+        return f"{self.root}/{name}".rstrip("/")
 
     def show(self, name: str) -> str:
         return f"{self.shown}/{name}"
@@ -39,136 +60,145 @@ class Folder:
         try:
             yield
         except OSError as error:
-            remedy = (
-                "Check the address, the bucket and the credentials" if self.filesystem else "Make room or grant access"
-            )
-            reason = error.strerror or str(error)
-            raise StorageError(
+            remedy = "Check the address, the bucket and the credentials" if self.remote else "Make room or grant access"
+            reason = os.strerror(error.errno) if error.errno else str(error)
+            failure = StorageError(
                 f"cannot {action} {self.show(name)}: {reason}. {remedy}, then run the same command again."
-            ) from None
+            )
+            failure.may_pass = self.remote or error.errno in (errno.ENOSPC, errno.EDQUOT)
+            raise failure from None
+
+    def patiently(self, action: str, name: str, work: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + self.patience, 0.1
+        while True:
+            try:
+                with self.trying(action, name):
+                    return work()
+            except StorageError as error:
+                if not (error.may_pass and time.monotonic() < deadline and self.keep_waiting(error)):
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
-        with self.trying("read", name), contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return self._read(self.path(name))
-        return None
+
+        def read() -> bytes | None:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                if not self.remote:
+                    return Path(self.path(name)).read_bytes()
+                with self.filesystem.open_input_stream(self.path(name), compression=None) as stream:
+                    return bytes(stream.readall())
+            return None
+
+        return self.patiently("read", name, read)
 
     def write(self, name: str, data: bytes, durable: bool = False) -> None:
-        with self.trying("write", name):
-            self._write(self.path(name), data, durable)
+        path = self.path(name)
 
-    def delete(self, name: str) -> None:
+        def put() -> None:  # an object store shows an object only once it is whole
+            if self.filesystem.type_name not in ("s3", "gcs"):
+                self.filesystem.create_dir(path.rpartition("/")[0])
+            with self.filesystem.open_output_stream(path, compression=None) as stream:
+                stream.write(data)
+
+        self.patiently("write", name, put if self.remote else lambda: _replace(Path(path), data, durable))
+
+    def delete(self, name: str, durable: bool = False) -> None:
+        """A file, or a whole subfolder."""
         with self.trying("delete", name), contextlib.suppress(FileNotFoundError):
-            self._delete(self.path(name))
+            try:
+                self.filesystem.delete_file(self.path(name))
+            except OSError:
+                self.filesystem.delete_dir(self.path(name))
+            if durable and not self.remote:
+                sync_folder(Path(self.path(name)).parent)
+
+    def _entries(self, name: str, recursive: bool = False) -> Any:
+        from pyarrow.fs import FileSelector
+
+        def entries() -> Any:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                return self.filesystem.get_file_info(FileSelector(self.path(name), True, recursive))
+            return []
+
+        return self.patiently("list", name, entries)
 
     def list(self, name: str) -> dict[str, float]:
         """The names inside a subfolder, each with the time of its last change."""
-        with self.trying("list", name), contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return self._list(self.path(name).rstrip("/"))
-        return {}
+        return {entry.base_name: (entry.mtime_ns or 0) / 1e9 for entry in self._entries(name)}
+
+    def size(self, name: str) -> int:
+        return sum(entry.size or 0 for entry in self._entries(name, recursive=True))
 
     def move(self, name: str, target: str) -> None:
         """Moves a file or a whole subfolder."""
+        path, goal = self.path(name), self.path(target)
         with self.trying("move", name):
-            self._move(self.path(name), self.path(target))
-
-    def _read(self, path: str) -> bytes:
-        return Path(path).read_bytes()
-
-    def _write(self, path: str, data: bytes, durable: bool) -> None:
-        parent = Path(path).parent
-        parent.mkdir(parents=True, exist_ok=True)
-        partial = parent / f".{uuid.uuid4().hex}.partial"
-        try:
-            with open(partial, "wb") as file:
-                file.write(data)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            partial.replace(path)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                partial.unlink()
-            raise
-
-    def _delete(self, path: str) -> None:
-        os.unlink(path)
-
-    def _list(self, path: str) -> dict[str, float]:
-        found = {}
-        for entry in os.scandir(path):
-            with contextlib.suppress(FileNotFoundError):  # a running sweep deletes checkpoints
-                found[entry.name] = entry.stat().st_mtime
-        return found
-
-    def _move(self, path: str, target: str) -> None:
-        Path(target).parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(path, target)
+            if not self.remote:
+                make_folder(Path(goal).parent)
+                os.rename(path, goal)
+                sync_folder(Path(goal).parent)
+                sync_folder(Path(path).parent)
+            elif self.filesystem.get_file_info(path).is_file:
+                self.filesystem.move(path, goal)
+            else:
+                for entry in self._entries(name, recursive=True):
+                    if entry.is_file:
+                        self.filesystem.copy_file(entry.path, goal + entry.path.removeprefix(path))
+                self.filesystem.delete_dir(path)
 
 
-class LocalFolder(Folder):
-    def __init__(self, path: str) -> None:
-        self.location = self.root = os.path.abspath(os.path.expanduser(path))
-        self.shown = os.path.normpath(path)
-        try:
-            os.fsencode(path)
-        except UnicodeEncodeError:
-            raise InputError(f"{path}: this locale has no such characters for a path. Set PYTHONUTF8=1.") from None
+def sync_folder(path: Path) -> None:
+    """A new name survives a power cut only once its folder is synced."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some network file systems refuse, and need none
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
-class RemoteFolder(Folder):
-    """An object store shows an object only once it is whole, so nothing here needs a rename."""
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        sync_folder(path.parent)
 
-    def __init__(self, uri: str) -> None:
-        import pyarrow.fs
 
-        self.location = uri
-        self.shown = re.sub(r"//[^/]*@", "//", uri).partition("?")[0].rstrip("/")
-        try:
-            self._filesystem, root = pyarrow.fs.FileSystem.from_uri(_with_region(uri))
-        except (ValueError, OSError, NotImplementedError) as error:
-            reason = str(error).replace(uri, self.shown)
-            raise InputError(
-                f"cannot open {self.shown}: {reason}. Give a folder, or a URI such as s3://bucket/path."
-            ) from None
-        self.root = root.rstrip("/")
-        if self._filesystem.type_name == "s3":
-            rebuild, (options,) = self._filesystem.__reduce__()
-            self._filesystem = rebuild(options | {"connect_timeout": _SECONDS_TO_CONNECT})
+def _replace(path: Path, data: bytes, durable: bool) -> None:
+    make_folder(path.parent)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise
+    if durable:
+        sync_folder(path.parent)
 
-    @property
-    def filesystem(self) -> Any:
-        return self._filesystem
 
-    def _read(self, path: str) -> bytes:
-        with self._filesystem.open_input_stream(path, compression=None) as stream:
-            return bytes(stream.readall())
+def _open_uri(uri: str, shown: str) -> tuple[Any, str]:
+    import pyarrow.fs
 
-    def _write(self, path: str, data: bytes, durable: bool) -> None:
-        if self._filesystem.type_name not in ("s3", "gcs"):
-            self._filesystem.create_dir(path.rpartition("/")[0])
-        with self._filesystem.open_output_stream(path, compression=None) as stream:
-            stream.write(data)
-
-    def _delete(self, path: str) -> None:
-        self._filesystem.delete_file(path)
-
-    def _entries(self, path: str, recursive: bool = False) -> Any:
-        from pyarrow.fs import FileSelector
-
-        return self._filesystem.get_file_info(FileSelector(path, allow_not_found=True, recursive=recursive))
-
-    def _list(self, path: str) -> dict[str, float]:
-        return {entry.base_name: (entry.mtime_ns or 0) / 1e9 for entry in self._entries(path)}
-
-    def _move(self, path: str, target: str) -> None:
-        if self._filesystem.get_file_info(path).is_file:
-            self._filesystem.move(path, target)
-            return
-        for entry in self._entries(path, recursive=True):
-            if entry.is_file:
-                self._filesystem.copy_file(entry.path, target + entry.path.removeprefix(path))
-        self._filesystem.delete_dir(path)
+    try:
+        filesystem, root = pyarrow.fs.FileSystem.from_uri(_with_region(uri))
+    except (ValueError, OSError, NotImplementedError) as error:
+        reason = str(error).replace(uri, shown)
+        raise InputError(f"cannot open {shown}: {reason}. Give a folder, or a URI such as s3://bucket/path.") from None
+    if filesystem.type_name == "s3":
+        rebuild, (options,) = filesystem.__reduce__()
+        options |= {"connect_timeout": _SECONDS_TO_CONNECT, "request_timeout": _SECONDS_TO_ANSWER}
+        if "allow_delayed_open" in options:  # a small file is then one PUT, not a three-request upload
+            options["allow_delayed_open"] = True
+        filesystem = rebuild(options)
+    return filesystem, root.rstrip("/")
 
 
 def _with_region(uri: str) -> str:
@@ -178,10 +208,3 @@ def _with_region(uri: str) -> str:
         return uri
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
     return f"{uri}{'&' if '?' in uri else '?'}region={region}"
-
-
-def open_folder(location: str | os.PathLike[str]) -> Folder:
-    location = os.fspath(location)
-    if location.startswith("file://"):
-        return LocalFolder(unquote(urlsplit(location).path))
-    return RemoteFolder(location) if re.match(r"[a-zA-Z][\w+.-]+://", location) else LocalFolder(location)

@@ -17,24 +17,6 @@ from trainables.fields import suggestion
 
 _LONGEST = 500
 _WORDS = {"true": True, "false": False, "null": None}
-_ALLOWED = (
-    *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.List, ast.Tuple, ast.Load),
-    *(
-        ast.And,
-        ast.Or,
-        ast.Not,
-        ast.UAdd,
-        ast.USub,
-        ast.Add,
-        ast.Sub,
-        ast.Mult,
-        ast.Div,
-        ast.FloorDiv,
-        ast.Mod,
-        ast.Pow,
-    ),
-    *(ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
-)
 
 
 def _numbers_only(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -73,13 +55,10 @@ class Constraint(ast.NodeTransformer):
             ) from None
         self._evaluator = EvalWithCompoundTypes(operators=_OPERATORS, functions={})
 
-    def generic_visit(self, node: ast.AST) -> ast.AST:
-        if not isinstance(node, _ALLOWED):
-            found = "a call" if isinstance(node, ast.Call) else f"`{ast.unparse(node) or type(node).__name__}`"
-            raise self._document.error(
-                self._at, f"{found} is not allowed. Use names, numbers, arithmetic, comparisons, and, or, not"
-            )
-        return super().generic_visit(node)
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        raise self._document.error(
+            self._at, "a call is not allowed. Use names, numbers, arithmetic, comparisons, and, or, not"
+        )
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.AST:
         name = ast.unparse(node)

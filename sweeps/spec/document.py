@@ -1,5 +1,6 @@
 """A sweep file's data with `--set` applied, which can say where each value came from."""
 
+import json
 import numbers
 import os
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,9 @@ from sweeps.spec.yaml_reader import DEEPEST, Location, Source, YamlReader
 from trainables.fields import as_switch
 from trainables.routing import BLOCKS, canonical
 
+FUNCTIONS = "<functions>"
+"""Stands as `task` where the caller gave functions."""
+
 
 @dataclass
 class Document:
@@ -21,11 +25,15 @@ class Document:
     origin: str
     file: Path | None = None
     sources: dict[Location, Source] = field(default_factory=dict)
+    functions: dict[str, Any] | None = None
 
     @classmethod
     def read(cls, source: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str] = ()) -> "Document":
         if isinstance(source, Mapping):
-            document = cls(_plain_data(source, ()), "sweep")
+            task = source.get("task")
+            functions = {"train": task} if callable(task) else dict(task) if isinstance(task, Mapping) else None
+            data = _plain_data(source if functions is None else {**source, "task": FUNCTIONS}, ())
+            document = cls(data, "sweep", functions=functions)
         else:
             path = Path(source)
             reader = YamlReader(read_text(path), str(path))
@@ -115,6 +123,13 @@ def _opened(at: tuple[str, ...], value: Any, inner: str, origin: str) -> dict[st
     if not isinstance(expanded, dict):
         raise InputError(f"{origin}: {'.'.join(at)} is not a block, so it has no `{inner}`. Set it whole.")
     return expanded
+
+
+def as_overrides(overrides: Mapping[str, Any] | Iterable[str]) -> Iterable[str]:
+    """A dict of changes, as `--set` takes them."""
+    if not isinstance(overrides, Mapping):
+        return overrides
+    return [f"{key}={json.dumps(_plain_data(value, (key,)), ensure_ascii=False)}" for key, value in overrides.items()]
 
 
 def _plain_data(value: Any, at: Location) -> Any:

@@ -41,8 +41,8 @@ def _block(model: type[Block]) -> Schema:
             schema = {"description": field.description, "anyOf": forms}
         elif name in _AUTO:
             schema["anyOf"].append({"const": "auto"})
-        elif name == "time_budget":
-            schema["anyOf"].append({"type": "string"})
+        elif name in ("time_budget", "trial_timeout", "command"):
+            schema["anyOf"] += [{"type": "string"}, *([{"type": "array"}] if name == "command" else [])]
         elif name == "parameters":
             schema = {"description": field.description, **_PARAMETERS}
         properties[name] = schema

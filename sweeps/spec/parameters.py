@@ -9,6 +9,7 @@ from sweeps.errors import InputError
 from sweeps.spec.distribution_reader import Convert, DistributionReader
 from sweeps.spec.distributions import DISTRIBUTION_KEYS, Range
 from sweeps.spec.document import Document
+from sweeps.spec.script_router import ScriptRouter
 from sweeps.spec.space import Parameter, Space
 from sweeps.spec.values import Converter, field_adapter, meaning
 from sweeps.spec.yaml_reader import Location
@@ -22,14 +23,15 @@ def read_space(document: Document, block: dict[str, Any], router: Router | None)
     """Without a router the values are taken as they are, as for a sweep that was checked when it was recorded."""
     parameters: dict[str, Parameter] = {}
     conditions, converters, names = {}, {}, dict[str, str]()
+    named = meaning if router and not isinstance(router, ScriptRouter) else str
     for name, at, written in _flatten(document, block, ("parameters",), ""):
         if len(parameters) == MOST_PARAMETERS:
             raise document.error(
                 at, f"a sweep may have at most {MOST_PARAMETERS} parameters. Move constants into the task"
             )
-        if names.setdefault(meaning(name), name) != name or name in parameters:
-            raise document.error(at, f"this is the same parameter as `{names[meaning(name)]}`. Keep one")
-        convert: Convert = Converter(document, name, router) if router else lambda value, _: value
+        if names.setdefault(named(name), name) != name or name in parameters:
+            raise document.error(at, f"this is the same parameter as `{names[named(name)]}`. Keep one")
+        convert: Convert = Converter(document, name, router, written) if router else lambda value, _: value
         parameters[name] = Parameter(name, DistributionReader(document, at, convert).read(written), location=at)
         if router:
             _check_range(document, parameters[name], router)
@@ -38,7 +40,7 @@ def read_space(document: Document, block: dict[str, Any], router: Router | None)
             conditions[name] = written["when"]
     for name, each in parameters.items():
         outer = next((other for other in parameters if canonical(name).startswith(canonical(other) + ".")), None)
-        if outer and not field_path(name):
+        if outer and not field_path(name) and router and not isinstance(router, ScriptRouter):
             raise document.error(
                 each.location, f"`{outer}` is a value of its own, so nothing can nest in it. Rename one"
             )
@@ -101,7 +103,7 @@ def _read_condition(
         raise document.error(at, "needs a block such as {optimizer: sgd}")
     names, condition = {meaning(name): name for name in parameters}, {}
     for key, wanted in when.items():
-        name = names.get(meaning(key))
+        name = key if key in parameters else names.get(meaning(key))
         if name is None:
             raise document.error((*at, key), f"`{key}` is not a parameter. {suggestion(key, parameters)}")
         places = (

@@ -1,6 +1,7 @@
 """The keys of a sweep file."""
 
 import re
+import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
@@ -19,7 +20,10 @@ from trainables.fields import (
 )
 
 MOST_TRIALS = 100_000
-IGNORED_KEYS = ("program", "command", "project", "entity", "description", "controller", "job", "launch_scheduler")
+IGNORED_KEYS = (
+    *("project", "entity", "description", "controller", "job", "launch_scheduler"),
+    *("apiVersion", "kind", "image_uri", "scheduler"),
+)
 """Weights & Biases' keys that mean nothing here."""
 
 Method = Literal["grid", "random", "sobol", "bayes"]
@@ -56,6 +60,26 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
+def _as_words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _usable_pattern(pattern: str) -> str:
+    try:
+        compiled = re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"this is not a regular expression ({error}). Correct it, in single quotes") from None
+    if compiled.groups != 1 and not compiled.groupindex:
+        raise ValueError(f"it has {compiled.groups} groups. Put brackets around the number alone: 'loss: ([0-9.e+-]+)'")
+    return pattern
+
+
+def group_name(metric: str) -> str:
+    """What a pattern's group must be called to give this metric."""
+    return re.sub(r"\W", "_", metric)
+
+
+Duration = Annotated[Positive, BeforeValidator(_seconds)]
 Auto = BeforeValidator(_auto_is_none)
 OpenBlock = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 Seed = Count
@@ -65,7 +89,7 @@ class Metric(Block):
     short_for = "name"
 
     name: str = "val_loss"
-    """The figure that ranks the trials."""
+    """The metric that ranks the trials."""
     goal: Annotated[
         Literal["minimize", "maximize"],
         one_of("minimize", "maximize", minimise="minimize", min="minimize", maximise="maximize", max="maximize"),
@@ -73,9 +97,14 @@ class Metric(Block):
     """Must be given unless the name contains `loss`."""
     summary: Annotated[Literal["best", "last"], one_of("best", "last")] = "best"
     """Which epoch gives a trial its score."""
+    pattern: Annotated[str, Field(max_length=1000), AfterValidator(_usable_pattern)] | None = None
+    """For a program: a regular expression that finds the metric in a printed line."""
 
     @model_validator(mode="after")
-    def _goal_is_known(self) -> Self:
+    def _is_clear(self) -> Self:
+        groups = re.compile(self.pattern or "").groupindex
+        if groups and group_name(self.name) not in groups:
+            raise ValueError(f"no group of the pattern gives the metric. Name one (?P<{group_name(self.name)}>...)")
         if "goal" not in self.model_fields_set and "loss" not in self.name.lower():
             raise ValueError(f"is a higher {self.name} better or worse? Add `goal: maximize` or `goal: minimize`")
         return self
@@ -91,16 +120,16 @@ class EarlyTerminate(Block):
     type: Annotated[Literal["hyperband"], one_of("hyperband", asha="hyperband")] = "hyperband"
     """The only kind."""
     min_iter: PositiveCount | None = None
-    """The epoch of the first check. Each later one is eta times further."""
+    """The epoch of the first rung. Each later one is eta times further."""
     max_iter: PositiveCount | None = None
-    """With s, checks fall at max_iter / eta, max_iter / eta^2 and so on."""
+    """With s, rungs fall at max_iter / eta, max_iter / eta^2 and so on."""
     s: Annotated[int, Field(ge=1, le=64), Numeric] | None = None
-    """The number of checks below max_iter."""
+    """The number of rungs below max_iter."""
     eta: Annotated[float, Field(ge=1.1, le=1000), Numeric] = 3.0
-    """One trial in eta goes on at each check."""
+    """One trial in eta goes on at each rung."""
 
     @model_validator(mode="after")
-    def _checks_are_set(self) -> Self:
+    def _rungs_are_set(self) -> Self:
         if (self.s and not self.max_iter) or (self.max_iter and not (self.s or self.min_iter)):
             raise ValueError("max_iter and s go together. Give both, or min_iter")
         return self
@@ -124,18 +153,28 @@ class Resources(Block):
     """Trials at a time. auto is as many as fit."""
     executor: Annotated[Literal["auto", "tune", "train"], one_of("auto", "tune", "train")] = "auto"
     """train runs even one worker in a Ray Train group."""
+    start_method: Annotated[Literal["auto", "fork", "spawn"], one_of("auto", "fork", "spawn")] = "auto"
+    """How a trial's process starts: as a fork of a warm template, or as a new interpreter."""
 
 
 class Checkpoints(Block):
     keep_top: PositiveCount = 3
     """How many of the best trials keep their weights."""
+    prune_trial_dirs: bool = False
+    """Whether only those trials keep their trial_dir."""
 
 
 class SweepFile(Block):
     name: Annotated[str, AfterValidator(_folder_name)] | None = None
     """Results go to results/NAME. Default: the file's stem."""
-    task: Annotated[str, Field(min_length=1, max_length=1000)]
+    task: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     """A built-in name, a path to a .py file, or an importable module."""
+    program: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """A script to run as it is, in place of a task."""
+    command: Annotated[Annotated[list[str], Field(min_length=1)] | None, BeforeValidator(_as_words)] = None
+    """The command line, with Weights & Biases' macros."""
+    depends_on: Annotated[list[str], BeforeValidator(_as_list)] = []  # noqa: RUF012
+    """Files and folders that count as the task's code, beside those that trials are seen to read."""
     workdir: Annotated[str, Field(max_length=1000)] = "."
     """Where relative paths start. It starts at the file's folder itself."""
     seed: Seed = 0
@@ -146,8 +185,10 @@ class SweepFile(Block):
     """Default: grid if every parameter is discrete, else sobol."""
     run_cap: Annotated[int, Field(ge=1, le=MOST_TRIALS), Numeric] | None = None
     """The number of trials. Default: the whole grid, else 20."""
-    time_budget: Annotated[Positive, BeforeValidator(_seconds)] | None = None
+    time_budget: Duration | None = None
     """How long the search may train, over all launches: 90s, 45m, 2h."""
+    trial_timeout: Duration | None = None
+    """A trial that has run this long is killed, and has failed."""
     parameters: OpenBlock = {}  # noqa: RUF012
     """The search space."""
     constraints: Annotated[list[str], BeforeValidator(_as_list)] = []  # noqa: RUF012

@@ -23,6 +23,11 @@ class Parameter:
     location: Location = ()
 
     @property
+    def path(self) -> tuple[str, ...]:
+        """Its name, split where an inner `parameters` key nests it."""
+        return tuple(map(str, self.location[1::2])) or (self.name,)
+
+    @property
     def swept(self) -> bool:
         return self.distribution.size != 1
 
@@ -54,6 +59,17 @@ class Space:
         """The size of the grid before conditions thin it out. None if a parameter is continuous."""
         sizes = [each.distribution.size for each in self.swept]
         return None if None in sizes else math.prod(size or 1 for size in sizes)
+
+    def block(self, entries: Mapping[str, Any], nested: bool) -> dict[str, Any]:
+        """A `parameters` block. For a script it stays `nested`, since a dotted name means something else there."""
+        block: dict[str, Any] = {}
+        for name, entry in entries.items():
+            *outer, last = self.parameters[name].path if nested and name in self.parameters else (name,)
+            inner = block
+            for key in outer:
+                inner = inner.setdefault(key, {"parameters": {}})["parameters"]
+            inner[last] = entry
+        return block
 
     def point(self, values: Mapping[str, Any]) -> Point:
         """From a value for each swept parameter: adds the constants, and drops what does not apply."""

@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from sweeps.spec.document import Document
-from sweeps.spec.plan import Plan, Planner
 from sweeps.spec.space import Parameter, Space
+from sweeps.spec.trial_spec import SpecMaker, TrialSpec
 from sweeps.spec.values import RESOURCE_NAMES
 from trainables.config import TrainingConfig
 from trainables.fields import suggestion
@@ -21,7 +21,7 @@ _MOST_TRIED = 10_000
 
 @dataclass(frozen=True)
 class Survey:
-    plans: list[Plan]
+    specs: list[TrialSpec]
     """All valid combinations if `exact`, else a sample of them."""
     left_out: Counter[str]
     exact: bool
@@ -30,7 +30,7 @@ class Survey:
         count = self.left_out.total()
         if not count:
             return None
-        total = count + len(self.plans)
+        total = count + len(self.specs)
         amount = (
             f"{count} of {total} combinations are"
             if self.exact
@@ -43,22 +43,22 @@ class Survey:
         )
 
 
-def survey(document: Document, space: Space, planner: Planner) -> Survey:
+def survey(document: Document, space: Space, maker: SpecMaker) -> Survey:
     exact = space.size is not None and space.size <= _MOST_COUNTED
     generator = random.Random(0)
-    points = space.grid(planner.file.seed) if exact else (space.draw(generator) for _ in itertools.count())
-    plans, left_out, examples = list[Plan](), Counter[str](), dict[str, str]()
+    points = space.grid(maker.file.seed) if exact else (space.draw(generator) for _ in itertools.count())
+    specs, left_out, examples = list[TrialSpec](), Counter[str](), dict[str, str]()
     for tried, point in enumerate(itertools.islice(points, _MOST_TRIED)):
-        if not exact and tried >= _SAMPLED and plans:
+        if not exact and tried >= _SAMPLED and specs:
             break
-        plan = planner.plan(point)
-        if isinstance(plan, Plan):
-            plans.append(plan)
+        spec = maker.spec(point)
+        if isinstance(spec, TrialSpec):
+            specs.append(spec)
         else:  # reasons that differ only in their numbers count as one
-            left_out[examples.setdefault(plan if plan.startswith("`") else re.sub(r"[-+\d.e]*\d", "", plan), plan)] += 1
-    if not plans:
+            left_out[examples.setdefault(spec if spec.startswith("`") else re.sub(r"[-+\d.e]*\d", "", spec), spec)] += 1
+    if not specs:
         reason = left_out.most_common(1)[0][0]
-        broken = [index for index, each in enumerate(planner.constraints) if reason.startswith(f"`{each.text}`")]
+        broken = [index for index, each in enumerate(maker.constraints) if reason.startswith(f"`{each.text}`")]
         named = [
             each.location
             for each in space.parameters.values()
@@ -67,7 +67,7 @@ def survey(document: Document, space: Space, planner: Planner) -> Survey:
         at = ("constraints", broken[0]) if broken else named[0] if named else ("training",)
         none = "no combination is left" if exact else f"none of {_MOST_TRIED:,} sampled combinations is left"
         raise document.error(at, f"{none}: {reason}{'. Loosen it, or change the ranges' if broken else ''}")
-    return Survey(plans, left_out, exact)
+    return Survey(specs, left_out, exact)
 
 
 def check_taken(document: Document, parameter: Parameter, router: Router, notices: list[str]) -> None:
@@ -103,10 +103,10 @@ def check_taken(document: Document, parameter: Parameter, router: Router, notice
 def check_effect(document: Document, parameter: Parameter, router: Router, found: Survey, notices: list[str]) -> None:
     """Whether the other settings ever let a training field matter."""
     path = router.training_path(parameter.name)
-    plans = [plan for plan in found.plans if parameter.name in plan.point]
-    if not path or not plans or router.takers(parameter.name) or router.replaced_by(path):
+    specs = [spec for spec in found.specs if parameter.name in spec.point]
+    if not path or not specs or router.takers(parameter.name) or router.replaced_by(path):
         return
-    reasons = [_why_idle(path, plan.settings.training) for plan in plans]
+    reasons = [_why_idle(path, spec.settings.training) for spec in specs]
     if all(reasons):
         _complain(
             document, parameter, f"this changes nothing, because {reasons[0]}. Change that, or delete it", notices

@@ -8,21 +8,23 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sweeps.spec.checks import plan_checks
 from sweeps.spec.constraints import Constraint
 from sweeps.spec.distributions import Range
 from sweeps.spec.document import Document
 from sweeps.spec.parameters import read_space
-from sweeps.spec.plan import Plan, Planner
+from sweeps.spec.rungs import place_rungs
 from sweeps.spec.schema import MOST_TRIALS, Method, SweepFile
+from sweeps.spec.script_router import ScriptRouter
 from sweeps.spec.space import Space
 from sweeps.spec.survey import Survey, check_effect, check_taken, survey
 from sweeps.spec.task_code import TaskCode, read_task_code
+from sweeps.spec.trial_spec import SpecMaker, TrialSpec
 from sweeps.spec.validation import read_file_keys
 from sweeps.spec.values import RESOURCE_NAMES, Converter, meaning
 from trainables.config import TrainingConfig
 from trainables.failures import TaskError
 from trainables.routing import BARE, BLOCKS, FIELDS, Router, canonical, field_value
+from trainables.signatures import Signatures
 
 SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 _DEFAULT_RUN_CAP = 20
@@ -30,16 +32,22 @@ _UNKNOWN_EPOCHS = 10**6
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Draft:
+    """A sweep file that has passed every check that needs no import of the task."""
+
     document: Document
     file: SweepFile
     name: str
     workdir: Path
     code: TaskCode
     space: Space
-    planner: Planner
-    survey: Survey
     notices: list[str]
+
+
+@dataclass(frozen=True)
+class Sweep(Draft):
+    maker: SpecMaker
+    survey: Survey
 
     @property
     def method(self) -> Method:
@@ -51,60 +59,70 @@ class Sweep:
 
     @property
     def has_own_loop(self) -> bool:
-        return "train" in self.code.signatures
+        return "train" in self.maker.router.signatures
 
     @property
     def verbose(self) -> int:
-        return max(plan.settings.training.verbose for plan in self.survey.plans)
+        return max(spec.settings.training.verbose for spec in self.survey.specs)
 
-    def checks(self, plan: Plan) -> dict[int, float]:
+    def rungs(self, spec: TrialSpec) -> dict[int, float]:
         """The epochs after which this trial may be stopped, each with its eta."""
-        settings, training = self.file.early_terminate, plan.settings.training
+        settings, training = self.file.early_terminate, spec.settings.training
         if settings is None:
             return {}
-        # A loop of the task's own runs for as long as it likes, unless the file says how long.
-        open_ended = self.has_own_loop and "epochs" not in training.model_fields_set
-        if open_ended and not (settings.min_iter or settings.max_iter):
+        # A loop of the task's own reports as often as it likes. Only automatic rungs go by its `epochs`.
+        placed = settings.min_iter or settings.max_iter
+        open_ended = self.has_own_loop and (placed or "epochs" not in training.model_fields_set)
+        if open_ended and not placed:
             settings = settings.model_copy(update={"min_iter": 1})
-        return plan_checks(settings, _UNKNOWN_EPOCHS if open_ended else training.epochs)
+        return place_rungs(settings, _UNKNOWN_EPOCHS if open_ended else training.epochs)
 
     def to_mapping(self) -> dict[str, Any]:
         """A sweep file that means the same from any folder."""
         given = self.file.model_dump(exclude_unset=True, exclude_none=True)
         given |= {key: True for key in ("early_terminate", "confirm") if given.get(key) == {}}
-        parameters = {name: each.to_mapping() for name, each in self.space.parameters.items()}
-        own = {"name": self.name, "task": self.code.name, "workdir": str(self.workdir), "method": self.method}
-        own |= {"metric": self.file.metric.model_dump(), "parameters": parameters}  # type: ignore[dict-item]
+        entries = {name: each.to_mapping() for name, each in self.space.parameters.items()}
+        own: dict[str, Any] = {"name": self.name, "workdir": str(self.workdir), "method": self.method}
+        own |= {"metric": self.file.metric.model_dump(exclude_none=True)}
+        own |= {"parameters": self.space.block(entries, nested=self.code.command is not None)}
+        own |= {} if self.code.command else {"task": self.code.name}
         return {key: (given | own)[key] for key in SweepFile.model_fields if key in given | own}
 
 
-def read_sweep(source: SweepSource, overrides: Iterable[str] = ()) -> Sweep:
+def read_draft(source: SweepSource, overrides: Iterable[str] = ()) -> Draft:
     document, notices = Document.read(source, overrides), list[str]()
     file = read_file_keys(document, notices)
     folder = document.file.parent if document.file else Path.cwd()
-    workdir = Path(os.path.abspath(folder / os.path.expanduser(file.workdir.replace("\\", "/"))))
+    workdir = Path(os.path.realpath(folder / os.path.expanduser(file.workdir.replace("\\", "/"))))
     if not os.path.isdir(workdir):
         raise document.error(("workdir",), f"there is no folder {workdir}. A relative workdir starts at {folder}")
-    try:
-        code = read_task_code(file.task, workdir)
-    except (TaskError, OSError) as error:
-        raise document.error(("task",), str(error)) from None
-    router = Router(code.signatures)
+    code = read_task_code(document, file, workdir)
+    for index, path in enumerate(file.depends_on):
+        if not os.path.exists(workdir / os.path.expanduser(path)):
+            raise document.error(("depends_on", index), f"there is no {path} in {workdir}. Check the path")
+    name = file.name or (document.file.stem if document.file else "sweep")
+    draft = Draft(document, file, name, workdir, code, read_space(document, file.parameters, router=None), notices)
+    _check_grid(draft)
+    return draft
+
+
+def complete(draft: Draft, signatures: Signatures) -> Sweep:
+    document, file, code, notices = draft.document, draft.file, draft.code, list(draft.notices)
+    router = ScriptRouter(signatures, draft.space) if code.command else Router(signatures)
     space = read_space(document, file.parameters, router)
     for parameter in space.parameters.values():
         check_taken(document, parameter, router, notices)
     try:
-        planner = Planner(file, router, _read_constraints(document, file, space, router))
-        found = survey(document, space, planner)
+        maker = SpecMaker(file, router, _read_constraints(document, file, space, router))
+        found = survey(document, space, maker)
     except TaskError as error:
         raise document.error(("parameters",), f"{code.file or code.name}: {error}") from None
     for parameter in space.parameters.values():
         check_effect(document, parameter, router, found, notices)
     notices += filter(None, [found.left_out_notice(), _overridden_notice(file, space, router)])
     notices += _likely_slips(document, file, space)
-    name = file.name or (document.file.stem if document.file else "sweep")
-    sweep = Sweep(document, file, name, workdir, code, space, planner, found, notices)
-    _check_search(sweep)
+    notices += _shared_names(document, space, router)
+    sweep = Sweep(document, file, draft.name, draft.workdir, code, space, notices, maker, found)
     _check_trials(sweep)
     return sweep
 
@@ -152,6 +170,19 @@ def _overridden_notice(file: SweepFile, space: Space, router: Router) -> str | N
     )
 
 
+def _shared_names(document: Document, space: Space, router: Router) -> Iterator[str]:
+    for name, each in space.parameters.items():
+        path = router.training_path(name)
+        if path is None or len(path) == 1 or "train" in router.signatures:
+            continue
+        named = [at for at in router.takers(name) if at[1] in router.signatures[at[0]].arguments]
+        if others := [function for function, _ in named if function != router.replaced_by(path)]:
+            both = f"this sets both {'.'.join(path)} and the argument of {' and '.join(others)}"
+            yield document.locate(
+                each.location, f"{both}. For only one, write {'.'.join(path)}, or rename the argument"
+            )
+
+
 def _likely_slips(document: Document, file: SweepFile, space: Space) -> Iterator[str]:
     if file.metric.name.lower().endswith("loss") and file.metric.goal == "maximize":
         yield document.locate(("metric", "goal"), "the highest loss will win. If that is not meant, write minimize")
@@ -163,44 +194,45 @@ def _likely_slips(document: Document, file: SweepFile, space: Space) -> Iterator
             yield document.locate(each.location, "this draws only 0 and 1. For what lies between, write max: 1.0")
 
 
-def _check_search(sweep: Sweep) -> None:
-    document, space = sweep.document, sweep.space
-    if sweep.method != "grid":
+def _check_grid(draft: Draft) -> None:
+    document, space = draft.document, draft.space
+    if draft.file.method not in ("grid", None) or (draft.file.method is None and space.size is None):
         return
     for each in space.swept:
         if each.distribution.size is None:
             raise document.error(
                 each.location, "a grid cannot cover a continuous range. List `values`, or use method: sobol"
             )
-    if sweep.run_cap > MOST_TRIALS:
-        size = f"{space.size:,}" if sweep.run_cap < 10**18 else "over 10^18"
+    if (count := draft.file.run_cap or space.size or 1) > MOST_TRIALS:
+        size = f"{count:,}" if count < 10**18 else "over 10^18"
         raise document.error(
             ("parameters",), f"the grid has {size} points, and a sweep may have {MOST_TRIALS:,} trials. Set run_cap"
         )
 
 
 def _check_trials(sweep: Sweep) -> None:
-    document, file, plans = sweep.document, sweep.file, sweep.survey.plans
-    workers = max(plan.shape.workers for plan in plans)
+    document, file, specs = sweep.document, sweep.file, sweep.survey.specs
+    workers = max(spec.resources.workers for spec in specs)
     if workers > 1 and sweep.has_own_loop:
         raise document.error(
-            ("resources", "workers"), "a task with its own `train` runs on one worker. Set workers to 1"
+            ("resources", "workers"), "a program, or a task with its own `train`, runs on one worker. Set workers to 1"
         )
     if workers > 1 and file.resources.executor == "tune":
         raise document.error(("resources", "executor"), f"a Tune actor is one worker, not {workers}. Use auto or train")
-    validates = sweep.has_own_loop or all(plan.settings.training.validation.enabled for plan in plans)
+    validates = sweep.has_own_loop or all(spec.settings.training.validation.enabled for spec in specs)
     if file.metric.name.startswith("val_") and not validates:
         raise document.error(
             ("training", "validation"), f"without validation there is no {file.metric.name}. Use metric: train_loss"
         )
-    if file.early_terminate and not any(sweep.checks(plan) for plan in plans):
-        epochs = max(plan.settings.training.epochs for plan in plans)
-        problem = f"no check comes before a trial's last epoch ({epochs}), so nothing can be stopped"
+    if file.early_terminate and not any(sweep.rungs(spec) for spec in specs):
+        epochs = max(spec.settings.training.epochs for spec in specs)
+        problem = f"no rung comes before a trial's last epoch ({epochs}), so nothing can be stopped"
         if file.early_terminate.min_iter or file.early_terminate.max_iter:
             at = ("early_terminate", "min_iter" if file.early_terminate.min_iter else "max_iter")
             raise document.error(at, f"{problem}. It counts epochs: change it, or train for longer")
         sweep.notices.append(f"early_terminate: {problem}.")
-    if file.early_terminate and sweep.has_own_loop and "report" not in sweep.code.signatures["train"].supplied:
+    train = None if sweep.code.command else sweep.maker.router.signatures.get("train")
+    if file.early_terminate and train and "report" not in train.supplied:
         raise document.error(
             ("early_terminate",), "the task's `train` does not name `report`, so it cannot be stopped. Add it"
         )

@@ -1,6 +1,6 @@
 """A sweep file's bytes as text, however an editor saved them."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 
@@ -9,12 +9,6 @@ from trainables.fields import suggestion
 
 LARGEST_FILE = 128 * 1024
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _COMMENT = re.compile(r"(^|\s)#.*")
 _QUOTED = re.compile(r"\"[^\"]*\"|'[^']*'")
 _MISPLACED = (
@@ -25,7 +19,10 @@ _MISPLACED = (
         re.compile("[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]|(?<![^ -~])[\u200c\u200d]"),
         "this line has an invisible or non-breaking space. Retype it",
     ),
-    (re.compile("(^|[\\s\\[{,:])[\u2018\u201c\u201e]"), "this line has typographic quotes. Use plain ones, or none"),
+    (
+        re.compile("(^|[\\[{,:]|^\\s*-)\\s*[\u2018\u201c\u201e]"),  # where they would open a key or a value
+        "this line has typographic quotes. Use plain ones, or none",
+    ),
     (
         re.compile("^\\s*[\u2013\u2014]|[\\s\\[,\\d][eE]?[\u2013\u2014]\\d"),
         "this line has a long dash. Use a plain hyphen",
@@ -51,11 +48,13 @@ def read_text(path: Path) -> str:
     if len(data) > LARGEST_FILE:
         raise InputError(f"{path}: a sweep file may have at most {LARGEST_FILE // 1024} KiB. Is this the right file?")
     lines = re.split(r"\r\r\n|\r\n|\r|\n", _decode(data, path).lstrip("\ufeff").rstrip("\x1a"))
+    prose = False
     for number, line in enumerate(lines, 1):
         code = _COMMENT.sub("", _QUOTED.sub(lambda quoted: "\ufffd" if "\ufffd" in quoted[0] else "''", line))
         if "\ufffd" in code:
             raise InputError(f"{path}:{number}: this line is not valid UTF-8. Save the file as UTF-8.")
-        for pattern, message in _MISPLACED:
+        prose = line.startswith("description:") or (prose and line[:1] in " \t")  # free text, which nothing reads
+        for pattern, message in _MISPLACED[:2] if prose else _MISPLACED:
             if pattern.search(code):
                 raise InputError(f"{path}:{number}: {message}.")
     # YAML takes no tab between tokens, where people align values and comments with them.
@@ -64,10 +63,7 @@ def read_text(path: Path) -> str:
 
 def _decode(data: bytes, path: Path) -> str:
     """Bytes that are not UTF-8 become U+FFFD: harmless in a comment, and refused anywhere else."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data.count(0) > len(data) // 4:
-        encoding = "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
-    text = data.decode(encoding, errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     if "\0" in text:
         raise InputError(f"{path}: this is not a text file. Save the sweep file as UTF-8.")
     return text

@@ -1,6 +1,7 @@
 """Converting a parameter's value for whatever takes it."""
 
 import math
+import re
 from functools import cache
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from sweeps.spec.document import Document
 from sweeps.spec.schema import Resources, SweepFile, problem_text, real_problems
+from sweeps.spec.script_router import ScriptRouter
 from sweeps.spec.yaml_reader import Location
 from trainables.config import TrainingConfig
 from trainables.fields import Block, as_switch, number_typo, parse_number
@@ -33,6 +35,8 @@ def _adapter(model: type[Block], name: str) -> TypeAdapter[Any]:
 
 def field_adapter(name: str, router: Router) -> TypeAdapter[Any] | None:
     """The schema of the field that a parameter sets, if it sets one."""
+    if isinstance(router, ScriptRouter) and canonical(name) not in RESOURCE_NAMES:
+        return None
     if name == "seed":
         return _adapter(SweepFile, name)
     if canonical(name) in RESOURCE_NAMES:
@@ -43,9 +47,19 @@ def field_adapter(name: str, router: Router) -> TypeAdapter[Any] | None:
     return _adapter(BLOCKS[path[0]], path[1]) if len(path) == 2 else _adapter(TrainingConfig, path[0])
 
 
+def _are_labels(written: Any) -> bool:
+    """Whether a parameter's texts only look like numbers: "007" is none, and "1.10" would merge with "1.1"."""
+    values = written.get("values", written.get("value")) if isinstance(written, dict) else written
+    values = values if isinstance(values, list) else [values]
+    texts = {each for each in values if isinstance(each, str) and parse_number(each) is not None}
+    return len(set(map(parse_number, texts))) < len(texts) or any(re.match(r"\s*[-+]?0\d", each) for each in texts)
+
+
 class Converter:
-    def __init__(self, document: Document, name: str, router: Router) -> None:
+    def __init__(self, document: Document, name: str, router: Router, written: Any = None) -> None:
         self._document, self._adapter = document, field_adapter(name, router)
+        self._own_rules = "train" in router.signatures and router.training_path(name) is not None
+        self._labels = isinstance(router, ScriptRouter) or _are_labels(written)
         arguments = [router.signatures[function].arguments.get(each) for function, each in router.takers(name)]
         self.kinds = set() if "." in name else {argument.kind for argument in arguments if argument}
 
@@ -55,6 +69,8 @@ class Converter:
         try:
             converted = self._adapter.validate_python(value)
         except ValidationError as error:
+            if self._own_rules:
+                return self._for_task(value, at)
             for problem in real_problems(error):
                 text = "unknown key" if problem["type"] == "extra_forbidden" else problem_text(problem)
                 raise self._document.error((*at, *problem["loc"]), text) from None
@@ -87,11 +103,13 @@ class Converter:
 
     def _from_text(self, text: str, at: Location) -> Any:
         number, source = parse_number(text), self._document.sources.get(at)
+        bare = source is not None and not source.quoted
+        if not (bare or self.kinds & {"int", "float", "bool"}) and (self._labels or number is None):
+            return text
         if number is not None:
             return number
         if typo := number_typo(text):
             raise self._document.error(at, f"{typo}. If it is text, annotate the task's argument as str")
-        bare = source is not None and not source.quoted
         if as_switch(text) is not None and (bare or "bool" in self.kinds):
             return as_switch(text)
         if "bool" in self.kinds:

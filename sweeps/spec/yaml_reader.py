@@ -1,4 +1,4 @@
-"""YAML as plain data that remembers its lines. Built from the parser's events, so no tag can run anything."""
+"""YAML as plain data that remembers its lines. It is only composed, never constructed, so no tag can run anything."""
 
 import math
 import re
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NoReturn
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from sweeps.errors import InputError
 from trainables.fields import parse_number
@@ -20,7 +21,9 @@ Location = tuple[str | int, ...]
 
 _WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "false": False}
 _WORDS |= {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
-_PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
+_TAG = "tag:yaml.org,2002:"
+_PLAIN_TAGS = ("str", "int", "float", "bool", "null", "seq", "map", "timestamp", "value", "merge")
+_TOO_DEEP = f"this is nested more than {DEEPEST} levels deep. Flatten it"
 _HINTS = (
     ("expected ',' or", "A comma or a closing bracket is missing"),
     (
@@ -29,6 +32,8 @@ _HINTS = (
     ),
     ("could not find expected ':'", "A key needs a colon and a space after it"),
     ("expected <block end>", "Check the indentation: keys of one block start in the same column"),
+    ("undefined alias", "Define the anchor above it"),
+    ("for merging", "<< merges blocks only"),
     ("unexpected end of stream", "A quote is not closed"),
 )
 
@@ -42,34 +47,24 @@ class Source:
     quoted: bool = False
 
 
-@dataclass
-class _Node:
-    content: "str | list[_Node] | dict[str, tuple[int, _Node]]"
-    line: int
-    quoted: bool = False
-    size: int = 1
-    depth: int = 0
-    start: int = 0
-    end: int = 0
-
-
 class YamlReader:
     def __init__(self, text: str, origin: str, numbered: bool = True) -> None:
         self._text, self._origin, self._numbered = text, origin, numbered
-        self._anchors: dict[str, _Node] = {}
-        self._events = YAML(typ="safe", pure=True).parse(text)
+        self._yaml = YAML(typ="safe", pure=True)
+        self._values = 0
         self.sources: dict[Location, Source] = {}
 
     def read(self, at: Location = ()) -> Any:
         try:
             with warnings.catch_warnings(action="ignore"):
-                documents = [self._node(event, 0) for event in self._events if isinstance(event, events.NodeEvent)]
+                documents = [each for each in self._yaml.compose_all(self._text) if each.value != ""]
+            if len(documents) > 1:
+                self._refuse(_line(documents[1]), "a second YAML document starts here. Keep one sweep in a file")
+            return self._plain(documents[0], at, _line(documents[0])) if documents else None
+        except RecursionError:
+            self._refuse(1, _TOO_DEEP)
         except (YAMLError, AssertionError, ValueError, OverflowError) as error:  # the last three: directives, escapes
             self._refuse_syntax(error)
-        documents = [each for each in documents if each.content != ""]
-        if len(documents) > 1:
-            self._refuse(documents[1].line, "a second YAML document starts here. Keep one sweep in a file")
-        return self._plain(documents[0], at, documents[0].line) if documents else None
 
     def _place(self, line: int) -> str:
         return f"{self._origin}:{line}" if self._numbered else self._origin
@@ -86,93 +81,75 @@ class YamlReader:
         hint = next((hint for symptom, hint in _HINTS if symptom in problem), "Correct the line")
         self._refuse(line, f"this is not valid YAML ({problem}). {hint}")
 
-    def _node(self, event: Any, depth: int) -> _Node:
-        line = event.start_mark.line + 1
-        if isinstance(event, events.AliasEvent):
-            if event.anchor not in self._anchors:
-                self._refuse(line, f"*{event.anchor} names no finished anchor. Define &{event.anchor} above it")
-            return self._anchors[event.anchor]
-        if event.tag is not None and str(event.tag) not in _PLAIN_TAGS:
-            self._refuse(
-                line,
-                f"the tag {str(event.tag).replace('tag:yaml.org,2002:', '!!')} is not allowed. Write a plain value",
+    def _plain(self, node: Node, at: Location, line: int) -> Any:
+        self._values += 1
+        if self._values > MOST_VALUES:
+            top = self.sources[next(at[:end] for end in (1, 0, len(at) - 1) if at[:end] in self.sources)].place
+            raise InputError(
+                f"{top}: with its aliases expanded, this holds more than {MOST_VALUES:,} values. Use a range."
             )
-        if isinstance(event, events.ScalarEvent):
-            quoted = bool(event.style) or str(event.tag).endswith(":str")
-            node = _Node(event.value, line, quoted, start=event.start_mark.index, end=event.end_mark.index)
-            if re.search("[\0\ud800-\udfff]", event.value):
-                self._refuse(line, "this text has an escape that is not a character. Remove it")
-        else:
-            node = self._collection(event, line, depth)
-        if event.anchor:
-            self._anchors[event.anchor] = node
-        return node
+        if len(at) > DEEPEST:
+            self._refuse(line, _TOO_DEEP)
+        if (tag := str(node.tag).replace(_TAG, "!!")).removeprefix("!!") not in _PLAIN_TAGS:
+            self._refuse(_line(node), f"the tag {tag} is not allowed. Write a plain value")
+        if isinstance(node, ScalarNode):
+            return self._scalar(node, at, line)
+        self.sources[at] = Source(self._place(line))
+        if isinstance(node, SequenceNode):
+            self._refuse_decimal_commas(node, node.value)
+            return [self._plain(each, (*at, index), _line(each)) for index, each in enumerate(node.value)]
+        pairs = self._pairs(node)
+        return {name: self._plain(value, (*at, name), _line(key)) for name, (key, value) in pairs.items()}
 
-    def _collection(self, event: Any, line: int, depth: int) -> _Node:
-        too_deep = f"this is nested more than {DEEPEST} levels deep. Flatten it"
-        if depth >= DEEPEST:
-            self._refuse(line, too_deep)
-        children, size = [], 1
-        while not isinstance(inner := next(self._events), events.CollectionEndEvent):
-            children.append(self._node(inner, depth + 1))
-            size += children[-1].size
-            if size > MOST_VALUES:
-                self._refuse(
-                    line, f"with its aliases expanded, this holds more than {MOST_VALUES:,} values. Use a range"
-                )
-        height = 1 + max((child.depth for child in children), default=0)
-        if height > DEEPEST:
-            self._refuse(line, too_deep)
-        is_mapping = isinstance(event, events.MappingStartEvent)
-        if event.flow_style:
-            self._refuse_decimal_commas(children, is_mapping)
-        return _Node(self._mapping(children) if is_mapping else children, line, size=size, depth=height)
+    def _scalar(self, node: ScalarNode, at: Location, line: int) -> Any:
+        text = node.value
+        quoted = bool(node.style) or self._text.startswith("!!str", node.start_mark.index)
+        if re.search("[\0\ud800-\udfff]", text):
+            self._refuse(line, "this text has an escape that is not a character. Remove it")
+        self.sources[at] = Source(self._place(line), text, quoted)
+        if quoted:
+            return text
+        number = parse_number(text)
+        return _WORDS.get(text.lower(), text) if number is None else number
 
-    def _refuse_decimal_commas(self, children: list[_Node], is_mapping: bool) -> None:
+    def _pairs(self, node: Any) -> dict[str, tuple[Node, Node]]:
+        own, merged = dict[str, int](), getattr(node, "merge", None) or []  # ruamel notes there what `<<` brought in
+        written = node.value[len(merged) :]
+        self._refuse_decimal_commas(node, [each for pair in written for each in pair])
+        for key, _ in written:
+            if not isinstance(key, ScalarNode) or re.search("[\0\ud800-\udfff]", key.value):
+                self._refuse(_line(key), "a key must be a plain name. Check the brackets")
+            if key.value in own:
+                self._refuse(_line(key), f"`{key.value}` is given twice, first on line {own[key.value]}. Keep one")
+            own[key.value] = _line(key)
+        self._yaml.constructor.flatten_mapping(node)
+        return {str(key.value): (key, value) for key, value in node.value}
+
+    def _refuse_decimal_commas(self, node: Any, children: list[Node]) -> None:
         """`[0,001, 0,01]` is valid YAML for 0, 1, 0, 1."""
-        numbers = [
-            each for each in children if isinstance(each.content, str) and parse_number(each.content) is not None
+        if not node.flow_style:
+            return
+        numbers = [each for each in children if isinstance(each, ScalarNode) and parse_number(each.value) is not None]
+        gaps = [
+            (left, right, self._text[left.end_mark.index : right.start_mark.index]) for left, right in pairwise(numbers)
         ]
-        gaps = [(left, right, self._text[left.end : right.start]) for left, right in pairwise(numbers)]
         spaced = any(re.fullmatch(r",\s+", gap) for _, _, gap in gaps)
-        values = [parse_number(str(each.content)) for each in numbers]
+        repeats = len({parse_number(each.value) for each in numbers}) < len(numbers)
         for left, right, gap in gaps:
-            if gap == "," and re.fullmatch(
-                r"[-+]?\d+,\d+([eE][-+]?\d+)?", written := f"{left.content},{right.content}"
+            written = f"{left.value},{right.value}"
+            if gap != "," or left.style or not re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", written):
+                continue
+            if (
+                isinstance(node, MappingNode)
+                or (spaced and (repeats or left.value == "0"))
+                or re.match(r"0\d", right.value)
             ):
-                repeats = len(set(values)) < len(values)
-                if is_mapping or (spaced and (repeats or left.content == "0")) or re.match(r"0\d", str(right.content)):
-                    self._refuse(
-                        left.line,
-                        f"{written} has a comma in a number. Write decimals with a point, "
-                        "and put a space after each comma of a list",
-                    )
+                self._refuse(
+                    _line(left),
+                    f"{written} has a comma in a number. Write decimals with a point, "
+                    "and put a space after each comma of a list",
+                )
 
-    def _mapping(self, children: list[_Node]) -> dict[str, tuple[int, _Node]]:
-        own: dict[str, tuple[int, _Node]] = {}
-        merged: dict[str, tuple[int, _Node]] = {}
-        for key, value in zip(children[::2], children[1::2], strict=True):
-            if not isinstance(key.content, str):
-                self._refuse(key.line, "a key must be a plain name. Check the brackets")
-            if key.content == "<<" and not key.quoted:
-                for each in value.content if isinstance(value.content, list) else [value]:
-                    if not isinstance(each.content, dict):
-                        self._refuse(key.line, "<< merges blocks only. Give it an alias of one")
-                    merged = each.content | merged
-            elif key.content in own:
-                self._refuse(key.line, f"`{key.content}` is given twice, first on line {own[key.content][0]}. Keep one")
-            else:
-                own[key.content] = key.line, value
-        return merged | own
 
-    def _plain(self, node: _Node, at: Location, line: int) -> Any:
-        content = node.content
-        self.sources[at] = Source(self._place(line), content if isinstance(content, str) else None, node.quoted)
-        if isinstance(content, list):
-            return [self._plain(each, (*at, index), each.line) for index, each in enumerate(content)]
-        if isinstance(content, dict):
-            return {key: self._plain(each, (*at, key), line) for key, (line, each) in content.items()}
-        if node.quoted:
-            return content
-        number = parse_number(content)
-        return _WORDS.get(content.lower(), content) if number is None else number
+def _line(node: Node) -> int:
+    return int(node.start_mark.line) + 1

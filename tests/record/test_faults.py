@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from sweeps import SweepError, load_results, run_sweep
+from sweeps.record.journal import FORMAT_VERSION
 from sweeps.record.lock import lock
-from sweeps.record.storage import open_folder
+from sweeps.record.storage import Folder
 from tests.helpers import BLOBS, events, report, snapshot, write
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -59,7 +60,7 @@ def test_damage_in_the_middle_is_named():
 
 
 def test_a_second_launch_is_refused():
-    with lock(open_folder(OUT)), pytest.raises(SweepError, match=f"in use by another launch \\(process {os.getpid()}"):
+    with lock(Folder(OUT)), pytest.raises(SweepError, match=f"in use by another launch \\(process {os.getpid()}"):
         run_sweep(GRID)
 
 
@@ -95,7 +96,7 @@ def test_a_read_only_folder_is_refused_and_still_opens(small_disk):
 
 def test_a_newer_format_is_refused_untouched():
     run_sweep(GRID)
-    write(OUT / "record/format.json", {"version": 2})
+    write(OUT / "record/format.json", {"version": FORMAT_VERSION + 1})
     before = snapshot(OUT)
     for attempt in (lambda: run_sweep(GRID), lambda: run_sweep(GRID, fresh=True), lambda: load_results(OUT)):
         with pytest.raises(SweepError, match="Upgrade ray-sweeps"):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from sweeps import SweepError, load_results, run_sweep
+from sweeps.controller.display import Display
 from sweeps.errors import Interrupted
-from sweeps.runtime.conductor import Conductor
 from tests.helpers import BLOBS, events, snapshot, started_in_last_launch, write
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -21,15 +21,13 @@ def trained():
 
 
 def interrupt_after(monkeypatch, reports):
-    original, count = Conductor.on_report, iter(range(reports - 1, -(10**6), -1))
+    count = iter(range(reports - 1, -(10**6), -1))
 
     def on_report(*arguments):
-        goes_on = original(*arguments)
         if next(count) == 0:
             os.kill(os.getpid(), signal.SIGINT)
-        return goes_on
 
-    monkeypatch.setattr(Conductor, "on_report", on_report)
+    monkeypatch.setattr(Display, "on_report", on_report)
 
 
 @pytest.mark.parametrize("method", ["random", "sobol", "bayes"])
@@ -76,7 +74,7 @@ def test_edits_of_the_file(capsys):
     assert "1 earlier trial was set aside, and stays on disk: learning_rate is outside" in capsys.readouterr().err
     assert (len(run_sweep(GRID | {"parameters": {"lr": [0.01, 0.1], "hidden": [8, 4]}}).trials), trained()) == (4, 2)
     assert (len(run_sweep(GRID | {"training": {"epochs": 2}}).epochs), trained()) == (6, 3)
-    assert (len(run_sweep(GRID | {"metric": "train_loss"}).trials), trained()) == (3, 3)
+    assert (len(run_sweep(GRID | {"metric": "train_loss"}).trials), trained()) == (3, 0)
     assert (len(run_sweep(GRID).epochs), trained()) == (9, 0)
 
 
@@ -102,7 +100,7 @@ def test_edits_of_the_code(capsys):
     assert len(events(OUT, "start")) == 3
     write("shared_part.py", "SIZE = 3")
     assert (len(run_sweep(sweep).trials), trained()) == (3, 3)
-    assert "3 earlier trials were set aside, and stay on disk: the task's code changed" in capsys.readouterr().err
+    assert "3 earlier trials were set aside, and stay on disk: shared_part.py changed" in capsys.readouterr().err
 
 
 def test_fresh_sets_the_old_results_aside_whole():
@@ -160,7 +158,8 @@ def test_a_resume_with_the_data_missing_loses_nothing(monkeypatch):
     with pytest.raises(Interrupted):
         run_sweep(sweep)
     Path("data").unlink()
-    assert run_sweep(sweep).trials.status.tolist() == ["completed", "failed", "failed"]
+    with pytest.raises(SweepError, match="FileNotFoundError"):
+        run_sweep(sweep)
     write("data", "0")
     assert set(run_sweep(sweep).trials.status) == {"completed"}
     assert len(events(OUT, "epoch")) == 9

@@ -33,15 +33,15 @@ def test_two_workers_give_one_workers_curve():
     for trial in results.trials.to_dict("records"):
         alone = train(parameters={name: trial[name] for name in parameters}, **training)
         epochs = results.epochs[results.epochs.trial_id == trial["trial_id"]]
-        for figure in ("train_loss", "val_loss", "val_accuracy", "lr"):
-            assert epochs[figure].tolist() == pytest.approx(curve(alone, figure), abs=1e-5)
+        for metric in ("train_loss", "val_loss", "val_accuracy", "lr"):
+            assert epochs[metric].tolist() == pytest.approx(curve(alone, metric), abs=1e-5)
     plain = results.trials.trial_id[results.trials.phases.eq(False)]
     assert set(results.workers[results.workers.trial_id.isin(plain)].groupby("trial_id").samples.sum()) == {3 * 65}
-    assert len({tuple(each["processes"]) for each in events(OUT, "epoch")}) == 1  # one warm group served them all
+    assert len({process for each in events(OUT, "epoch") for process in each["processes"]}) == 16
     assert results.best.test_loss > 0
 
 
-def test_a_slowed_rank_shows_in_the_figures():
+def test_a_slowed_rank_shows_in_the_metrics():
     parameters = {"delay": 1.0, "rank": 1, "size": 16}
     done = run(write("sweep.yaml", TWO | {"parameters": parameters, "training": {"epochs": 2, "batch_size": 8}}))
     results, delay = load_results(OUT), 2 * 2 * 1.0

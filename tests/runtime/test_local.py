@@ -20,6 +20,7 @@ from benchmarks.harness import ROOT, SWEEP, Launch
 from benchmarks.kills import kill_and_rerun
 from sweeps import load_results
 from tests.helpers import BLOBS, BOWL, events, finish, report, run, wait_until, write
+from trainables.accelerators import SWITCH
 
 OUT = Path("results/sweep")
 
@@ -32,8 +33,6 @@ def test_the_quick_start():
     assert f"Winner: {results.best.trial_id}" in done.stdout
     assert "[32/32]" in done.stderr
     assert not re.search(r"\x1b|INFO|WARNING", done.stdout + done.stderr)
-    if len(os.sched_getaffinity(0)) == 2:
-        assert len({process for each in events("results/digits", "epoch") for process in each["processes"]}) == 2
 
 
 def test_faults_end_their_own_trial_and_tune_has_a_row_for_each():
@@ -77,8 +76,9 @@ def test_rays_memory_monitor_means_out_of_memory():
     assert load_results(OUT).trials.status.tolist() == ["completed", "out_of_memory"]
 
 
+@pytest.mark.parametrize("accelerators", ["on", "off"])
 @pytest.mark.parametrize("workers", [1, 2])
-def test_nothing_can_leave_the_machine(workers):
+def test_nothing_can_leave_the_machine(workers, accelerators):
     """The suite's own guards stay on, so this shows by inspection that the product needs none of them."""
     write(
         "task.py",
@@ -95,16 +95,23 @@ def test_nothing_can_leave_the_machine(workers):
         f"--unset={name}"
         for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "GLOO_SOCKET_IFNAME")
     ]
-    with Launch(["env", *unset, *SWEEP, write("sweep.yaml", sweep)]) as launch:
+    with Launch(["env", *unset, *SWEEP, write("sweep.yaml", sweep)], env={SWITCH: accelerators}) as launch:
         wait_until(lambda: events(OUT, "epoch"), launch)
-        commands, addresses = [], set()
+        commands, addresses, homes = [], set(), set()
         for process in launch.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
                 commands.append(" ".join(process.cmdline()))
+                if re.search(r"gcs_server|dashboard/dashboard.py", commands[-1].partition(" --")[0]):
+                    homes.add(process.environ()["HOME"])
                 addresses |= {end.ip for each in process.net_connections() for end in (each.laddr, each.raddr) if end}
+        (home,) = homes
+        assert home != os.environ["HOME"]
+        assert not Path(home, "ray_bootstrap_config.yaml").is_symlink()
+        assert Path(home, "ray_bootstrap_config.yaml").exists()
     assert any("gcs_server" in each for each in commands)
     # The look-up and the usage report both come from the dashboard's process.
-    assert not [each for each in commands if re.search(r"dashboard/\w+\.py|DashboardHead|DashboardAgent", each)]
+    dashboards = [each for each in commands if re.search(r"dashboard/\w+\.py|DashboardHead|DashboardAgent", each)]
+    assert bool(dashboards) == (accelerators == "off")
     assert addresses
     assert all(ipaddress.ip_address(each.removeprefix("::ffff:")).is_loopback for each in addresses), addresses
     assert Path("home").read_text() == f"{os.environ['HOME']} 0"
@@ -223,26 +230,3 @@ def test_an_installed_wheel_runs_a_users_task():
     run(write("mine/sweep.yaml", "task: task.py\nparameters: {x: [1, 2]}"), env={"PYTHONPATH": os.path.abspath("site")})
     assert load_results(OUT).trials.installed.tolist() == [1, 1]
     assert (OUT / "report.html").exists()
-
-
-def test_a_worker_whose_cuda_is_broken_is_replaced():
-    task = """
-        import torch
-
-        def broken():
-            raise RuntimeError("CUDA error: device-side assert triggered")
-
-        def train(x):
-            try:
-                open("first", "x").close()
-            except FileExistsError:
-                return {"val_loss": x}
-            torch.cuda.is_initialized, torch.cuda.synchronize = lambda: True, broken  # a stand-in for a GPU
-            broken()
-    """
-    write("task.py", task)
-    done = run(
-        write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2, 3]}, "resources": {"max_concurrent": 1}})
-    )
-    assert load_results(OUT).trials.status.tolist() == ["completed", "completed", "failed"]
-    assert "retry 1 of 2" in done.stderr

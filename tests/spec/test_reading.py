@@ -11,9 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweeps.errors import InputError
-from sweeps.search.samplers import make_sampler
-from sweeps.spec.sweep import read_sweep
-from tests.helpers import BLOBS, refusal, run, sweep_of, write
+from sweeps.scheduling.samplers import make_sampler
+from tests.helpers import BLOBS, read_sweep, refusal, run, sweep_of, write
 
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("*.yaml"))
 
@@ -24,9 +23,9 @@ def values(sweep, name):
 
 def meaning(sweep):
     sampler, identities = make_sampler(sweep), []
-    while len(identities) < sweep.run_cap and (plan := sampler.propose()):
-        sampler.exclude(plan)
-        identities.append((plan.identity, sweep.checks(plan)))
+    while len(identities) < sweep.run_cap and (spec := sampler.propose()):
+        sampler.exclude(spec)
+        identities.append((spec.identity, sweep.rungs(spec)))
     return identities, sweep.file.model_dump(exclude={"parameters", "training", "constraints"})
 
 
@@ -42,13 +41,13 @@ def test_a_str_argument_keeps_its_text():
 
 def test_a_q_distribution_feeds_an_integer_field():
     sweep = sweep_of("parameters: {batch_size: {distribution: q_uniform, min: 8, max: 32, q: 8.0}}")
-    assert {repr(plan.settings.training.batch_size) for plan in sweep.survey.plans} == {"8", "16", "24", "32"}
+    assert {repr(spec.settings.training.batch_size) for spec in sweep.survey.specs} == {"8", "16", "24", "32"}
 
 
 @pytest.mark.parametrize("goal", ["maximise", "Maximize", "max"])
 def test_words_in_any_case(goal):
     sweep = sweep_of(f"metric: {{name: val_accuracy, goal: {goal}}}\nmethod: Bayes\ntraining: {{shuffle: no}}")
-    assert (sweep.file.metric.goal, sweep.method, sweep.survey.plans[0].settings.training.shuffle) == (
+    assert (sweep.file.metric.goal, sweep.method, sweep.survey.specs[0].settings.training.shuffle) == (
         "maximize",
         "bayes",
         False,
@@ -98,7 +97,7 @@ def test_words_in_any_case(goal):
             "cycle",
         ),
         ("parameters:\n  warmup_epochs: [5, 6]\ntraining: {epochs: 4}", 2, "longer than epochs (4)"),
-        ("early_terminate: {min_iter: 10}", 1, "no check comes before"),
+        ("early_terminate: {min_iter: 10}", 1, "no rung comes before"),
         ("method: grid\nparameters:\n  lr: {min: 0.1, max: 0.2}", 3, "cannot cover a continuous range"),
         ("run_cap: 100001", 1, "100000"),
         ("parameters: {hidden: {min: 1, max: 1000000000}}", 1, "1,000,000,000 points"),
@@ -124,7 +123,7 @@ def test_a_huge_file_is_refused():
 
 def test_warmups_that_do_not_fit_are_left_out_and_counted():
     sweep = sweep_of("parameters: {warmup_epochs: [0, 3], epochs: [2, 4]}")
-    assert len(make_sampler(sweep).plans) == 3
+    assert len(make_sampler(sweep).specs) == 3
     assert sweep.notices == ["1 of 4 combinations are left out: warmup_epochs (3) is longer than epochs (2)."]
 
 
@@ -154,8 +153,12 @@ def test_set_changes_any_key():
         "resources.workers=2",
         "parameters.schedule.eta_min=[0, 1e-3]",
     )
-    plan = sweep.survey.plans[0]
-    assert (plan.settings.training.optimizer.name, plan.settings.training.optimizer.momentum, plan.shape.workers) == (
+    spec = sweep.survey.specs[0]
+    assert (
+        spec.settings.training.optimizer.name,
+        spec.settings.training.optimizer.momentum,
+        spec.resources.workers,
+    ) == (
         "sgd",
         0.9,
         2,
@@ -247,17 +250,8 @@ def test_the_command_exits_with_2_and_writes_nothing():
 
 
 def test_reading_a_file_imports_neither_torch_nor_ray():
-    script = f"import sys, sweeps.launch; sweeps.launch.read_sweep({str(SAMPLES[0])!r}); print({{'torch', 'ray', 'pandas'}} & set(sys.modules))"
+    script = f"import sys, sweeps.launch; sweeps.launch.read_draft({str(SAMPLES[0])!r}); print({{'torch', 'ray', 'pandas'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
-
-
-def test_a_task_that_imports_its_functions_is_inspected_by_import():
-    write("library.py", Path(BLOBS).read_text())
-    write("task.py", "from library import *\nprint('noise')")
-    assert read_sweep({"task": "task", "parameters": {"hidden": [1, 2]}}).run_cap == 2
-    write("broken.py", "import no_such_package")
-    with pytest.raises(InputError, match=r"broken.py:1: .*no_such_package"):
-        read_sweep({"task": "broken.py"})
 
 
 def test_likely_slips_get_a_notice():

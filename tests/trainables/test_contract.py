@@ -46,7 +46,7 @@ def test_evaluate_sees_the_whole_validation_set_in_eval_mode():
     assert (row["val_seen"], row["val_training"], row["val_grad"]) == (21, 0, 0)
 
 
-def test_figures_are_averaged_over_examples_not_batches():
+def test_metrics_are_averaged_over_examples_not_batches():
     result = train()
     inputs, labels = blobs_module().load_data()[1].tensors  # 21 examples: batches of 8, 8 and 5
     assert result.history[-1]["val_accuracy"] == pytest.approx(

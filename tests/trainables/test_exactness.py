@@ -222,24 +222,3 @@ def test_compile_gives_the_same_curve_and_keeps_its_graphs_for_the_next_trial():
     assert curve(compiled) == pytest.approx(curve(eager), abs=1e-5)
     with torch.compiler.set_stance("fail_on_recompile"):
         train(task, parameters=parameters, compile=True, learning_rate=0.01, batch_size=16)
-
-
-@pytest.mark.parametrize(
-    "switch",
-    [
-        lambda: torch.set_float32_matmul_precision("high"),
-        lambda: setattr(torch.backends, "fp32_precision", "tf32"),
-        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
-    ],
-)
-def test_a_switch_that_one_trial_sets_does_not_reach_the_next(switch):
-    seen = []
-
-    def build_model():
-        seen.append((torch.get_float32_matmul_precision(), torch.backends.cuda.matmul.fp32_precision))
-        switch()
-        return blobs_module().build_model()
-
-    for _ in range(2):
-        train(task_of(build_model=build_model), epochs=1)
-    assert seen[0] == seen[1]

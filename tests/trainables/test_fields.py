@@ -117,7 +117,7 @@ def test_changing_a_field(field, capsys):
 
 
 def first_step(**accumulation):
-    """The gradient of one window of plain SGD at rate 1, and the figures."""
+    """The gradient of one window of plain SGD at rate 1, and the metrics."""
     torch.manual_seed(0)
     start = weights(blobs_module().build_model())
     result = train(
@@ -132,10 +132,10 @@ def first_step(**accumulation):
 
 
 def test_summed_gradients_and_their_statistics():
-    mean, figures = first_step(accumulation_steps=4, log_gradient_stats=True)
+    mean, metrics = first_step(accumulation_steps=4, log_gradient_stats=True)
     torch.testing.assert_close(first_step(accumulation_steps=4, average_gradients=False)[0], 4 * mean)
     expected = [each.item() for each in (mean.min(), mean.max(), mean.mean(), mean.norm())]
-    assert [figures[f"grad_{name}"] for name in ("min", "max", "mean", "norm")] == pytest.approx(expected, abs=1e-6)
+    assert [metrics[f"grad_{name}"] for name in ("min", "max", "mean", "norm")] == pytest.approx(expected, abs=1e-6)
 
 
 def test_clipping_alone_means_a_norm_of_one():

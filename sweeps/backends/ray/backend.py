@@ -1,0 +1,271 @@
+"""The driver's side of the Ray back end.
+
+Ray runs in a process of its own, the engine. It takes over signals and the standard streams, reads its settings once
+per process, and ends its process when it loses its cluster: none of that may happen to the user's program or notebook.
+"""
+
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from sweeps.backends import Delivery
+from sweeps.backends.ray import protocol
+from sweeps.backends.sizing import Sizing, may_need_groups, refusal
+from sweeps.errors import InputError, StorageError, SweepError
+from sweeps.messages import Ended, Failed, Job, Notice
+from sweeps.record.storage import Folder
+from sweeps.spec.space import Point
+from sweeps.spec.sweep import Draft, Sweep
+from sweeps.worker.code import PROBE_FILE, Code, Output
+from sweeps.worker.endings import last_lines
+from sweeps.worker.inspection import inspect_task
+from sweeps.worker.templates import Templates, is_readable, short_temporary_folder
+from trainables import accelerators
+from trainables.failures import Failure
+from trainables.signatures import Signatures
+
+# Where the results are. Credentials do not travel: each node has its own.
+_FORWARDED = (
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_EC2_METADATA_DISABLED",
+)
+_PRIVATE_SETTINGS = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this is what makes Ray listen on loopback
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
+    "RAY_AUTH_MODE": "token",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build an environment for each worker
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+_ENGINE_SETTINGS = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
+_ROOT = str(Path(__file__).parents[3])
+_MOST_RESTARTS, _MOST_REFUSALS, _SECONDS_BETWEEN_KNOCKS, _SECONDS_TO_FINISH, _SECONDS_TO_START = 2, 4, 2, 20, 180
+
+
+def cluster_address(address: str | None) -> str | None:
+    address = address or os.environ.get("RAY_ADDRESS")
+    return None if address == "local" else address or None
+
+
+class RayBackend:
+    def __init__(self, draft: Draft, code: Code, address: str | None, say: Callable[[str], None]) -> None:
+        self._draft, self._say, self._address, self._runtime_env = draft, say, cluster_address(address), None
+        if (ray := sys.modules.get("ray")) and ray.is_initialized():
+            running = ray.get_runtime_context()
+            self._address, self._runtime_env = running.gcs_address, dict(running.runtime_env)
+        self._environment = dict(os.environ)
+        if self._address is None:
+            self._environment.pop("RAY_ADDRESS", None)
+            self._environment |= _PRIVATE_SETTINGS | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        self._code = replace(code, environment=self._environment)
+        self._templates = Templates(self._code)
+        next(self._templates.prepare({}, None), None)  # the task is imported while the engine imports Ray
+        self.slots, self._backlog, self._restarts = 0, 0, 0
+        self._jobs: set[str] = set()
+        self._lost: deque[Delivery] = deque()
+        self._opening: protocol.Open | None = None
+        self._output: list[bytes] = []
+        self._finish_by, self._closed = 0.0, False
+        self._start_engine()
+
+    def _start_engine(self) -> None:
+        self._scratch = tempfile.mkdtemp(prefix="sweeps-", dir=short_temporary_folder())
+        paths = os.pathsep.join([_ROOT, *filter(None, [os.environ.get("PYTHONPATH")])])
+        environment = self._environment | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
+        environment |= _ENGINE_SETTINGS if self._address is None else {}
+        if self._restarts and self._gcs is None:  # the last one never came up
+            environment[accelerators.SWITCH] = "off"
+        ours, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        with theirs:
+            self._engine = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", "sweeps.backends.ray.engine", str(theirs.fileno()), self._scratch],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,  # so that Ctrl-C does not end Ray before the sweep has
+            )
+        self._channel, self._connecting = Connection(ours.detach()), False
+        self._gcs: str | None = None
+        self._knocked, self._refusals = time.monotonic(), 0
+
+    def _send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # the engine has gone, which `receive` sees
+            self._channel.send(message)
+
+    def _connect(self) -> None:
+        if not self._connecting:
+            self._connecting, self._knocked = True, time.monotonic()
+            self._send(protocol.Connect(self._address, may_need_groups(self._draft), self._runtime_env))
+
+    def inspect(self) -> Signatures:
+        return inspect_task(self._draft, self._templates, on_cluster=self._address is not None)
+
+    def open(self, sweep: Sweep, folder: Folder, launch: int) -> None:
+        self._connect()
+        self._sweep, self._folder, self._name, code = sweep, folder, f"launch-{launch:04d}", self._code
+        if self._address is None:
+            self._load_ahead()
+        else:
+            self._templates.remove()
+            code, too_large = code.with_others()
+            if too_large:
+                named = ", ".join(too_large[-3:]) + (f" and {len(too_large) - 3} more" if len(too_large) > 3 else "")
+                self._say(
+                    f"Too large to travel to nodes that cannot see {sweep.workdir}: {named}. "
+                    "Keep large data on shared storage."
+                )
+        folder.write(PROBE_FILE, probe := secrets.token_hex(8).encode())
+        forwarded = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
+        output = Output(folder.location, probe, forwarded, folder.patience)
+        context = protocol.Context(code, output, sweep.has_own_loop, private=self._address is None)
+        self._opening = protocol.Open(context, Sizing.of(sweep), self._name)
+        self._send(self._opening)
+
+    def _load_ahead(self) -> None:
+        """While Ray starts, if the trials are sure to want it. Those on a GPU have templates of their own."""
+        specs = self._sweep.survey.specs
+        data = [spec.settings.arguments.get("load_data", {}) for spec in specs]
+        on_cpus = all(spec.resources.gpus == 0 for spec in specs) or not os.path.exists("/dev/nvidiactl")
+        if not on_cpus:
+            self._templates.release(1)
+        elif not self._sweep.has_own_loop and all(each == data[0] for each in data):
+            for template in self._templates.prepare({}, data[0]):
+                if len(self._templates.warm) == 2 or not is_readable(template.line, 0.1):
+                    break
+
+    def start(self, job: Job, point: Point) -> None:
+        self._jobs.add(job.trial_id)
+        self._send(protocol.Start(job, point))
+
+    def receive(self, seconds: float, backlog: int) -> Delivery | None:
+        self._asking = not self._lost
+        if self._lost:
+            self._jobs.discard(self._lost[0].trial_id)
+            return self._lost.popleft()
+        if backlog != self._backlog and self._address:
+            self._backlog = backlog
+            self._send(protocol.Backlog(backlog))
+        try:
+            if not self._channel.poll(seconds):
+                self._knock()
+                return None
+            message = self._channel.recv()
+        except (EOFError, OSError):
+            self._restart()
+            return None
+        match message:
+            case Delivery(trial_id, messages):
+                if Ended() in messages:
+                    self._jobs.discard(trial_id)
+                self._restarts *= all(isinstance(each, Failed | Ended) for each in messages)
+                return message
+            case protocol.Slots(count):
+                self.slots = count
+            case protocol.Connected(address):
+                self._gcs = address
+            case Notice(text):
+                self._say(text)
+            case protocol.Unmet(request, nodes):
+                raise refusal(self._sweep, request, nodes)
+            case InputError() if self._restarts:
+                raise self._gone()
+            case SweepError():
+                raise message
+        return None
+
+    def _knock(self) -> None:
+        """Without its head, Ray would say nothing for a minute."""
+        if self._gcs is None and time.monotonic() - self._knocked > _SECONDS_TO_START:
+            raise EOFError
+        if self._gcs and time.monotonic() - self._knocked > _SECONDS_BETWEEN_KNOCKS:
+            host, _, port = self._gcs.rpartition(":")
+            try:
+                socket.create_connection((host.strip("[]"), int(port)), _SECONDS_BETWEEN_KNOCKS).close()
+                self._refusals = 0
+            except OSError:
+                self._refusals += 1
+            self._knocked = time.monotonic()
+            if self._refusals >= _MOST_REFUSALS:
+                raise self._gone() if self._address else EOFError
+
+    def _gone(self) -> SweepError:
+        self._finish_by = 0
+        return SweepError(
+            f"the Ray cluster at {self._address} is gone. Nothing is lost: run the same command once it is back."
+        )
+
+    def _restart(self) -> None:
+        assert self._opening
+        self._end_engine()
+        self._restarts += 1
+        if self._restarts > _MOST_RESTARTS:
+            raise SweepError(
+                f"Ray keeps ending. Run the same command to go on. Its last words:\n{last_lines(self._output[-1])}"
+            )
+        self._folder.list("tune")  # if the results folder was the cause, this waits for it
+        failure = Failure("unstarted", "Ray ended, and is started again")
+        self._lost.extend(Delivery(name, [Failed(failure), Ended()]) for name in sorted(self._jobs))
+        self.slots = 0
+        self._start_engine()
+        self._connect()
+        self._send(replace(self._opening, experiment=f"{self._name}-{len(self._output) + 1}"))
+
+    def answer(self, goes_on: bool, status: str) -> None:
+        if self._asking:
+            self._templates.release(2)  # from now on the hosts hold the data that they use
+            self._send(protocol.Answer(goes_on, status))
+
+    def finish(self) -> None:
+        if self._opening and self.slots and not self._refusals:
+            self._finish_by = time.monotonic() + (_SECONDS_TO_FINISH if not self._jobs else 5)
+            self._send(protocol.Finish())
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        with contextlib.suppress(EOFError, OSError):
+            while self._channel.poll(max(self._finish_by - time.monotonic(), 0)):
+                if isinstance(self._channel.recv(), protocol.Finished):
+                    break
+        self._end_engine()
+        self._templates.remove()
+        if self._opening:
+            self._folder.patience = 0
+            with contextlib.suppress(StorageError):
+                self._folder.write(f"logs/{self._name}.log", b"".join(self._output))
+
+    def _end_engine(self) -> None:
+        """It ends its Ray when this end of the line closes, as it does when the driver is killed."""
+        if self._log.closed:
+            return
+        self._channel.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._engine.wait(3 if self._connecting else 0)
+        with contextlib.suppress(OSError):
+            os.killpg(self._engine.pid, signal.SIGKILL)
+        self._engine.wait()
+        with self._log:
+            self._log.seek(0)
+            self._output.append(self._log.read())
+        shutil.rmtree(self._scratch, ignore_errors=True)

@@ -1,0 +1,212 @@
+"""A Ray Train worker group that outlives its job and takes the next one. Each worker is the host of one rank."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from dataclasses import replace
+from typing import Any
+
+import ray
+import ray.train
+from ray.exceptions import RayError
+from ray.train.backend import Backend, BackendConfig
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from sweeps.backends.ray import private
+from sweeps.backends.ray.mailbox import Mailbox
+from sweeps.backends.ray.protocol import Context
+from sweeps.backends.ray.trainable import new_host, place
+from sweeps.messages import Completed, Ended, Failed, Job, Message, Report, Tested
+from sweeps.worker.endings import loss_of_worker
+from sweeps.worker.host import Batches, Host
+from sweeps.worker.trial import Placement
+
+IDLE_SECONDS = 20
+START_SECONDS = 1800
+_SECONDS_TO_FOLLOW = 1  # after one rank has failed, the others have so long to say why
+_TRAIN_SETTINGS = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a pre-empted node is a lost one, which the controller retries
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+def serve_jobs(config: dict[str, Any]) -> None:
+    """The group's train_loop_per_worker. It ends when its placement group is removed."""
+    mailbox, context = config["mailbox"], ray.get(config["context"][0])
+    host, rank = new_host(context), ray.train.get_context().get_world_rank()
+    while True:
+        job = ray.get(mailbox.next_job.remote(rank, ray.util.get_current_placement_group()))
+        aborted, answer = mailbox.aborted.remote(), None
+        batches, batch = host.run(job, _place_rank(job, host, mailbox, context.private)), list[Message]()
+        while Ended() not in batch:
+            batch, answer = batches.send(answer), None
+            if (batch and not ray.get(mailbox.deliver.remote(rank, batch))) or ray.wait([aborted], timeout=0)[0]:
+                answer = False
+
+
+def _place_rank(job: Job, host: Host, mailbox: Any, on_one_machine: bool) -> Placement:
+    placement, train = place(job), ray.train.get_context()
+    if job.workers == 1:
+        return placement
+    rank, offer = train.get_world_rank(), None
+    if rank == 0 and on_one_machine:  # torch's TCP store would listen on every interface
+        offer = f"file://{host.templates.scratch}/store-{secrets.token_hex(6)}"
+    elif rank == 0:
+        with socket.create_server((placement.node, 0), family=socket.getaddrinfo(placement.node, 0)[0][0]) as free:
+            offer = (
+                f"tcp://{f'[{placement.node}]' if ':' in placement.node else placement.node}:{free.getsockname()[1]}"
+            )
+    meeting = {"init_method": ray.get(mailbox.meet.remote(offer)), "world_size": job.workers}
+    ranks = {"RANK": rank, "LOCAL_RANK": train.get_local_rank(), "NODE_RANK": train.get_node_rank()}
+    ranks |= {"WORLD_SIZE": job.workers, "LOCAL_WORLD_SIZE": train.get_local_world_size()}
+    environment = placement.environment | {name: str(value) for name, value in ranks.items()}
+    return replace(placement, rank=rank, meeting=meeting, environment=environment)
+
+
+class _Unconnected(Backend):
+    """Train places the workers and gives them ranks and devices. The trials' processes make the process group."""
+
+    share_cuda_visible_devices = True
+
+
+class _Config(BackendConfig):
+    backend_cls = _Unconnected
+
+
+class _Group:
+    """One trainer's `fit()`."""
+
+    def __init__(self, job: Job, context: Any) -> None:
+        self.resources, self.opened = (job.workers, job.cpus, job.gpus), time.monotonic()
+        self.error: str | None = None
+        # Beside this actor, but outside its placement group, which has room for nothing else.
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self.mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote(job.workers)
+        threading.Thread(target=self._fit, args=(job, context), daemon=True).start()
+
+    def _fit(self, job: Job, context: Any) -> None:
+        scratch = tempfile.mkdtemp(prefix="ray-sweeps-train-")
+        try:
+            per_worker = {"CPU": job.cpus} | ({"GPU": job.gpus} if job.gpus else {})
+            settings: dict[str, Any] = {
+                "train_loop_config": {"mailbox": self.mailbox, "context": [context]},
+                "scaling_config": ray.train.ScalingConfig(
+                    num_workers=job.workers, use_gpu=bool(job.gpus), resources_per_worker=per_worker
+                ),
+                "run_config": ray.train.RunConfig(
+                    storage_path=scratch, failure_config=ray.train.FailureConfig(max_failures=0)
+                ),
+            }
+            (private.lean_trainer(serve_jobs, backend_config=_Config(), **settings) or _torch_trainer(settings)).fit()
+            self.error = "the worker group ended"
+        except BaseException as error:
+            self.error = str(error)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def placement_group(self) -> Any:
+        with contextlib.suppress(RayError):
+            return ray.get(self.mailbox.placement_group.remote(), timeout=5)
+
+    def next_batch(self, answer: bool | None) -> tuple[int, list[Message]] | None:
+        """None if the group has broken."""
+        pending, started = self.mailbox.next_batch.remote(answer), False
+        while not ray.wait([pending], timeout=0.25)[0]:
+            if self.error:
+                return None
+            if (
+                not started
+                and time.monotonic() - self.opened > START_SECONDS
+                and not (started := bool(self.placement_group()))
+            ):
+                # Raising ends this actor and Train's controller with it, which would otherwise try for ever.
+                raise TimeoutError(f"the worker group did not start within {START_SECONDS} s")
+        rank, batch = ray.get(pending)
+        return rank, batch
+
+    def close(self) -> None:
+        """Removing the placement group ends the workers wherever they are."""
+        if placement_group := self.placement_group():
+            ray.util.remove_placement_group(placement_group)
+        ray.kill(self.mailbox)
+
+
+def _torch_trainer(settings: dict[str, Any]) -> Any:
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    class Config(TorchConfig):
+        backend_cls = _Unconnected
+        train_func_context = contextlib.nullcontext
+
+    return TorchTrainer(serve_jobs, torch_config=Config(), **settings)
+
+
+class WarmGroup:
+    def __init__(self, context: Context) -> None:
+        os.environ.update(_TRAIN_SETTINGS)
+        self._context = ray.put(context)
+        self._group: _Group | None = None
+        self._idle_timer: threading.Timer | None = None
+
+    def run(self, job: Job) -> Batches:
+        """As a host's, with one ending for all the ranks."""
+        group = self._group_for(job)
+        ray.get(group.mailbox.begin.remote(job))
+        ended, stopped, answer = 0, False, None
+        closing: list[tuple[int, Message]] = []
+        while ended < job.workers:
+            if (received := group.next_batch(answer)) is None:
+                closing.append((0, Failed(loss_of_worker(group.error or ""))))
+                self.close()
+                break
+            (rank, batch), answer = received, None
+            if Ended() in batch:
+                ended += 1
+                closing += [(rank, each) for each in batch[:-1]]
+                if any(isinstance(each, Failed) for each in batch):
+                    group.mailbox.abort.remote(_SECONDS_TO_FOLLOW)
+                continue
+            if (yield batch) is False:
+                stopped = True
+                group.mailbox.abort.remote(0)
+            answer = not stopped if isinstance(batch[-1], Report) else None
+        if self._group:
+            group.mailbox.abort.remote(0)  # which lets the workers' waits for it end
+            # An idle group must not hold for good what another one is waiting for.
+            self._idle_timer = threading.Timer(IDLE_SECONDS, self.close)
+            self._idle_timer.daemon = True
+            self._idle_timer.start()
+        yield [*_one_ending(closing, stopped), Ended()]
+
+    def _group_for(self, job: Job) -> _Group:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+            self._idle_timer.join()
+        if self._group and (self._group.error or self._group.resources != (job.workers, job.cpus, job.gpus)):
+            self.close()
+        self._group = self._group or _Group(job, self._context)
+        return self._group
+
+    def close(self) -> None:
+        group, self._group = self._group, None
+        if group:
+            group.close()
+
+
+def _one_ending(closing: list[tuple[int, Message]], stopped: bool) -> list[Message]:
+    """A rank that only lost its link to another does not know the cause."""
+    failures = sorted(
+        ((each.failure.message.startswith("rank "), rank, each) for rank, each in closing if isinstance(each, Failed)),
+        key=lambda each: each[:2],
+    )
+    others = [each for _, each in closing if not isinstance(each, Failed)]
+    succeeded = any(isinstance(each, Report | Completed | Tested) for each in others)
+    return others + ([] if stopped or succeeded else [each for _, _, each in failures[:1]])

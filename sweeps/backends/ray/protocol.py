@@ -1,0 +1,78 @@
+"""What the driver and its engine say to each other, beside a `Delivery` and a `SweepError`."""
+
+from dataclasses import dataclass
+
+from sweeps.backends.sizing import Node, Sizing
+from sweeps.messages import Job
+from sweeps.spec.space import Point
+from sweeps.spec.trial_spec import TrialResources
+from sweeps.worker.code import Code, Output
+
+
+@dataclass(frozen=True)
+class Context:
+    """The same for every job of a launch."""
+
+    code: Code
+    output: Output
+    own_loop: bool
+    private: bool
+    """Ray runs on this machine alone."""
+
+
+@dataclass(frozen=True)
+class Connect:
+    address: str | None
+    """None for a private Ray."""
+    grouped: bool
+    runtime_env: dict | None
+
+
+@dataclass(frozen=True)
+class Open:
+    context: Context
+    sizing: Sizing
+    experiment: str
+
+
+@dataclass(frozen=True)
+class Start:
+    job: Job
+    point: Point
+
+
+@dataclass(frozen=True)
+class Answer:
+    goes_on: bool
+    status: str
+
+
+@dataclass(frozen=True)
+class Backlog:
+    jobs: int
+
+
+@dataclass(frozen=True)
+class Finish:
+    pass
+
+
+@dataclass(frozen=True)
+class Connected:
+    address: str
+
+
+@dataclass(frozen=True)
+class Slots:
+    count: int
+
+
+@dataclass(frozen=True)
+class Unmet:
+    request: TrialResources
+    nodes: list[Node]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """Tune has written its experiment."""

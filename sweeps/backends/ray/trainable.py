@@ -1,0 +1,92 @@
+"""The Tune trainable: an actor that is reused from job to job, and hands on what its job says. It runs no task code."""
+
+import json
+import os
+from typing import Any
+
+import ray
+from ray import tune
+
+from sweeps.backends.ray.protocol import Context
+from sweeps.messages import Job
+from sweeps.worker import hooks
+from sweeps.worker.host import Batches, Host
+from sweeps.worker.trial import Placement
+
+JOB_KEY, MESSAGES_KEY = "_job", "_messages"
+
+
+def job_config(job: Job, group_host: str | None) -> str:
+    """`group_host` names the node for the Tune actor of a job that runs in a Ray Train group."""
+    return json.dumps([vars(job), group_host])
+
+
+def read_job(config: dict[str, Any]) -> tuple[Job, str | None]:
+    fields, group_host = json.loads(config[JOB_KEY])
+    return Job(**fields), group_host
+
+
+def new_host(context: Context) -> Host:
+    return Host(
+        context.code,
+        context.output,
+        context.own_loop,
+        "" if context.private else ray.get_runtime_context().get_node_id(),
+    )
+
+
+def place(job: Job) -> Placement:
+    """Of a job in this actor."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") if job.gpus else None
+    own = str(ray.get_gpu_ids()[0]) if job.gpus and ray.get_gpu_ids() else None
+    devices = visible.split(",") if visible else []
+    address = ray.get_runtime_context().gcs_address
+    return Placement(
+        ray.util.get_node_ip_address(),
+        gpu_index=devices.index(own) if own in devices else 0,
+        devices={"CUDA_VISIBLE_DEVICES": visible} if visible else {},
+        environment={"RAY_ADDRESS": address, hooks.RAY: address},
+    )
+
+
+class SweepTrainable(tune.Trainable):
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        job, group_host = read_job(config)
+        # A group reserves its own CPUs. If its Tune actor held any, it could starve its own workers.
+        return tune.PlacementGroupFactory(
+            [{group_host: 0.001} if group_host else {"CPU": job.cpus, "GPU": job.gpus or 0}]
+        )
+
+    def setup(self, config: dict[str, Any], context: Context | None = None) -> None:
+        assert context
+        self._runner: Any
+        if read_job(config)[1]:
+            from sweeps.backends.ray.group import WarmGroup
+
+            self._runner = WarmGroup(context)
+        else:
+            self._runner = new_host(context)
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        job, group_host = read_job(new_config)
+        self._batches: Batches = self._runner.run(job) if group_host else self._runner.run(job, place(job))
+        self._answer: bool | None = None
+        self._introduction = ray.get_runtime_context().current_actor
+        return True
+
+    def step(self) -> dict[str, Any]:
+        """Tune has no way to answer a result but to ask for the next, so the first brings a handle for `stop_job`."""
+        batch = self._batches.send(self._answer)
+        while not batch:
+            batch = next(self._batches)
+        handle, self._introduction, self._answer = self._introduction, None, None
+        return {MESSAGES_KEY: [handle, batch]}  # in a list, which Tune does not flatten
+
+    def stop_job(self) -> None:
+        self._answer = False
+
+    def cleanup(self) -> None:
+        self._batches.close()
+        self._runner.close()

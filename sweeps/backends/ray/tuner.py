@@ -1,0 +1,220 @@
+"""Ray Tune's Searcher, TrialScheduler, Callback and Stopper, each a thin line to the controller."""
+
+import os
+import queue
+from collections import deque
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray import tune
+from ray.tune.logger import JsonLoggerCallback, TBXLoggerCallback
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from sweeps.backends import Delivery
+from sweeps.backends.ray import private, protocol
+from sweeps.backends.ray.cluster import Cluster
+from sweeps.backends.ray.trainable import JOB_KEY, MESSAGES_KEY, SweepTrainable, job_config, read_job
+from sweeps.messages import Completed, Ended, Failed, Job, Message, Report, Tested
+from sweeps.worker.endings import loss_of_worker
+from sweeps.worker.tensorboard import import_tensorboardx
+
+if TYPE_CHECKING:
+    from sweeps.backends.ray.engine import Link
+
+import_tensorboardx()  # for Tune's logger
+
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # the controller sets the limit
+    "TUNE_GLOBAL_CHECKPOINT_S": "120",  # each snapshot copies every trial, and a resume needs none of them
+    "TUNE_RESULT_BUFFER_LENGTH": "1",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
+}
+_ACTED_ON_BY_TUNE = (
+    "should_checkpoint",
+    "timesteps_total",
+    "timesteps_this_iter",
+    "episodes_total",
+    "episodes_this_iter",
+    "__duplicate__",
+)
+
+
+@dataclass
+class _Live:
+    job: Job
+    began: bool = False
+    actor: Any = None
+    """Known from its first result."""
+    status: str = "running"
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+class _Session:
+    """What the four share."""
+
+    def __init__(self, link: "Link", cluster: Cluster) -> None:
+        self._link, self.cluster = link, cluster
+        self.waiting: deque[protocol.Start] = deque()
+        self.live: dict[str, _Live] = {}
+        self.finishing, self._backlog = False, 0
+
+    def take(self, seconds: float) -> Any:
+        try:
+            message = self._link.received.get(timeout=seconds)
+        except queue.Empty:
+            return None
+        if isinstance(message, protocol.Start):
+            self.waiting.append(message)
+        elif isinstance(message, protocol.Backlog):
+            self._backlog = message.jobs
+        self.finishing |= isinstance(message, protocol.Finish)
+        return message
+
+    def deliver(self, live: _Live, messages: list[Message]) -> bool:
+        """Tune waits for the answer, and so has the next job by the time that it frees this one's actor."""
+        self._link.send(Delivery(live.job.trial_id, messages))
+        while not self.finishing:
+            if isinstance(answer := self.take(60), protocol.Answer):
+                live.status = answer.status
+                return answer.goes_on
+        return False
+
+    def tick(self) -> None:
+        while self.take(0):
+            pass
+        if not self.finishing:
+            self.cluster.watch(len(self.live), self._backlog, any(each.actor is None for each in self.live.values()))
+
+
+class _OfSession:
+    def __init__(self, session: _Session) -> None:
+        super().__init__()
+        self._session = session
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles these into its snapshot. A resume reads our own record instead."""
+        return {}
+
+
+class SweepSearcher(_OfSession, Searcher):
+    def suggest(self, trial_id: str) -> Any:
+        session = self._session
+        while not (session.waiting or session.live or session.finishing):  # Tune itself would sleep for a second
+            session.take(0.2)
+            session.tick()
+        if session.finishing or not session.waiting:
+            return Searcher.FINISHED if session.finishing else None
+        start = session.waiting.popleft()
+        job = replace(start.job, gpus=session.cluster.sizing.auto_gpus) if start.job.gpus is None else start.job
+        session.live[trial_id] = _Live(job)
+        return {**start.point, JOB_KEY: job_config(job, session.cluster.group_host)}
+
+    def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
+        """The controller has heard already."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """Nothing to save: a resume reads our own record."""
+
+
+class SweepScheduler(_OfSession, FIFOScheduler):
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        live, (actor, messages) = self._session.live[trial.trial_id], result[MESSAGES_KEY]
+        live.actor = live.actor or actor
+        if any(isinstance(each, Failed) and each.failure.kind == "lost" for each in messages):
+            self._session.cluster.look_again()
+        goes_on = self._session.deliver(live, messages)
+        if Ended() in messages:
+            return TrialScheduler.STOP
+        if not goes_on:
+            live.actor.stop_job.remote()
+        return TrialScheduler.CONTINUE
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune starts pending trials anyway. Naming the oldest would hand it the first free actor and end its own,
+        which is still starting, so that short trials all ran on one actor."""
+
+
+class SweepCallback(_OfSession, tune.Callback):
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        """Gives the loggers, which come after, plain metrics in place of our messages."""
+        live, messages = self._session.live[trial.trial_id], result.pop(MESSAGES_KEY)[1]
+        for each in messages:
+            if isinstance(each, Report | Completed | Tested):
+                live.metrics |= {
+                    f"metric_{name}" if name in _ACTED_ON_BY_TUNE else name: value
+                    for name, value in each.metrics.items()
+                }
+            if isinstance(each, Report):
+                live.metrics |= {"epoch": each.step} | ({} if each.lr is None else {"lr": each.lr})
+        result.update(live.metrics | result)
+        status = live.status if Ended() in messages else "running"
+        result.update(sweep_trial_id=live.job.trial_id, purpose=live.job.purpose, status=status)
+        result["config"] = {name: value for name, value in trial.config.items() if name != JOB_KEY}
+        if Ended() in messages:
+            del self._session.live[trial.trial_id]
+
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        trial.evaluated_params.pop(JOB_KEY, None)
+        self._session.live[trial.trial_id].began = True
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        session = self._session
+        if (live := session.live.pop(trial.trial_id, None)) and not session.finishing:
+            session.cluster.look_again()
+            failure = loss_of_worker(Path(trial.error_file).read_text(errors="replace"))
+            # Tune hands out idle actors without checking that they live.
+            session.deliver(live, [Failed(failure if live.began else replace(failure, kind="unstarted")), Ended()])
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self._session.tick()
+
+
+class SweepStopper(_OfSession, tune.Stopper):
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        for live in self._session.live.values() if self._session.finishing else ():
+            if live.actor:  # Tune would wait for each to finish its epoch
+                ray.kill(live.actor)
+        return self._session.finishing
+
+
+def _name(trial: Any) -> str:
+    job = read_job(trial.config)[0]
+    return job.trial_id if job.purpose in ("search", "confirm") else f"{job.trial_id}-{job.purpose}"
+
+
+def run(link: "Link", opening: protocol.Open) -> None:
+    cluster, folder = Cluster(opening.sizing, opening.context, link.send), opening.context.output.open()
+    if not cluster.check():
+        return
+    session = _Session(link, cluster)
+    os.environ.update(_TUNE_SETTINGS)
+    private.survive_any_loss()
+    run_config = tune.RunConfig(
+        name=opening.experiment,
+        storage_path=folder.path("tune"),
+        storage_filesystem=folder.filesystem if folder.remote else None,
+        verbose=0,
+        stop=SweepStopper(session),
+        callbacks=[SweepCallback(session), JsonLoggerCallback(), TBXLoggerCallback()],
+        checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+    )
+    tune_config = tune.TuneConfig(
+        search_alg=SweepSearcher(session),
+        scheduler=SweepScheduler(session),
+        num_samples=-1,
+        reuse_actors=True,
+        trial_name_creator=_name,
+        trial_dirname_creator=lambda trial: f"{_name(trial)}_{trial.trial_id}",
+    )
+    trainable = tune.with_parameters(SweepTrainable, context=opening.context)
+    tune.Tuner(trainable, tune_config=tune_config, run_config=run_config).fit()

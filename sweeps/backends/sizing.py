@@ -1,0 +1,79 @@
+"""How many trials fit on a set of nodes. Plain arithmetic, so that a dry run can use it without Ray."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sweeps.spec.sweep import Draft, Sweep
+from sweeps.spec.trial_spec import TrialResources
+
+Node = Mapping[str, float]
+
+
+def workers_on(node: Node, resources: TrialResources) -> int:
+    count = math.floor(node.get("CPU", 0) / resources.cpus + 1e-9)
+    if not resources.gpus:
+        return count
+    gpus = node.get("GPU", 0)
+    # A share lies within one GPU: two GPUs hold two shares of 0.6, not three.
+    return min(
+        count, int(gpus // resources.gpus) if resources.gpus >= 1 else int(gpus) * math.floor(1 / resources.gpus + 1e-9)
+    )
+
+
+def trials_on(nodes: Iterable[Node], resources: TrialResources) -> int:
+    return sum(workers_on(node, resources) for node in nodes) // resources.workers
+
+
+def describe_nodes(nodes: Sequence[Node]) -> str:
+    def amount(kind: str) -> str:
+        counts = [node.get(kind, 0) for node in nodes]
+        most = f" (at most {max(counts):g} on one)" if len(nodes) > 1 and max(counts) else ""
+        return f"{sum(counts):g} {kind}{'s' * (sum(counts) != 1)}{most}"
+
+    return f"{len(nodes)} node{'s' * (len(nodes) != 1)} with {amount('CPU')} and {amount('GPU')}"
+
+
+@dataclass(frozen=True)
+class Sizing:
+    requests: frozenset[TrialResources]
+    auto_gpus: float
+    grouped: bool
+    """If any trial needs a Ray Train group, all get one: warm actors holding CPUs could starve a group."""
+    most_concurrent: int | None
+
+    @classmethod
+    def of(cls, sweep: Sweep) -> "Sizing":
+        requests, resources = frozenset(spec.resources for spec in sweep.survey.specs), sweep.file.resources
+        grouped = resources.executor == "train" or any(each.workers > 1 for each in requests)
+        return cls(requests, 0.0, grouped, resources.max_concurrent)
+
+    def on(self, nodes: Sequence[Node]) -> "Sizing":
+        """With `auto` settled."""
+        auto_gpus = float(any(node.get("GPU") for node in nodes))
+        requests = frozenset(each._replace(gpus=auto_gpus) if each.gpus is None else each for each in self.requests)
+        return replace(self, requests=requests, auto_gpus=auto_gpus)
+
+    @property
+    def largest(self) -> TrialResources:
+        workers, cpus, gpus = zip(*self.requests, strict=True)
+        return TrialResources(max(workers), max(cpus), max(gpus))
+
+    def unmet(self, nodes: Sequence[Node]) -> TrialResources | None:
+        return next(
+            (resources for resources in sorted(self.requests, reverse=True) if not trials_on(nodes, resources)), None
+        )
+
+    def slots(self, nodes: Sequence[Node]) -> int:
+        """Sized for the largest trial, so that any mix of trials fits."""
+        return min(max(trials_on(nodes, self.largest), 1), self.most_concurrent or 2**31)
+
+
+def may_need_groups(draft: Draft) -> bool:
+    swept = any(name.replace("-", "_") == "resources.workers" for name in draft.space.parameters)
+    return swept or draft.file.resources.workers > 1 or draft.file.resources.executor == "train"
+
+
+def refusal(sweep: Sweep, resources: TrialResources, nodes: Sequence[Node]) -> Exception:
+    problem = f"a trial needs {resources}, and there {'is' if len(nodes) == 1 else 'are'} {describe_nodes(nodes)}"
+    return sweep.document.error(("resources",), f"{problem}. Ask for less, or give --address a larger cluster")

@@ -1,0 +1,1 @@
+"""The one loop of a launch: it records what the back end reports, and acts on what the scheduler decides."""

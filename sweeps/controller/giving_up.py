@@ -1,0 +1,47 @@
+"""When a sweep is not worth going on with, and how that is said."""
+
+from collections.abc import Iterable
+
+from sweeps.errors import InputError, SweepError
+from sweeps.record.state import Trial
+from sweeps.scheduling.samplers import VARIED_AT_FIRST
+from sweeps.spec.sweep import Sweep
+from trainables.fields import suggestion
+
+
+class FirstTrials:
+    """If a launch's first trials all fail alike, so would the rest."""
+
+    def __init__(self, ranked: list[Trial]) -> None:
+        self._ranked, self._first = ranked, list[Trial]()
+
+    def began(self, trial: Trial) -> None:
+        if len(self._first) < VARIED_AT_FIRST and trial not in self._first:
+            self._first.append(trial)
+
+    def failing(self, running: Iterable[Trial]) -> bool:
+        """Whether some have ended, all with the same error, and nothing shows that any trial can work."""
+        ended = [each for each in self._first if each.finished]
+        if len(self._first) < VARIED_AT_FIRST or {each.status for each in ended} != {"failed"}:
+            return False
+        working = self._ranked[0].score is not None or any(each.epochs for each in running)
+        return len({each.ending["origin"] for each in ended}) == 1 and not working
+
+    def check(self, running: Iterable[Trial]) -> None:
+        if self.failing(running) and all(each.finished for each in self._first):
+            raise all_failed(self._first, f"Giving up: the first {VARIED_AT_FIRST} trials failed alike")
+
+
+def all_failed(trials: list[Trial], opening: str) -> SweepError:
+    """The error for a sweep that no trial came through, with the user's own traceback once."""
+    ending = next((trial.ending for trial in trials if trial.ending.get("error")), {})
+    if ending.get("reason") == "contract":
+        return InputError(f"{opening}.\n{ending['error']}")
+    return SweepError(f"{opening}.\n{ending.get('traceback') or ending.get('error', '')}".strip())
+
+
+def unknown_metric(sweep: Sweep, metrics: list[str]) -> InputError:
+    name = sweep.file.metric.name
+    hint = suggestion(name, metrics)
+    problem = f"the task gives no metric `{name}`. It gives {', '.join(metrics) or 'none'}."
+    return sweep.document.error(("metric", "name"), f"{problem} {hint if hint.endswith('?') else 'Name one of them'}")

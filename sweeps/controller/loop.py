@@ -1,0 +1,260 @@
+"""The controller."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sweeps.backends import Backend
+from sweeps.controller.files import FileLedger
+from sweeps.controller.giving_up import FirstTrials, unknown_metric
+from sweeps.controller.listener import Listener
+from sweeps.controller.recovery import Recovery
+from sweeps.controller.stages import Stages, Work
+from sweeps.digests import Versions
+from sweeps.errors import InputError, StorageError
+from sweeps.messages import Completed, Ended, Failed, Files, Job, Message, Notice, Report, Tested
+from sweeps.record.checkpoints import CheckpointKeeper, scoring_checkpoint
+from sweeps.record.folder import TRIAL_DIRS, Recorder
+from sweeps.record.state import Checkpoint, Trial, encode_metrics
+from sweeps.scheduling.scheduler import Scheduler, Stop
+from sweeps.scheduling.standings import Standings
+from sweeps.spec.sweep import Sweep
+from trainables.failures import Failure
+
+SILENCE_SECONDS = 300
+_TICK_SECONDS = 0.1
+
+
+@dataclass
+class _Running:
+    work: Work
+    settled: bool = False
+    """Its outcome is known, and only its end is awaited."""
+    failure: Failure | None = None
+    neighbours: int = 0
+
+
+class Controller:
+    def __init__(
+        self,
+        sweep: Sweep,
+        recorder: Recorder,
+        scheduler: Scheduler,
+        keeper: CheckpointKeeper,
+        known_files: Versions,
+        listeners: Sequence[Listener],
+    ) -> None:
+        self.sweep, self.scheduler, self._recorder, self._keeper = sweep, scheduler, recorder, keeper
+        self._listeners, self._said = listeners, set[str]()
+        self.stages = Stages(sweep, recorder, scheduler, keeper, self._say)
+        self._recovery = Recovery(sweep.file.retries, recorder.folder.patience, self._say)
+        self._files, self._first = FileLedger(recorder, known_files), FirstTrials(scheduler.ranked)
+        self._running: dict[str, _Running] = {}
+        self._longest_epoch = max(
+            (epoch.seconds for each in recorder.record.members.values() for epoch in each.epochs), default=0
+        )
+
+    @property
+    def training(self) -> list[Work]:
+        return [each.work for each in self._running.values() if not each.settled]
+
+    def run(self, backend: Backend, interrupted: Callable[[], bool]) -> None:
+        while self._start_jobs(backend):
+            delivery = backend.receive(_TICK_SECONDS, self.stages.backlog + len(self._recovery.waiting))
+            if interrupted():  # what fails now may have got the same signal, so it is left to be resumed
+                return
+            if delivery:
+                running = self._running[delivery.trial_id]
+                for message in delivery.messages:
+                    self._on_message(running, message)
+                if not interrupted():
+                    self._start_jobs(backend)  # before the answer, so that the freed worker stays warm for the next
+                backend.answer(not running.settled, running.work.trial.status)
+            self._recorder.clock()
+            for listener in self._listeners:
+                listener.on_tick()
+
+    def _say(self, text: str) -> None:
+        for listener in self._listeners:
+            listener.on_notice(text)
+
+    def _start_jobs(self, backend: Backend) -> bool:
+        """False when the launch is done."""
+        recovery = self._recovery
+        while recovery.room(backend.slots, list(self._running)) > 0:
+            if not recovery.waiting and self._running and self._first.failing(each.trial for each in self.training):
+                break  # wait and see whether they all fail alike
+            work = recovery.waiting.popleft() if recovery.waiting else self.stages.next(bool(self._running))
+            if work is None:
+                return bool(self._running)
+            self._running[work.trial.id] = _Running(work)
+            for each in self._running.values():
+                each.neighbours = max(each.neighbours, len(self._running) - 1)
+            if work.purpose in ("search", "confirm"):
+                self._recorder.write("start", trial=work.trial.id)
+            if work.purpose == "search":
+                self._first.began(work.trial)
+            backend.start(self._job(work), work.spec.point)
+        return True
+
+    def _job(self, work: Work) -> Job:
+        trial, purpose = work.trial, work.purpose
+        scoring = trial.scoring_epoch if purpose in ("retrain", "test") else None
+        checkpoint = (
+            None if purpose == "retrain" else scoring_checkpoint(trial) if scoring else self._keeper.resume_point(trial)
+        )
+        return Job(
+            trial.id,
+            purpose,
+            work.spec.settings.to_json(),
+            self.sweep.file.metric.name,
+            *work.spec.resources,
+            checkpoint=checkpoint.name if checkpoint else None,
+            checksums=checkpoint.checksums if checkpoint else {},
+            rungs=list(self.sweep.rungs(work.spec)) if purpose == "search" else [],
+            last_step=scoring.number if scoring else None,
+            timeout=self.sweep.file.trial_timeout,
+            silence=max(SILENCE_SECONDS, 3 * self._longest_epoch),
+        )
+
+    def _on_message(self, running: _Running, message: Message) -> None:
+        work, trial = running.work, running.work.trial
+        match message:
+            case Notice(text) if text not in self._said or "loss scale" in text:
+                self._said.add(text)
+                self._say(text)
+            case Files():
+                self._files.enter(trial, message)
+            case Ended():
+                del self._running[trial.id]
+                if running.failure or not running.settled:
+                    self._on_failure(running, running.failure or Failure("lost", "a worker ended without a result"))
+            case _ if running.settled:
+                pass
+            case Failed(failure):
+                running.settled, running.failure = True, failure
+            case Report() if work.purpose == "retrain":
+                running.settled = message.last
+                if message.last:
+                    self._on_retrained(trial, message)
+            case Report():
+                self._on_report(running, message)
+            case Tested(metrics):
+                running.settled = True
+                self._recorder.write("test", trial=trial.id, metrics=encode_metrics(metrics))
+            case Completed(metrics):
+                self._recorder.write(
+                    "end", trial=trial.id, end={"status": "completed", "metrics": encode_metrics(metrics)}
+                )
+                self._on_end(running)
+
+    def _on_report(self, running: _Running, report: Report) -> None:
+        work, trial = running.work, running.work.trial
+        ending = self._ending(work, report)
+        self._recorder.write(
+            "epoch",
+            trial=trial.id,
+            step=report.step,
+            epoch=report.step,
+            lr=report.lr if report.lr is None or math.isfinite(report.lr) else None,
+            metrics=encode_metrics(report.metrics),
+            seconds=report.seconds,
+            workers=[asdict(each) for each in report.workers],
+            processes=report.processes,
+            checkpoint=report.checkpoint,
+            checksums=report.checksums,
+            facts=report.facts,
+            **({"end": ending} if ending else {}),  # in the same event, so that no crash falls between the two
+        )
+        self._longest_epoch = max(self._longest_epoch, report.seconds)
+        if report.checkpoint:
+            self._keeper.add(trial.id, Checkpoint(report.checkpoint, report.checksums))
+        for listener in self._listeners:
+            listener.on_report(work, report)
+        if ending:
+            self._on_end(running)
+        else:
+            self._keeper.prune(trial, keep_weights=work.purpose == "search")
+
+    def _ending(self, work: Work, report: Report) -> dict[str, Any] | None:
+        name = self.sweep.file.metric.name
+        if report.step == 1 and name not in report.metrics:
+            raise unknown_metric(self.sweep, list(report.metrics))
+        if not math.isfinite(report.metrics.get(name, 0.0)):
+            return {"status": "diverged", "error": f"{name} was {report.metrics[name]} in epoch {report.step}"}
+        if report.last:
+            return {"status": "completed"}
+        if work.purpose != "search":
+            return None
+        if isinstance(decision := self.scheduler.on_report(work.trial, report), Stop):
+            return {"status": "stopped", "reason": "early_terminate", "rung": decision.rung}
+        return {"status": "stopped", "reason": "time_budget"} if self.stages.out_of_time else None
+
+    def _on_retrained(self, trial: Trial, report: Report) -> None:
+        assert report.checkpoint
+        self._recorder.write(
+            "retrained", trial=trial.id, step=report.step, checkpoint=report.checkpoint, checksums=report.checksums
+        )
+        self._keeper.add(trial.id, Checkpoint(report.checkpoint, report.checksums))
+        if (again := report.metrics.get(name := trial.metric.name)) != trial.score:
+            self._say(f"Retrained, {trial.id} has {name} {again}, not {trial.score}. best.pt is the retrained model.")
+
+    def _on_failure(self, running: _Running, failure: Failure) -> None:
+        work, trial = running.work, running.work.trial
+        if failure.kind == "storage":
+            raise StorageError(failure.message)
+        if failure.kind == "import":
+            raise InputError(failure.message)
+        if self._recovery.tries_again(work, failure, running.neighbours):
+            return
+        if work.purpose in ("retrain", "test"):
+            doing = "Retraining" if work.purpose == "retrain" else "Testing"
+            self._say(f"{doing} {trial.id} failed: {failure.traceback or failure.message}")
+            return
+        ending: dict[str, Any] = {"status": failure.kind if failure.kind in ("diverged", "out_of_memory") else "failed"}
+        ending |= {
+            "error": failure.message,
+            "reason": failure.kind,
+            "traceback": failure.traceback,
+            "origin": failure.origin,
+        }
+        ending |= {"timeout": self.sweep.file.trial_timeout} if failure.kind == "timeout" else {}
+        self._recorder.write("end", trial=trial.id, end=ending)
+        self._on_end(running)
+
+    def _on_end(self, running: _Running) -> None:
+        work, trial, ranked = running.work, running.work.trial, self.scheduler.ranked
+        running.settled, kept = True, self._kept(finished=False)
+        if trial.score is not None:
+            self._recovery.on_success()
+        if work.purpose == "search":
+            self.scheduler.on_end(trial)
+        self._keeper.prune(trial, keep_weights=trial.score is not None and trial in ranked[:kept])
+        for pushed_out in ranked[kept : kept + 1]:
+            self._keeper.prune(pushed_out, keep_weights=False)
+            if pushed_out.id not in self._running:
+                self._prune_trial_dir(pushed_out)
+        for listener in self._listeners:
+            listener.on_trial_end(work)
+        self._first.check(each.trial for each in self.training)
+
+    def _kept(self, finished: bool) -> int:
+        file = self.sweep.file
+        return max(file.checkpoints.keep_top, file.confirm.top if file.confirm and not finished else 0)
+
+    def _prune_trial_dir(self, trial: Trial) -> None:
+        if self.sweep.file.checkpoints.prune_trial_dirs and trial.finished:
+            self._keeper.delete([f"{TRIAL_DIRS}/{trial.id}"])
+
+    def tidy(self, finished: bool) -> None:
+        """Leaves the weights of the best `keep_top` trials, and what unfinished ones resume from."""
+        record = self._recorder.record
+        leaders = Standings.of(record, self.sweep.file).ranked[: self._kept(finished)]
+        best = {trial.id for trial in leaders if trial.score is not None}
+        self._keeper.rescan()
+        for trial in record.trials.values():
+            if trial.id in record.members or trial.confirms:
+                self._keeper.prune(trial, keep_weights=trial.id in best or not (trial.finished or trial.confirms))
+                if trial.id not in best:
+                    self._prune_trial_dir(trial)

@@ -1,0 +1,60 @@
+"""The start of a launch: which earlier trials count, and telling the user."""
+
+from collections.abc import Callable
+
+from sweeps.controller.stages import budget_left
+from sweeps.record.folder import SET_ASIDE, Recorder
+from sweeps.record.inputs import Inputs
+from sweeps.scheduling.adoption import Adoption
+from sweeps.scheduling.standings import Standings
+from sweeps.spec.schema import SweepFile
+from sweeps.spec.sweep import Sweep
+
+
+def record_launch(
+    sweep: Sweep, recorder: Recorder, inputs: Inputs, adoption: Adoption, began: float, say: Callable[[str], None]
+) -> None:
+    record, way_back = recorder.record, _keep_way_back(recorder, adoption)
+    members = [record.trials[name] for name in adoption.specs]
+    has_time = budget_left(sweep, record, members) > 0
+    cut_short = [trial.id for trial in members if has_time and trial.ending.get("reason") == "time_budget"]
+    recorder.write(
+        "launch",
+        launch=recorder.launch,
+        began=began,
+        sweep=sweep.to_mapping(),
+        declared=inputs.declared,
+        members={name: spec.point for name, spec in adoption.specs.items()},
+        reopened=adoption.reopened + cut_short,
+        dropped=adoption.dropped,
+        kept=adoption.kept,
+        files=inputs.versions_for(record.trials[name] for name in adoption.kept),
+    )
+    for trial in members:
+        if not (has_time or trial.finished) and trial.score is not None:
+            recorder.write("end", trial=trial.id, end={"status": "stopped", "reason": "time_budget"})
+    if notice := adoption.notice():
+        say(notice + way_back)
+
+
+def capped_notice(sweep: Sweep, done: int) -> str | None:
+    more_to_try = len(sweep.survey.specs) > done if sweep.survey.exact else sweep.method != "grid" or sweep.file.run_cap
+    if done >= sweep.run_cap and more_to_try:
+        return f"run_cap ({sweep.run_cap}) is reached, so no new settings are tried. Raise it above {done} to go on."
+    return None
+
+
+def _keep_way_back(recorder: Recorder, adoption: Adoption) -> str:
+    """If the winner so far is set aside, saves the file that found it: that may be a next.yaml, which is rewritten."""
+    record = recorder.record
+    if not adoption.set_aside:
+        return ""
+    last = record.launches[-1]
+    winner = Standings.of(record, SweepFile.model_validate(last.sweep)).winner
+    if winner is None or winner.id in adoption.specs:
+        return ""
+    from sweeps.reporting.sweep_files import dump_sweep
+
+    name = f"{SET_ASIDE}/launch-{last.number:04d}.yaml"
+    recorder.folder.write(name, dump_sweep(last.sweep, [f"It found {winner.id}. Run it with this folder as --output."]))
+    return f" The last winner, {winner.id}, is among them; {recorder.folder.show(name)} is the file that found it."

@@ -1,0 +1,86 @@
+"""What the controller hands to a back end, and what comes back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from trainables.failures import Failure
+from trainables.performance import WorkerMetrics
+
+Purpose = Literal["search", "confirm", "retrain", "test"]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A stretch of one trial. Plain data, so that Tune can write it down."""
+
+    trial_id: str
+    purpose: Purpose
+    settings: dict[str, Any]
+    metric: str
+    workers: int = 1
+    cpus: float = 1
+    gpus: float | None = 0
+    """None for `auto`, until the back end has seen its nodes."""
+    checkpoint: str | None = None
+    """To resume from, or to test."""
+    checksums: dict[str, str] = field(default_factory=dict)
+    rungs: list[int] = field(default_factory=list)
+    last_step: int | None = None
+    """Where the worker stops by itself, if that is before the trial's end."""
+    timeout: float | None = None
+    silence: float = float("inf")
+    """After so many seconds without a sign of life, the user is told."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """One evaluation. The controller answers whether the trial goes on."""
+
+    step: int
+    metrics: dict[str, float]
+    lr: float | None = None
+    seconds: float = 0.0
+    workers: list[WorkerMetrics] = field(default_factory=list)
+    processes: list[int] = field(default_factory=list)
+    checkpoint: str | None = None
+    checksums: dict[str, str] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    last: bool = False
+
+
+@dataclass(frozen=True)
+class Completed:
+    """A function or a command came to its end, with these metrics after its last report."""
+
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Tested:
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Failed:
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True)
+class Files:
+    """Those that the trial was newly seen to read, with their digests, and to write."""
+
+    read: dict[str, str]
+    written: list[str]
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The last message of every job: its processes are gone, and its slot is free."""
+
+
+Message = Report | Completed | Tested | Failed | Notice | Files | Ended

@@ -1,0 +1,89 @@
+"""Today's versions of the files that recorded trials read."""
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from sweeps.digests import DECLARED, TASK, Digests, Versions, checksum, files_under
+from sweeps.record import format_1
+from sweeps.record.state import Record, Trial
+from sweeps.spec.sweep import Draft
+from trainables.task import BUILT_IN, is_path
+
+_MOST_NAMED = 200
+
+
+class Inputs:
+    def __init__(self, record: Record, draft: Draft, pinned: Mapping[str, bytes]) -> None:
+        self._record, self._draft, self._digests = record, draft, Digests(pinned)
+        self.today: Versions = {}
+        self.declared = {TASK: draft.code.digest}
+        for entry in draft.file.depends_on:
+            self.declared |= self._declare(entry)
+
+    def _declare(self, entry: str) -> Versions:
+        top = os.path.normpath(self._draft.workdir / os.path.expanduser(entry))
+        names = [os.path.relpath(each, self._draft.workdir) for each in files_under(top)]
+        own = {
+            DECLARED + name: self.digest(name) for name in names if name not in self._record.written or len(names) == 1
+        }
+        # The folder's own entry notices a file that comes or goes.
+        listing = {
+            DECLARED + os.path.relpath(top, self._draft.workdir) + "/": checksum(ascii(sorted(own.items())).encode())
+        }
+        return own if not os.path.isdir(top) else own | listing if len(own) <= _MOST_NAMED else listing
+
+    def digest(self, name: str) -> str:
+        if name not in self.today:
+            self.today[name] = self._digests.of(os.path.normpath(self._draft.workdir / name))
+        return self.today[name]
+
+    def change_since(self, trial: Trial) -> str | None:
+        """What is no longer as the trial had it."""
+        changes = [self._change(each) for each in reversed(trial.versions)]
+        if None in changes or (not changes and self._had_format_1_code(trial)):
+            return None
+        return changes[0] if changes else self._task
+
+    def was_kept(self, trial: Trial) -> bool:
+        return len(trial.versions) > 1 or (trial.code is not None and trial.code != self._format_1[0])
+
+    @property
+    def _task(self) -> str:
+        code = self._draft.code
+        if code.command:
+            return f"{code.name} or its command"
+        return f"the task's code ({code.file.name})" if code.file else "the task's code"
+
+    def _change(self, versions: Versions) -> str | None:
+        for name, digest in versions.items():
+            if name.startswith((TASK, DECLARED)):
+                if self.declared.get(name, digest) != digest:
+                    return self._task if name == TASK else name.removeprefix(DECLARED)
+            elif name not in self._record.written and self.digest(name) != digest:
+                return name
+        return None
+
+    @cached_property
+    def _format_1(self) -> tuple[str, list[Path]]:
+        code, workdir = self._draft.code, self._draft.workdir
+        if code.file is None or code.command:
+            return code.name, []
+        roots = [] if code.name in BUILT_IN else [code.file.parent, workdir] if is_path(code.name) else [workdir]
+        return format_1.fingerprint(code.file, roots)
+
+    def _had_format_1_code(self, trial: Trial) -> bool:
+        code = self._format_1[0]
+        return trial.code == code or any(
+            each.code == code and trial.id in each.adopted for each in self._record.launches
+        )
+
+    def versions_for(self, trials: Iterable[Trial]) -> Versions:
+        """Today's, of all that these trials are known to have read."""
+        names = set()
+        for trial in trials:
+            names |= {name for each in trial.versions for name in each if not name.startswith((TASK, DECLARED))}
+            if not trial.versions:
+                names |= {os.path.relpath(each, self._draft.workdir) for each in self._format_1[1][1:]}
+        return {name: self.digest(name) for name in sorted(names)}

@@ -1,0 +1,195 @@
+"""Plain rules that say what to try next. docs/results.md states each one's threshold."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from statistics import median
+from typing import Any
+
+from sweeps.record.state import Trial
+from sweeps.reporting.evidence import Evidence, is_numeric, position
+from sweeps.reporting.widening import widened
+from sweeps.spec.distributions import Choice, Range
+from sweeps.spec.space import Parameter
+from sweeps.spec.values import RESOURCE_NAMES, meaning
+from sweeps.wording import counted, settings_text, value_text
+
+_EDGE_SHARE = 0.1
+_LEADERS = 5
+_FEWEST_FOR_NO_DIFFERENCE = 12
+_NO_DIFFERENCE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Advice:
+    rule: str
+    text: str
+    parameters: tuple[Parameter, ...] = ()
+    """What next.yaml adds or replaces. A fixed setting becomes a parameter that keeps its old value, so that the
+    trials so far still fit."""
+    keys: dict[str, Any] = field(default_factory=dict)
+
+
+def advise(evidence: Evidence) -> list[Advice]:
+    winner = evidence.standings.winner
+    if winner is None or not evidence.finished:
+        return []
+    idle = list(_no_difference(evidence, winner))
+    unstable = list(_borders_on_divergence(evidence, winner))
+    settled = {each.name for advice in idle for each in advice.parameters}
+    return [
+        *_at_the_edge(evidence, winner, settled),
+        *unstable,
+        *_best_epoch(evidence, winner),
+        *idle,
+        *_tied(evidence),
+        *_waiting(evidence, winner),
+    ]
+
+
+def _tuned(evidence: Evidence, winner: Trial) -> list[Parameter]:
+    """The swept parameters of the winner, less the seed and the resources, which nobody tunes for the score."""
+    applying = (each for each in evidence.space.swept if each.name in winner.parameters)
+    return [each for each in applying if meaning(each.name) not in ("seed", *RESOURCE_NAMES)]
+
+
+def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterator[Advice]:
+    for each in _tuned(evidence, winner):
+        law, value = each.distribution, winner.parameters[each.name]
+        if each.name in settled or not is_numeric(each) or (isinstance(law, Range) and not law.bounded):
+            continue
+        tried = {trial.parameters[each.name] for trial in evidence.standings.ranked if each.name in trial.parameters}
+        if len(tried) < 3:  # of two values, either is at an edge
+            continue
+        at, upward = position(each, value), position(each, value) > 0.5
+        gap = 1 - at if upward else at
+        outermost = value == (max(tried) if upward else min(tried))
+        if isinstance(law, Choice) and gap > 0:
+            continue
+        if gap > (2.5 * _EDGE_SHARE if outermost else _EDGE_SHARE):
+            continue
+        if wider := widened(each, upward, winner.settings["training"]["epochs"]):
+            ends = (min(wider.values), max(wider.values)) if isinstance(wider, Choice) else (wider.low, wider.high)
+            text = (
+                f"The best {each.name}, {value_text(value)}, is at the {'upper' if upward else 'lower'} edge "
+                f"of its range. Try {'up' if upward else 'down'} to {value_text(ends[upward])}."
+            )
+            yield Advice("edge", text, (replace(each, distribution=wider),))
+
+
+def _neighbours(evidence: Evidence, winner: Trial) -> list[Trial]:
+    """The trials at the next higher learning rate, or the nearest trials if the rate is not swept."""
+    others = [trial for trial in evidence.standings.ranked if trial is not winner and trial.finished]
+    rate = evidence.swept_numbers("learning_rate")
+
+    def distance(trial: Trial) -> float:
+        if rate and rate.name in winner.parameters:
+            ahead = trial.parameters.get(rate.name, 0) - winner.parameters[rate.name]
+            return ahead if ahead > 0 else math.inf
+        shared = (each for each in _tuned(evidence, winner) if each.name in trial.parameters)
+        gaps = (
+            position(each, trial.parameters[each.name]) - position(each, winner.parameters[each.name])
+            for each in shared
+        )
+        return round(math.hypot(*gaps), 9)
+
+    nearest = min(map(distance, others), default=math.inf)
+    return [trial for trial in others if distance(trial) == nearest < math.inf]
+
+
+def _borders_on_divergence(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
+    diverged = next((trial for trial in _neighbours(evidence, winner) if trial.status == "diverged"), None)
+    if diverged is None:
+        return
+    settings = settings_text(diverged.parameters, evidence.swept_names)
+    text = f"The winner borders on divergence: {diverged.id} ({settings}) diverged."
+    clipping = winner.settings["training"]["gradient_accumulation"]["clip_gradients"]
+    if (
+        evidence.has_own_loop
+        or clipping
+        or evidence.parameter("clip_gradients")
+        or evidence.parameter("max_gradient_norm")
+    ):
+        yield Advice("divergence", f"{text} Try a longer warm-up.")
+    else:
+        tried = Parameter("gradient_accumulation.clip_gradients", Choice((False, True)))
+        yield Advice("divergence", f"{text} Try gradient clipping or a longer warm-up.", (tried,))
+
+
+def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
+    name, present = evidence.metric.name, evidence.parameter("epochs")
+    leaders = [trial for trial in evidence.scored if trial.status == "completed"][:_LEADERS]
+    if not leaders or (present and present.swept) or any(len(trial.epochs) < 4 for trial in leaders):
+        return
+
+    def best(trial: Trial) -> int:
+        values = {
+            epoch.number: evidence.metric.badness(epoch.metrics[name])
+            for epoch in trial.epochs
+            if name in epoch.metrics
+        }
+        return min(values, key=values.__getitem__)
+
+    epochs, who = len(winner.epochs), "The winner" if len(leaders) == 1 else f"Each of the best {len(leaders)} trials"
+    if all(best(trial) <= max(1, 0.2 * len(trial.epochs)) for trial in leaders):
+        rule, length = "early_best", epochs // 2
+        text = f"{who} was at its best in the first epochs. Try {length} epochs, or more regularisation."
+    elif all(best(trial) > 0.9 * len(trial.epochs) for trial in leaders):
+        rule, length = "late_best", 2 * epochs
+        text = f"{who} was still improving at its end. Try {length} epochs."
+    else:
+        return
+    tried = Parameter(present.name if present else "training.epochs", Choice(tuple(sorted((epochs, length)))))
+    yield Advice(rule, text, () if evidence.has_own_loop else (tried,))
+
+
+def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
+    """Compares the best score of each value, or each third of a range, so that the other parameters are tuned away."""
+    conditions = {name for each in evidence.space.parameters.values() for name in each.when}
+    for each in _tuned(evidence, winner):
+        law, trials = each.distribution, [trial for trial in evidence.scored if each.name in trial.parameters]
+        if len(trials) < _FEWEST_FOR_NO_DIFFERENCE or each.name in conditions:
+            continue
+        count = (
+            law.size if isinstance(law, Choice) and (law.size <= 4 or not is_numeric(each)) else min(law.size or 3, 3)
+        )
+        groups = defaultdict(list)
+        for trial in trials:
+            groups[min(int(position(each, trial.parameters[each.name]) * count), count - 1)].append(
+                evidence.badness(trial)
+            )
+        bests = [min(group) for group in groups.values()]
+        spread = median(map(evidence.badness, trials)) - min(bests)
+        if (
+            len(groups) == count
+            and min(map(len, groups.values())) >= 2
+            and max(bests) - min(bests) <= _NO_DIFFERENCE_SHARE * spread
+        ):
+            value = winner.parameters[each.name]
+            text = f"{each.name} makes no difference to the best score. Fix it at {value_text(value)}."
+            yield Advice("no_difference", text, (replace(each, distribution=Choice((value,))),))
+
+
+def _tied(evidence: Evidence) -> Iterator[Advice]:
+    finalists, confirm = evidence.standings.finalists, evidence.file.confirm
+    tied = [each.trial.id for each in finalists if each.tied_with(finalists[0])]
+    if confirm and len(tied) > 1 and not finalists[0].ignores_seed:
+        seeds = min(2 * confirm.seeds, 100)
+        text = f"The finalists {', '.join(tied)} are tied on {counted(confirm.seeds, 'seed')}."
+        text += f" Take the cheapest, or confirm on {seeds}."
+        yield Advice("tied", text, keys={"confirm": {"top": confirm.top, "seeds": seeds}})
+
+
+def _waiting(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
+    workers = evidence.results.workers
+    teams = workers[workers.duplicated("trial_id", keep=False)]
+    clocks = ["compute_secs", "data_secs", "sync_secs", "checkpoint_secs"]
+    if len(teams) and (share := teams["sync_secs"].sum() / teams[clocks].sum().sum()) > 0.5:
+        size, text = winner.resources[0], f"The workers wait for each other {share:.0%} of the time."
+        fewer = (Parameter("resources.workers", Choice((size // 2, size))),)
+        changeable = size > 1 and not evidence.parameter("resources.workers")
+        yield Advice("waiting", f"{text} Try fewer workers per trial, or larger batches.", fewer if changeable else ())
+    elif len(workers) and (share := workers["data_secs"].sum() / workers[clocks].sum().sum()) > 0.5:
+        text = f"The workers wait for data {share:.0%} of the time. Prepare it once in load_data, or raise num_workers."
+        yield Advice("waiting", text)

@@ -1,0 +1,79 @@
+"""What the advice, the plots and the summary all read: the record, with its sweep and its ranking."""
+
+from functools import cached_property
+from typing import Any
+
+from sweeps.collectors.results import Results
+from sweeps.record.state import Record, Trial
+from sweeps.record.storage import Folder
+from sweeps.scheduling.standings import Standings
+from sweeps.spec.distributions import Choice, Range, is_number
+from sweeps.spec.document import Document
+from sweeps.spec.parameters import read_space
+from sweeps.spec.schema import SweepFile
+from sweeps.spec.space import Parameter
+from sweeps.spec.values import meaning
+
+
+class Evidence:
+    def __init__(self, record: Record, folder: Folder) -> None:
+        self.record, self.sweep = record, record.launches[-1].sweep
+        self.file = SweepFile.model_validate(self.sweep)
+        self.metric = self.file.metric
+        self.space = read_space(Document(self.sweep, "the record"), self.file.parameters, router=None)
+        self.standings = Standings.of(record, self.file)
+        self.results = Results(record, folder)
+
+    @property
+    def finished(self) -> bool:
+        return self.record.launches[-1].outcome == "finished"
+
+    @cached_property
+    def scored(self) -> list[Trial]:
+        """The trials that ended with a score, the best first."""
+        return [trial for trial in self.standings.ranked if trial.finished and trial.score is not None]
+
+    @property
+    def swept_names(self) -> list[str]:
+        return [each.name for each in self.space.swept]
+
+    @property
+    def has_own_loop(self) -> bool:
+        return not any("precision" in trial.facts for trial in self.scored)
+
+    def badness(self, trial: Trial) -> float:
+        assert trial.score is not None
+        return self.metric.badness(trial.score)
+
+    def parameter(self, field: str) -> Parameter | None:
+        """The one that sets a field, however the file spells it."""
+        return next((each for each in self.space.parameters.values() if meaning(each.name) == meaning(field)), None)
+
+    def swept_numbers(self, field: str) -> Parameter | None:
+        found = self.parameter(field)
+        return found if found and found.swept and is_numeric(found) else None
+
+
+def is_numeric(parameter: Parameter) -> bool:
+    law = parameter.distribution
+    return isinstance(law, Range) or all(is_number(value) for value in law.values)
+
+
+def is_logarithmic(parameter: Parameter) -> bool:
+    """Also a list whose values are spaced by factors rather than by steps."""
+    law = parameter.distribution
+    if isinstance(law, Range):
+        return law.law == "log_uniform" or (law.law == "log_normal" and law.q is None)
+    if not is_numeric(parameter) or min(law.values) <= 0:
+        return False
+    values = sorted(law.values)
+    return values[-1] >= 4 * values[0] and values[-1] - values[-2] > 1.5 * (values[1] - values[0])
+
+
+def position(parameter: Parameter, value: Any) -> float:
+    """Where a value lies in its parameter's range, from 0 to 1."""
+    law = parameter.distribution
+    if isinstance(law, Range):
+        return min(max(law.position(value), 0.0), 1.0)
+    ordered = Choice(tuple(sorted(law.values))) if is_numeric(parameter) else law
+    return (ordered.index(value) or 0) / max(law.size - 1, 1)

@@ -1,0 +1,45 @@
+"""What the commands print at the end."""
+
+import shlex
+
+from sweeps.reporting import verdict
+from sweeps.reporting.reports import Reports
+from sweeps.spec.document import FUNCTIONS
+from sweeps.wording import aligned, duration, number, printable, value_text
+
+_ROWS = 10
+
+
+def _ranking(reports: Reports) -> list[str]:
+    evidence = reports.evidence
+    names, ranked = evidence.swept_names, evidence.standings.ranked
+    means = {each.trial.id: number(each.mean) for each in evidence.standings.finalists}
+    rows = [["trial", "status", evidence.metric.name, *["confirmed"] * bool(means), "epoch", *names]]
+    for trial in ranked[:_ROWS]:
+        scoring = trial.scoring_epoch.number if trial.scoring_epoch and trial.score is not None else "-"
+        epoch = f"{scoring}/{len(trial.epochs)}"
+        values = [value_text(trial.parameters[name]) if name in trial.parameters else "-" for name in names]
+        rows.append(
+            [trial.id, trial.status, number(trial.score), *[means.get(trial.id, "")] * bool(means), epoch, *values]
+        )
+    return aligned(rows) + ([f"... and {len(ranked) - _ROWS:,} more in trials.csv"] if ranked[_ROWS:] else [])
+
+
+def summary(reports: Reports) -> str:
+    evidence, folder = reports.evidence, reports.folder
+    parts = ", ".join(
+        f"{part} {duration(seconds)}" for part, seconds in evidence.results.time.items() if seconds >= 0.05
+    )
+    # With no winner, the command's own error shows the traceback.
+    errors = verdict.first_errors(evidence, most=1) if evidence.standings.winner else []
+    following = [f"Next: python -m sweeps.run {shlex.quote(folder.show('next.yaml'))}"] if reports.advice else []
+    sections = [
+        _ranking(reports),
+        *([f"{who}:", text] for who, text in errors),
+        [printable(verdict.headline(evidence)), *verdict.certainty(evidence)],
+        [f"- {printable(each.text)}" for each in reports.advice]
+        + (following if not folder.remote and evidence.file.task != FUNCTIONS else []),
+        [verdict.tally(evidence), *([f"Time: {parts}."] if parts else []), *verdict.remarks(evidence), *reports.gaps],
+        [f"In {folder.shown}: {', '.join(reports.written)}"],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)

@@ -1,0 +1,81 @@
+"""best.yaml, which replays the winner, and next.yaml, which follows the advice."""
+
+import copy
+import io
+import math
+import re
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
+
+from sweeps.record.state import Trial
+from sweeps.reporting.advice import Advice
+from sweeps.reporting.evidence import Evidence
+from sweeps.spec.schema import MOST_TRIALS, SweepFile
+from sweeps.spec.space import Space
+from sweeps.spec.values import meaning
+from sweeps.wording import printable
+from trainables.fields import as_switch
+
+_SEARCH_KEYS = ("method", "run_cap", "time_budget", "constraints", "early_terminate", "confirm")
+_FEWEST_NEW_TRIALS = 4
+
+
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> Any:
+        """Quotes all that could be read back as something else."""
+        plain = (
+            re.fullmatch(r"[A-Za-z_/][\w./-]*", text, re.ASCII)
+            and as_switch(text) is None
+            and text.lower() not in ("none", "null")
+        )
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if plain else '"')
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
+def dump_sweep(sweep: dict[str, Any], comments: list[str]) -> bytes:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, None, 10**6
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    text.writelines(f"# {printable(comment)}\n" for comment in comments)
+    yaml.dump({key: sweep[key] for key in SweepFile.model_fields if key in sweep}, text)
+    return text.getvalue().encode()
+
+
+def best_file(evidence: Evidence, winner: Trial) -> bytes:
+    sweep = {key: value for key, value in evidence.sweep.items() if key not in _SEARCH_KEYS}
+    values = {
+        name: {"value": winner.parameters[name]} for name in evidence.space.parameters if name in winner.parameters
+    }
+    parameters = evidence.space.block(values, nested=evidence.file.task is None)
+    sweep |= {"name": f"{sweep['name'][:48]}-best", "parameters": parameters}
+    return dump_sweep(sweep, [f"Replays {winner.id}, which scored {winner.score!r}."])
+
+
+def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
+    if not evidence.finished:
+        return dump_sweep(evidence.sweep, ["The sweep has not finished. This file goes on with it."])
+    sweep, parameters = copy.deepcopy(evidence.sweep), dict(evidence.space.parameters)
+    for each in advice:
+        sweep |= each.keys
+        for parameter in each.parameters:
+            parameters[parameter.name] = parameter
+            block, _, key = meaning(parameter.name).rpartition(".")
+            sweep.get(block or "training", {}).pop(key, None)
+    entries = {name: each.to_mapping() for name, each in parameters.items()}
+    sweep["parameters"] = evidence.space.block(entries, nested=evidence.file.task is None)
+    so_far = max(len(evidence.standings.ranked), evidence.file.run_cap or 0)
+    run_cap = so_far + max(math.ceil(so_far / 2), _FEWEST_NEW_TRIALS)
+    if evidence.file.method == "grid" and so_far >= (evidence.space.size or 0):
+        run_cap = max(run_cap, Space(parameters).size or 0)  # a whole grid stays whole
+    sweep["run_cap"] = min(run_cap, MOST_TRIALS)
+    if evidence.file.time_budget:
+        sweep["time_budget"] = 2 * evidence.file.time_budget
+    reuse = f"It allows {sweep['run_cap']:,} trials. While it lies in this folder, it reuses those that still fit."
+    return dump_sweep(sweep, [*(each.text for each in advice), reuse])

@@ -1,0 +1,180 @@
+"""Which recorded trials the present file could have produced. A trial is known by what it ran with and what it read."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweeps.record.inputs import Inputs
+from sweeps.record.state import MACHINES_FAULTS, Record, Trial
+from sweeps.scheduling.stopping import EarlyStopper, value_so_far
+from sweeps.spec.space import Parameter, Point
+from sweeps.spec.sweep import Sweep
+from sweeps.spec.trial_spec import TrialResources, TrialSpec, whole
+from sweeps.spec.values import RESOURCE_NAMES, meaning
+from trainables.routing import Settings, field_value
+
+_MISSING = object()
+
+
+@dataclass
+class Adoption:
+    specs: dict[str, TrialSpec] = field(default_factory=dict)
+    """By trial id."""
+    reopened: list[str] = field(default_factory=list)
+    """Trials that had ended, and now go on."""
+    kept: list[str] = field(default_factory=list)
+    """Trials that from now on also count for today's files."""
+    dropped: list[str] = field(default_factory=list)
+    """Reruns that no longer fit, though their finalist does."""
+    set_aside: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def reasons(self) -> str:
+        several = len(self.set_aside) > 1
+        return "; ".join(
+            f"{reason} ({count})" if several else reason for reason, count in self.set_aside.most_common(5)
+        )
+
+    def notice(self) -> str | None:
+        count = self.set_aside.total()
+        subject = "trial was set aside, and stays" if count == 1 else "trials were set aside, and stay"
+        return f"{count} earlier {subject} on disk: {self.reasons}." if count else None
+
+
+def adopt(
+    record: Record, sweep: Sweep, inputs: Inputs, keep_trials: bool = False, retry_failed: bool = False
+) -> Adoption:
+    adoption, identities = Adoption(), set()
+    changes = {name: inputs.change_since(trial) for name, trial in record.trials.items()}
+    searched = [trial for trial in record.trials.values() if trial.confirms is None]
+    for trial in sorted(searched, key=lambda each: (changes[each.id] is not None, each.id not in record.members)):
+        change = changes[trial.id]
+        spec = _respecify(trial, sweep, edited=change is not None or inputs.was_kept(trial))
+        if change and not keep_trials and (isinstance(spec, TrialSpec) or trial.id in record.members):
+            spec = f"{change} changed (--keep-trials keeps them)"
+        if isinstance(spec, TrialSpec) and spec.identity not in identities:
+            identities.add(spec.identity)
+            adoption.specs[trial.id] = spec
+        else:
+            adoption.set_aside[spec if isinstance(spec, str) else "trained again since"] += 1
+    adoption.specs = {trial.id: adoption.specs[trial.id] for trial in searched if trial.id in adoption.specs}
+    nothing_scored = all(record.trials[name].score is None for name in adoption.specs)
+    fruitless = {launch.number for launch in record.launches if launch.search_began is None}
+    misjudged = _misjudged([record.trials[name] for name in adoption.specs], adoption.specs, sweep)
+    for trial in record.trials.values():
+        if (adopted := adoption.specs.get(trial.confirms or trial.id)) is None:
+            continue
+        if trial.confirms and ((changes[trial.id] and not keep_trials) or _other_metric(trial, sweep)):
+            adoption.dropped.append(trial.id)
+            continue
+        if changes[trial.id] or not trial.versions:
+            adoption.kept.append(trial.id)
+        in_fruitless = trial.confirms is None and any(each.launch in fruitless for each in trial.attempts[-1:])
+        # Then the cause of a failure lay outside the settings, and the user may have removed it.
+        retry = retry_failed or nothing_scored or in_fruitless or changes[trial.id] is not None
+        if trial.id in misjudged or _goes_on(trial, adopted, sweep, retry):
+            adoption.reopened.append(trial.id)
+    return adoption
+
+
+def _respecify(trial: Trial, sweep: Sweep, edited: bool) -> TrialSpec | str:
+    if _other_metric(trial, sweep):
+        return "the metric changed"
+    defaults = sweep.maker.defaults if trial.defaults is None else trial.defaults
+    recorded = TrialSpec(trial.drawn, Settings.from_json(trial.settings), TrialResources(*trial.resources), defaults)
+    point: Point = {}
+    for parameter in sweep.space.ordered:
+        if parameter.applies(point):
+            point[parameter.name] = value = _value_then(parameter, recorded, sweep)
+            if parameter.swept and not parameter.distribution.holds(value):
+                return f"{parameter.name} is {'new' if value is _MISSING else 'outside its present range'}"
+    spec = sweep.maker.spec(point)
+    if isinstance(spec, str):
+        return "the combination is now left out"
+    changed = next((name for name, value in spec.loop.items() if recorded.loop.get(name) != value), None)
+    changed = changed or _changed_argument(spec, recorded, edited)
+    if trial.defaults is None and edited:  # format 1 left out what equalled a default, which may since have changed
+        then = {meaning(name): value for name, value in trial.drawn.items()}
+        changed = changed or next(
+            (name for name, value in point.items() if then.get(meaning(name), value) != value), None
+        )
+    return f"{changed} changed" if changed else spec
+
+
+def _changed_argument(spec: TrialSpec, recorded: TrialSpec, edited: bool) -> str | None:
+    """After an edit that the user has vouched for, only the values that the file gives or gave are held to."""
+    for function, defaults in spec.defaults.items():
+        passed = [each.settings.arguments.get(function, {}) for each in (spec, recorded)]
+        now, then = defaults | passed[0], (defaults if edited else {}) | recorded.defaults.get(function, {}) | passed[1]
+        for name in passed[0] | passed[1] if edited else now | then:
+            if name not in now or name not in then or _text(now[name]) != _text(then[name]):
+                return name
+    return None
+
+
+def _text(value: Any) -> str:
+    return json.dumps(whole(value), sort_keys=True)
+
+
+def _other_metric(trial: Trial, sweep: Sweep) -> bool:
+    """Whether the record cannot tell how it would have done. The metric also decides which reports are epochs."""
+    name = sweep.file.metric.name
+    if name == trial.metric.name:
+        return False
+    finite = all(math.isfinite(each.metrics.get(name, math.nan)) for each in trial.epochs)
+    return sweep.has_own_loop or not finite or (trial.status == "diverged" and "reason" not in trial.ending)
+
+
+def _value_then(parameter: Parameter, recorded: TrialSpec, sweep: Sweep) -> Any:
+    """The value that a recorded trial had, whether it was a parameter then, a fixed setting or a default."""
+    name, router = parameter.name, sweep.maker.router
+    if not parameter.swept:
+        return parameter.distribution.nth(0)
+    then = {meaning(each): value for each, value in recorded.point.items()}
+    if meaning(name) in then:
+        return recorded.point.get(name, then[meaning(name)])
+    if name == "seed":
+        return recorded.settings.seed
+    if meaning(name) in RESOURCE_NAMES:
+        return recorded.resources[RESOURCE_NAMES.index(meaning(name))]
+    path = router.training_path(name)
+    if path and not router.replaced_by(path):
+        return field_value(recorded.settings.training, path)
+    for function, argument in router.takers(name):
+        had = (
+            sweep.maker.defaults[function]
+            | recorded.defaults.get(function, {})
+            | recorded.settings.arguments.get(function, {})
+        )
+        if argument in had:
+            return had[argument]
+    return _MISSING
+
+
+def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep) -> set[str]:
+    """The trials that another metric stopped, and that the present one lets go on."""
+    metric, stopper, found = sweep.file.metric, EarlyStopper(), set[str]()
+    if all(trial.metric.model_dump() == metric.model_dump() for trial in trials):
+        return found
+    for _ in range(2):  # the first round only fills the rungs
+        found.clear()
+        for trial in trials:
+            for number, (step, eta) in enumerate(sweep.rungs(specs[trial.id]).items()):
+                if step > len(trial.epochs):
+                    break
+                badness = value_so_far(metric, (each.metrics for each in trial.epochs[:step]))
+                passes = stopper.goes_on(trial.id, number, badness, trial.facts.get("warmup_epochs", 0) > step, eta)
+                if passes and trial.status == "stopped" and step == trial.ending.get("rung", len(trial.epochs)):
+                    found.add(trial.id)
+    return found
+
+
+def _goes_on(trial: Trial, spec: TrialSpec, sweep: Sweep, retry: bool) -> bool:
+    if trial.status == "stopped":
+        rung = trial.ending.get("rung", len(trial.epochs))
+        return trial.ending.get("reason") != "time_budget" and rung not in sweep.rungs(spec)
+    if trial.ending.get("reason") == "timeout" and (sweep.file.trial_timeout or math.inf) > trial.ending["timeout"]:
+        return True
+    return trial.status in ("failed", "out_of_memory") and (retry or trial.ending.get("reason") in MACHINES_FAULTS)

@@ -1,0 +1,143 @@
+"""Who leads: the ranking, the finalists, and what their reruns show."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cmp_to_key
+from statistics import mean, stdev
+
+from sweeps.record.state import Record, Trial
+from sweeps.spec.schema import Confirm, SweepFile
+
+_ORDER = {"completed": 0, "stopped": 1, "interrupted": 2}
+_FIRST_FRESH_SEED = 1_000_000
+
+
+def rank_key(trial: Trial) -> tuple[int, float, int, str]:
+    score = trial.score
+    standing = (len(_ORDER), 0.0) if score is None else (_ORDER[trial.status], trial.metric.badness(score))
+    return *standing, len(trial.id), trial.id
+
+
+def contenders(ranked: Sequence[Trial]) -> list[Trial]:
+    """Those that can win: the completed trials, or the stopped ones if none completed."""
+    scored = [trial for trial in ranked if trial.finished and trial.score is not None]
+    return [trial for trial in scored if trial.status == scored[0].status]
+
+
+def finalists(ranked: Sequence[Trial], confirm: Confirm) -> list[Trial]:
+    """The best distinct settings: where the seed is swept, trials that differ only in it are one finalist."""
+    distinct: dict[str, Trial] = {}
+    for trial in contenders(ranked):
+        if len(distinct) < confirm.top:
+            distinct.setdefault(json.dumps({**trial.parameters, "seed": None}, sort_keys=True), trial)
+    return list(distinct.values())
+
+
+def fresh_seeds(trials: Iterable[Trial], count: int) -> range:
+    """The same for every finalist, and used by no trial of the search."""
+    first = _FIRST_FRESH_SEED + max((trial.settings["seed"] for trial in trials), default=0)
+    return range(first, first + count)
+
+
+def rerun_id(finalist: Trial, seed: int) -> str:
+    return f"{finalist.id}-seed{seed}"
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """Student's 95% interval for the mean. NaN for fewer than two values."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2 or not all(map(math.isfinite, values)):
+        return math.nan, math.nan
+    spread = 4 * stdev(each / 4 for each in values)  # which cannot overflow
+    margin = float(stdtrit(len(values) - 1, 0.975)) * spread / math.sqrt(len(values))
+    return mean(values) - margin, mean(values) + margin
+
+
+@dataclass(frozen=True)
+class Finalist:
+    trial: Trial
+    reruns: dict[int, Trial]
+    """By seed."""
+
+    @property
+    def scores(self) -> dict[int, float]:
+        return {seed: rerun.score for seed, rerun in self.reruns.items() if rerun.score is not None}
+
+    @property
+    def broken(self) -> int:
+        """The reruns that diverged or raised. One that was lost, or ran out of memory or time, says nothing."""
+        own = (
+            each.status == "diverged" or each.ending.get("reason") in ("error", "contract")
+            for each in self.reruns.values()
+        )
+        return sum(own)
+
+    @property
+    def missing(self) -> int:
+        return len(self.reruns) - len(self.scores) - self.broken
+
+    @property
+    def mean(self) -> float:
+        return mean(self.scores.values()) if self.scores else math.nan
+
+    @property
+    def ignores_seed(self) -> bool:
+        """Whether its runs all gave the very same curve, and so show nothing about luck."""
+        runs = [self.reruns[seed] for seed in self.scores]
+        runs += [self.trial] * (len(runs) == 1)
+        curves = {tuple(epoch.metrics.get(run.metric.name) for epoch in run.epochs) for run in runs}
+        return len(runs) > 1 and len(curves) == 1
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return interval([] if self.ignores_seed else list(self.scores.values()))
+
+    def gaps_to(self, other: "Finalist") -> list[float]:
+        """Half of how much worse it is, on each seed that both have."""
+        theirs, badness = other.scores, self.trial.metric.badness
+        return [badness(score / 2 - theirs[seed] / 2) for seed, score in self.scores.items() if seed in theirs]
+
+    def tied_with(self, other: "Finalist") -> bool:
+        """Whether the reruns leave open which is better: the 95% interval of their differences holds 0."""
+        if self.broken != other.broken:
+            return False
+        low, high = interval([] if self.ignores_seed and other.ignores_seed else self.gaps_to(other))
+        return not (low > 0 or high < 0)
+
+
+@dataclass(frozen=True)
+class Standings:
+    ranked: list[Trial]
+    """The winner first."""
+    winner: Trial | None
+    finalists: list[Finalist]
+    """The winner first. Empty without `confirm`, and until every rerun has ended."""
+
+    @classmethod
+    def of(cls, record: Record, file: SweepFile) -> "Standings":
+        ranked = sorted(record.members.values(), key=rank_key)
+        confirmed = _confirmed(record, ranked, file) if file.confirm else []
+        leaders = {each.trial.id: each.trial for each in confirmed}
+        ranked = [*leaders.values(), *(trial for trial in ranked if trial.id not in leaders)]
+        return cls(ranked, ranked[0] if contenders(ranked[:1]) else None, confirmed)
+
+
+def _confirmed(record: Record, ranked: list[Trial], file: SweepFile) -> list[Finalist]:
+    assert file.confirm
+    seeds, found = fresh_seeds(ranked, file.confirm.seeds), []
+    for trial in finalists(ranked, file.confirm):
+        reruns = {seed: each for seed in seeds if (each := record.trials.get(rerun_id(trial, seed))) and each.finished}
+        if len(reruns) < len(seeds):
+            return []
+        found.append(Finalist(trial, reruns))
+    return sorted(found, key=cmp_to_key(_compare))
+
+
+def _compare(first: Finalist, second: Finalist) -> int:
+    """Settings that diverge on some seeds do not hold up, whatever they score on the others. With no seed in common,
+    the search's order stands."""
+    gap = first.broken - second.broken or mean(first.gaps_to(second) or [0])
+    return (gap > 0) - (gap < 0)

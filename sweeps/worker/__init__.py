@@ -1,0 +1,1 @@
+"""What runs on a node: the templates, the trials' processes and the host that watches each. No Ray here."""

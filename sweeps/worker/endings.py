@@ -1,0 +1,54 @@
+"""What it means when a trial's process ends without a word."""
+
+import contextlib
+import re
+import signal
+from pathlib import Path
+
+from trainables.failures import Failure, machines_fault
+
+_LINES_SHOWN = 15
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for want of memory."""
+    with contextlib.suppress(OSError, TypeError):
+        return int(re.search(r"oom_kill (\d+)", Path("/proc/vmstat").read_text())[1])  # type: ignore[index]
+    return 0
+
+
+def last_lines(output: bytes) -> str:
+    """As a terminal would show them: a progress bar counts once."""
+    lines = (line.rstrip().rpartition("\r")[2] for line in output.decode(errors="replace").split("\n"))
+    plain = [re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", line) for line in lines if line]
+    return "\n".join(plain[-_LINES_SHOWN:])
+
+
+def unexpected_end(status: int | None, memory_ran_out: bool, output: bytes, is_script: bool) -> Failure:
+    if status is None:
+        return Failure("lost", "the trial's template was lost", origin="lost")
+    number = (
+        -status if status < 0 else status - 128 if is_script else 0
+    )  # a shell passes a signal on as 128 + its number
+    if number == signal.SIGKILL and memory_ran_out:
+        return Failure("out_of_memory", "the kernel killed the trial, because memory ran out")
+    if number in _FROM_OUTSIDE:
+        return Failure("lost", f"the trial's process was killed by {signal.Signals(number).name}", origin="lost")
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    how = f"crashed with {name}" if status < 0 else f"exited with status {status}"
+    message, shown = f"the {'program' if is_script else 'trial'} {how}", last_lines(output)
+    if not is_script:
+        return Failure("error", message, f"{shown}\n{message}".strip(), how)
+    errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|\S+: error:).*", shown, re.MULTILINE)
+    cause = (errors or shown.split("\n"))[-1][:300]
+    kind = "out_of_memory" if cause.startswith("MemoryError") else machines_fault(cause) or "error"
+    origin = f"{how} {re.sub(r'[-+.e0-9]*[0-9]', 'N', cause)}"
+    return Failure(kind, f"{message}: {cause}" if cause else message, f"{shown}\n({message})".strip(), origin)
+
+
+def loss_of_worker(error: str) -> Failure:
+    """What it means when Ray says that a host is gone."""
+    if any(sign in error for sign in ("low on memory", "OutOfMemoryError", "memory usage threshold")):
+        return Failure("out_of_memory", "Ray's memory monitor ended the worker, because its node ran low on memory")
+    return Failure("lost", "a worker or its node was lost", traceback=error[-2000:], origin="lost")

@@ -1,0 +1,95 @@
+"""Asking a process that has imported the task about it, so that nothing is guessed from its source."""
+
+import ast
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from sweeps.messages import Failed
+from sweeps.spec.sweep import Draft
+from sweeps.worker.endings import last_lines, oom_kills, unexpected_end
+from sweeps.worker.host import LEAST_PREPARATION_SECONDS
+from sweeps.worker.notes import Tail
+from sweeps.worker.preparation import Preparation
+from sweeps.worker.server import STACKS_SIGNAL, receive_number
+from sweeps.worker.templates import Process, Templates, is_readable
+from sweeps.worker.trial import Call
+from trainables.failures import Failure, TaskError
+from trainables.signatures import Signatures, inspect_module
+
+
+def inspect_task(draft: Draft, templates: Templates, on_cluster: bool) -> Signatures:
+    if draft.code.signatures:
+        return draft.code.signatures
+    timeout = draft.file.trial_timeout and max(draft.file.trial_timeout, LEAST_PREPARATION_SECONDS)
+    found = wait_for_import(templates, timeout) or result_of(start_call(templates, signatures_of))
+    if not isinstance(found, Failure):
+        return dict(found)
+    if on_cluster and found.kind == "import" and draft.code.file:
+        with contextlib.suppress(TaskError):
+            return outline(draft.code.file.read_bytes(), str(draft.code.file))
+    raise draft.document.error(("task",), found.traceback or found.message)
+
+
+def signatures_of(preparation: Preparation) -> Signatures:
+    return preparation.task.signatures
+
+
+def wait_for_import(templates: Templates, seconds: float | None) -> Failure | None:
+    deadline = time.monotonic() + (seconds or float("inf"))
+    for template in templates.prepare({}, None):
+        if not is_readable(template.line, 0.2) and time.monotonic() > deadline:
+            template.signal(STACKS_SIGNAL)
+            time.sleep(0.3)
+            template.signal(signal.SIGKILL)
+            stacks = last_lines(Tail(f"{template.address}.output").read())
+            return Failure("timeout", f"importing the task took longer than trial_timeout. It stood at:\n{stacks}")
+    return None
+
+
+def start_call(templates: Templates, function: Callable[..., Any], *arguments: Any) -> Process:
+    process = templates.start({})
+    with contextlib.suppress(OSError):
+        process.channel.send(Call(function, arguments))
+    return process
+
+
+def result_of(process: Process) -> Any:
+    """What the function returned, or a Failure."""
+    kills, output = oom_kills(), b""
+    with contextlib.closing(process):
+        while True:
+            answered = is_readable(process.channel, 0.02)
+            with contextlib.suppress(BlockingIOError):
+                output = (output + os.read(process.output, 2**20))[-8192:]
+            if answered:
+                try:
+                    result = process.channel.recv()
+                    return result.failure if isinstance(result, Failed) else result
+                except (EOFError, OSError):
+                    return unexpected_end(receive_number(process.line), oom_kills() > kills, output, False)
+
+
+def outline(source: bytes, place: str) -> Signatures:
+    """For a task that only a cluster's other nodes can import. Only literal defaults are known."""
+    module, functions = (
+        ModuleType("task"),
+        [each for each in ast.parse(source).body if isinstance(each, ast.FunctionDef)],
+    )
+    for each in functions:
+        each.body, each.decorator_list = [ast.Pass()], []
+        each.args.defaults = [_literal(default) for default in each.args.defaults]
+        each.args.kw_defaults = [default and _literal(default) for default in each.args.kw_defaults]
+    tree = ast.fix_missing_locations(
+        ast.Module([*ast.parse("from __future__ import annotations").body, *functions], [])
+    )
+    exec(compile(tree, place, "exec"), vars(module))
+    return inspect_module(module, place)
+
+
+def _literal(default: ast.expr) -> ast.expr:
+    return default if isinstance(default, ast.Constant) else ast.Constant(...)

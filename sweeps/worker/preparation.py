@@ -1,0 +1,169 @@
+"""What a trial needs before its first step. A template does it once for many, and any other process for itself."""
+
+import ast
+import contextlib
+import ctypes
+import gc
+import importlib
+import importlib.util
+import os
+import random
+import sys
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from sweeps.worker import hooks
+from sweeps.worker.code import Code
+from trainables.task import IMPORT_SEED, Task, load_task
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_seed: int | None = None
+_SEEDERS = {
+    "numpy.random": lambda module, seed: module.seed(seed % 2**32),
+    "torch": lambda module, seed: module.manual_seed(seed),
+}
+
+
+def seed_everything(seed: int) -> None:
+    """As `trainables.randomness.seed_globals`, but it imports nothing: a library is seeded when the task imports it."""
+    global _seed
+    for name, seeder in _SEEDERS.items():
+        if name in sys.modules:
+            seeder(sys.modules[name], seed)
+        elif _seed is None:
+            hooks.after_import(name, lambda module, seeder=seeder: seeder(module, _seed))  # type: ignore[misc]
+    random.seed(_seed := seed)
+
+
+def use_threads(cpus: float) -> None:
+    """Until now there was one, since a fork hangs if its parent has used OpenMP's pool."""
+    if (threads := max(1, int(cpus))) == 1:
+        return
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    if (torch := sys.modules.get("torch")) and torch.get_num_threads() == 1:  # else the task has chosen
+        torch.set_num_threads(threads)
+    if "numpy" in sys.modules:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(threads, "blas")
+
+
+def import_compiler() -> None:
+    """torch's optimizers import it on first use, which takes seconds."""
+    if torch := sys.modules.get("torch"):
+        torch.optim.SGD([torch.zeros(1, device="cpu")])
+
+
+def _keep_freed_blocks() -> None:
+    """By default glibc hands large blocks back at once, so that each step faults its activations in anew."""
+    library = ctypes.CDLL(None)
+    if hasattr(library, "gnu_get_libc_version"):
+        library.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        library.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def release_freed_blocks() -> None:
+    if hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        library.malloc_trim(0)
+
+
+class Preparation:
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self._lasting = contextlib.ExitStack()
+        os.chdir(code.workdir)
+        _keep_freed_blocks()
+
+    @cached_property
+    def task(self) -> Task:
+        """The task comes before torch, as in a script of its own, so that the variables that it sets count."""
+        code = self.code
+        sys.path += [each for each in code.paths if each not in sys.path]
+        sys.argv[:] = [code.file or code.task]
+        seed_everything(IMPORT_SEED)
+        with _importing():
+            if code.functions:
+                import pickle
+
+                from sweeps.spec.functions import as_task
+
+                task = as_task(pickle.loads(code.functions))
+            else:
+                task = load_task(code.task, Path(code.workdir))
+            if code.start_method != "spawn":
+                self._import_ahead(_lazy_imports(self._tree()))
+            importlib.import_module(f"sweeps.worker.runners.{'function' if task.has_own_loop else 'loop'}")
+        hooks.after_import("torch", self._set_numerics)
+        return task
+
+    def _set_numerics(self, torch: Any) -> None:
+        from trainables.numerics import trial_numerics
+
+        self._lasting.enter_context(trial_numerics())
+
+    def import_task(self) -> None:
+        if self.code.command is None:
+            _ = self.task
+            return
+        importlib.import_module("sweeps.worker.runners.command")
+        if self.code.start_method != "spawn":
+            with _importing():
+                self._import_ahead(_leading_imports(self._tree()))
+
+    def load_data(self, arguments: dict[str, Any]) -> None:
+        from trainables.data import call_load_data
+
+        call_load_data(self.task, arguments)
+
+    def _tree(self) -> ast.Module:
+        with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            return ast.parse(self.code.pinned.get(self.code.file or "", b""))
+        return ast.Module([], [])
+
+    def _import_ahead(self, names: Iterator[str]) -> None:
+        """Installed libraries only, up to a module of the user's own that may set variables for the later ones."""
+        folder = Path(self.code.file or self.code.workdir).parent
+        for name in names:
+            top = name.partition(".")[0]
+            own = [path for path in self.code.pinned if path.startswith((f"{folder}/{top}.py", f"{folder}/{top}/"))]
+            if any(word in self.code.pinned[path] for path in own for word in (b"environ", b"putenv", b"dotenv")):
+                return
+            with contextlib.suppress(Exception):  # the trial meets the error itself
+                spec = None if own else importlib.util.find_spec(top)
+                if spec and hooks.is_installed(spec.origin or ""):
+                    importlib.import_module(name)
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    gc.disable()  # collecting is a fifth of an import's time
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _imported_by(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        return [node.module]
+    return []
+
+
+def _leading_imports(tree: ast.Module) -> Iterator[str]:
+    """A script's imports, up to its first statement that could change what a library sees at its own."""
+    for node in tree.body:
+        if any(isinstance(each, ast.Call | ast.Subscript) for each in ast.walk(node)):
+            return
+        yield from _imported_by(node)
+
+
+def _lazy_imports(tree: ast.Module) -> Iterator[str]:
+    """Those inside a task's functions, which each trial would repeat."""
+    if not any(isinstance(each, ast.FunctionDef) and "environ" in ast.unparse(each) for each in ast.walk(tree)):
+        for function in (each for each in tree.body if isinstance(each, ast.FunctionDef)):
+            yield from (name for node in function.body for name in _imported_by(node))

@@ -1,0 +1,99 @@
+"""The life of a worker process: a template that forks others, or one trial."""
+
+import atexit
+import contextlib
+import faulthandler
+import gc
+import io
+import json
+import logging
+import os
+import pickle
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from sweeps.worker import fork_safety, hooks
+from sweeps.worker.preparation import Preparation, import_compiler, release_freed_blocks
+from sweeps.worker.server import STACKS_SIGNAL, Order, Server, adopt_orphans
+from sweeps.worker.trial import run_trial
+
+_status = 1
+
+
+def main() -> None:
+    global _status
+    order, os.environ[hooks.NOTES], channel = json.loads(sys.argv[2]), sys.argv[3], int(sys.argv[4])
+    atexit.register(_leave)
+    faulthandler.enable()
+    faulthandler.register(STACKS_SIGNAL)
+    preparation = Preparation(pickle.loads(Path(os.environ[hooks.SCRATCH], "code").read_bytes()))
+    inherited = fork_safety.descriptors()
+    hooks.begin()
+    while order["role"] == "template":
+        os.set_inheritable(channel, False)
+        if not (forked := _serve_as_template(order, channel, preparation, inherited | {channel})):
+            _status = 0
+            return
+        order, (output, channel) = forked
+        os.setsid()
+        for target in (1, 2):
+            os.dup2(output, target)
+        os.close(output)
+        os.environ.update(order["environment"])
+        fork_safety.unshare(set())
+        inherited = {0, 1, 2}
+        if preparation.code.command is None:  # what the task's import and load_data left to tidy is the template's
+            atexit.register(_leave)
+    adopt_orphans()
+    os.set_inheritable(channel, False)
+    _status = run_trial(Connection(channel), preparation)
+
+
+def _serve_as_template(
+    order: Order, listening: int, preparation: Preparation, inherited: set[int]
+) -> tuple[Order, list[int]] | None:
+    """A template only saves time. If it fails, each trial does the same for itself, and meets the error there."""
+    address = order["address"]
+    Path(f"{address}.pid").write_text(str(os.getpid()))
+    try:
+        preparation.import_task()
+        if order["data"] is not None:
+            preparation.load_data(order["data"])
+        obstacle = fork_safety.obstacle(inherited, order["gpu"])
+    except BaseException:
+        traceback.print_exc()
+        return None
+    if obstacle:
+        Path(f"{address}.obstacle").write_text(obstacle)
+        os._exit(0)
+    release_freed_blocks()
+
+    def start(order: Order, descriptors: list[int]) -> int:
+        if order["compiler"]:
+            import_compiler()
+        gc.freeze()  # so that collections in the child neither take long nor copy the pages that it shares
+        return fork_safety.fork()
+
+    _flush_files()
+    return Server(listening, start).serve()
+
+
+def _flush_files() -> None:
+    for each in [*(each for each in gc.get_objects() if type(each) in _BUFFERED), sys.stdout, sys.stderr]:
+        with contextlib.suppress(Exception):
+            each.flush()
+
+
+_BUFFERED: tuple[Any, ...] = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+
+
+def _leave() -> None:
+    """Runs after the task's own exit handlers. Tearing down an interpreter that holds torch takes half a second."""
+    try:
+        logging.shutdown()
+        _flush_files()
+    finally:
+        os._exit(_status)

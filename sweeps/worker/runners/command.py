@@ -1,0 +1,86 @@
+"""A script or any other command, as it is. The host reads its metrics."""
+
+import json
+import os
+import re
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from sweeps.spec.command import ENV
+from sweeps.worker import hooks
+from sweeps.worker.code import Code
+from sweeps.worker.preparation import seed_everything, use_threads
+from sweeps.worker.trial import Assignment
+
+
+def run_command(given: Assignment, code: Code, channel: Connection) -> int:
+    """Gives the exit status."""
+    assert code.command
+    channel.close()
+    job, trial_dir = given.job, Path(given.trial_dir)
+    values, seed = job.settings["arguments"].get("train", {}), job.settings["seed"]
+    stem = os.environ[hooks.NOTES]
+    trial_dir.mkdir(parents=True, exist_ok=True)
+    Path(f"{stem}.json").write_text(json.dumps(values))
+    _prepare_wandb(values, trial_dir, Path(f"{stem}.yaml"), job.trial_id)
+    line = code.command.line(values, seed, str(trial_dir), f"{stem}.json")
+    use_threads(job.cpus)
+    plain = line[1:] if line[0] == ENV else line
+    if code.start_method != "spawn" and len(plain) > 1 and plain[0] in _this_python() and plain[1].endswith(".py"):
+        seed_everything(seed)  # or every fork would draw the same numbers
+        return _run_script(plain[1:])
+    hooks.note_scripts(word for word in line if "=" not in word)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program inherits that
+        signal.signal(number, signal.SIG_DFL)
+    os.execvp(line[0], line)
+
+
+def _this_python() -> list[str]:
+    """And `python`, where that is the same one."""
+    from shutil import which
+
+    beside = os.path.dirname(sys.executable)
+    return [sys.executable, *(name for name in ("python", "python3") if os.path.dirname(which(name) or "") == beside)]
+
+
+def _prepare_wandb(values: dict[str, Any], trial_dir: Path, config: Path, name: str) -> None:
+    """As wandb's own agent does, so that the parameters win over the script's defaults in `wandb.config`."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.version = (1, 1)  # what wandb reads
+    yaml.dump({"wandb_version": 1} | {key: {"value": value} for key, value in values.items()}, config)
+    for stale in [each for each in os.environ if re.fullmatch("WANDB_(RUN_ID|SWEEP_ID|RESUME|SERVICE)", each)]:
+        del os.environ[stale]
+    os.environ.update(WANDB_SWEEP_PARAM_PATH=str(config), WANDB_DIR=str(trial_dir), WANDB_NAME=name)
+
+
+def _run_script(arguments: list[str]) -> int:
+    """As `python script.py ...` would, with its libraries imported already."""
+    path = os.path.abspath(arguments[0])
+    sys.argv[:], sys.orig_argv[:] = arguments, [sys.executable, *arguments]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    script = sys.modules["__main__"] = ModuleType("__main__")
+    script.__file__ = path
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+        exec(compile(source, path, "exec", dont_inherit=True), vars(script))
+    except SystemExit as ending:
+        if ending.code is None or isinstance(ending.code, int):
+            return ending.code or 0
+        print(ending.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        try:
+            sys.excepthook(type(error), error.with_traceback(frames), frames)
+        except Exception:
+            traceback.print_exc()
+        return 1
+    return 0

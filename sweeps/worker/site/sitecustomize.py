@@ -1,0 +1,23 @@
+"""On the PYTHONPATH of a trial's children, so that each interpreter that it starts gets the hooks of ../hooks.py."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def _run(spec: "importlib.machinery.ModuleSpec | None") -> object:
+    if spec is None or spec.loader is None:
+        return None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+sys.path[:] = [each for each in sys.path if each != _HERE]
+_run(importlib.machinery.PathFinder.find_spec("sitecustomize"))  # the one that this hides
+if "SWEEPS_NOTES" in os.environ and sys.version_info >= (3, 8):
+    _hooks = _run(importlib.util.spec_from_file_location("sweeps_hooks", os.path.join(_HERE, "..", "hooks.py")))
+    _hooks.begin(has_children=True)  # type: ignore[attr-defined]

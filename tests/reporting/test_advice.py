@@ -1,0 +1,78 @@
+"""Each piece of advice where it must appear, and where it must not."""
+
+from pathlib import Path
+
+import pytest
+
+from sweeps import run_sweep
+from sweeps.collectors.results import read_record
+from sweeps.record.storage import Folder
+from sweeps.reporting.advice import advise
+from sweeps.reporting.evidence import Evidence
+from tests.helpers import BLOBS, BOWL, started_in_last_launch
+
+pytestmark = pytest.mark.usefixtures("without_ray")
+OUT = Path("results/sweep")
+AROUND = {"x": [0.1, 1, 10]}
+WIDE = {"x": [0.01, 0.1, 1, 10, 100]}
+
+
+def rules(edit=lambda record: None):
+    record = read_record(Folder(OUT))
+    edit(record)
+    return {each.rule: each.text for each in advise(Evidence(record, Folder("results/sweep")))}
+
+
+@pytest.mark.parametrize(
+    ("rule", "said", "parameters", "instead"),
+    [
+        ("edge", "x, 10, is at the upper edge", AROUND | {"centre": 500}, {"centre": 1}),
+        (
+            "edge",
+            "lower edge",
+            {"x": {"distribution": "log_uniform_values", "min": 0.1, "max": 10}, "centre": 0.001},
+            {"centre": 1},
+        ),
+        ("divergence", "(x=10) diverged", WIDE | {"cliff": 10}, {"cliff": 100}),
+        ("early_best", "Try 3 epochs", AROUND | {"turn": 1}, {"turn": 3}),
+        ("late_best", "Try 12 epochs", AROUND | {"turn": 9}, {"turn": 3}),
+        ("no_difference", "y makes no difference", WIDE | {"y": [0, 0.01, 0.02]}, {"y": [0, 1, 2]}),
+        ("tied", "are tied on 3 seeds", {"x": [0.99, 1, 1.01], "noise": 0.1}, {"x": [0.001, 1, 1000]}),
+    ],
+)
+def test_a_rule_and_its_next_file(rule, said, parameters, instead):
+    sweep = {"task": BOWL, "confirm": rule == "tied"}
+    first = run_sweep(sweep | {"parameters": parameters})
+    assert said in rules()[rule]
+    assert said in (OUT / "report.html").read_text()
+    following = run_sweep(OUT / "next.yaml")
+    kept = set(following.trials.trial_id) & set(first.trials.trial_id)
+    assert first.best.trial_id in kept
+    assert not kept & set(started_in_last_launch(OUT))
+    run_sweep(sweep | {"parameters": parameters | instead}, fresh=True)
+    assert rule not in rules()
+
+
+@pytest.mark.parametrize(
+    ("clock", "said"), [("sync_secs", "for each other"), ("data_secs", "for data"), ("compute_secs", None)]
+)
+def test_waiting(clock, said):
+    def spend_a_minute_on_two_workers(record):
+        for trial in record.trials.values():
+            workers = trial.attempts[0].workers
+            setattr(workers[0], clock, 60)
+            workers[1] = type(workers[0])(**vars(workers[0]) | {"rank": 1})
+
+    run_sweep({"task": BLOBS, "training": {"epochs": 1}})
+    found = rules(spend_a_minute_on_two_workers).get("waiting")
+    assert said in found if said else found is None
+
+
+@pytest.mark.parametrize(
+    "rates", [[1e-4, 3e-4, 1e-3], {"distribution": "log_uniform_values", "min": 1e-5, "max": 1e-3}]
+)
+def test_with_the_optimum_outside_the_range_the_next_file_scores_better(rates):
+    first = run_sweep({"task": BLOBS, "parameters": {"lr": rates}, "run_cap": 8, "training": {"epochs": 3}})
+    following = run_sweep(OUT / "next.yaml")
+    assert following.best.lr > 1e-3
+    assert following.best.score < first.best.score

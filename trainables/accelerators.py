@@ -1,0 +1,24 @@
+"""Private APIs of Ray and torch only make things faster. Each is tried first, and has a public path behind it."""
+
+import os
+import sys
+from collections.abc import Callable
+
+SWITCH = "SWEEPS_ACCELERATORS"
+
+
+def enabled() -> bool:
+    return os.environ.get(SWITCH) != "off"
+
+
+def works(name: str, attempt: Callable[[], object]) -> bool:
+    """Whether `attempt` ran. If not, a line in the log says so."""
+    try:
+        if enabled():
+            attempt()
+            return True
+        reason = f"{SWITCH} is off"
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+    print(f"ray-sweeps: going without {name} ({reason}).", file=sys.stderr, flush=True)
+    return False
