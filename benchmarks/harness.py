@@ -22,7 +22,8 @@ _MARK = "SWEEPS_LAUNCHED_AS"
 @contextlib.contextmanager
 def offline() -> Iterator[Path]:
     """Ray's head asks cloud metadata addresses unless HOME holds ray_bootstrap_config.yaml, `ray start` sends a usage
-    report even when they are off, and S3 clients ask the metadata address for credentials. This stops all three."""
+    report even when they are off, and S3 clients ask the metadata address for credentials. This stops all three,
+    and keeps wandb and MLflow from their makers' servers."""
     before = dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="home-", ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -31,6 +32,10 @@ def offline() -> Iterator[Path]:
         os.environ.update(
             HOME=home,
             HF_HUB_OFFLINE="1",
+            WANDB_MODE="offline",
+            WANDB_ERROR_REPORTING="false",
+            WANDB_BASE_URL="http://127.0.0.1:9",
+            MLFLOW_DISABLE_TELEMETRY="true",
             AWS_EC2_METADATA_DISABLED="true",
             RAY_USAGE_STATS_ENABLED="0",
             RAY_USAGE_STATS_REPORT_URL="file:///dev/null",

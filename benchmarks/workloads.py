@@ -35,11 +35,11 @@ def as_file(sweep: Sweep) -> Iterator[Path]:
         yield file
 
 
-def run_ours(sweep: Sweep) -> tuple[float, Any]:
+def run_ours(sweep: Sweep, **options: Any) -> tuple[float, Any]:
     """The whole command's seconds, and its record."""
     from sweeps.record.state import Record
     from sweeps.record.storage import Folder
 
     with as_file(sweep) as file:
-        seconds, _ = timed([*SWEEP, file, "--output", file.parent / "out"])
+        seconds, _ = timed([*SWEEP, file, "--output", file.parent / "out"], **options)
         return seconds, Record.read(Folder(file.parent / "out"))

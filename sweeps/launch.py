@@ -187,12 +187,9 @@ def _train(
         backend.open(sweep, recorder.folder, recorder.launch)
         interrupts.defer()
         reports = threading.Thread(target=importlib.import_module, args=("sweeps.reporting.reports",), daemon=True)
-        reports.start()  # this fills the wait for Ray
-        try:
-            with display.following(controller):
-                controller.run(backend, lambda: interrupts.received is not None)
-        finally:
-            reports.join()
+        with display.following(controller):
+            reports.start()  # this fills the wait for Ray
+            controller.run(backend, lambda: interrupts.received is not None)
     if stages.out_of_time:
         display.say("The time budget is spent. Raise time_budget and run again to go on.")
     elif scheduler.planned < sweep.run_cap and (sweep.method != "grid" or sweep.file.run_cap):

@@ -84,6 +84,9 @@ def _needs(name):
 @pytest.mark.parametrize(
     ("name", "metric", "least"),
     [
+        ("argparse_script", "val_accuracy", 0.5),
+        ("hydra_script", "val/accuracy", 0.5),
+        ("wandb_script", "train_loss", 0),
         ("fashion_cnn", "test_accuracy", 0.5),
         ("language_model", "val_loss", 0),
         ("lightning", "val_accuracy", 0.5),
@@ -96,7 +99,7 @@ def test_a_short_run_of_an_example(name, metric, least):
     check_sweep_file(Path("example/sweep.yaml"))
     shorter = (
         ["training.epochs=2"]
-        if name == "lightning"
+        if name == "lightning" or name.endswith("_script")
         else ["training.epochs=1", f"training.steps_per_epoch={10 if name == 'text_classifier' else 60}"]
     )
     run("example/sweep.yaml", "--output", "out", *(f"--set={each}" for each in ["run_cap=1", *shorter]))

@@ -42,7 +42,7 @@ def test_the_raylets_flags_and_the_workers_command():
 
 def run_alone(script):
     """The accelerators patch Ray for the rest of their process. Gives the lines that say which were left out."""
-    done = finish(Launch([sys.executable, write("script.py", script), "0"]))
+    done = finish(Launch([sys.executable, write("script.py", script)]))
     return [line for line in done.stderr.splitlines() if "going without" in line]
 
 

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,7 @@ class _NotebookView:
     def __init__(self) -> None:
         from IPython.display import display
 
+        warnings.filterwarnings("ignore", "IProgress not found")  # from Optuna's import of tqdm, which is not used
         self._handle = display({"text/plain": "starting"}, raw=True, display_id=True)
 
     def update(self, view: Group, refresh: bool) -> None:

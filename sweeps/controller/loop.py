@@ -189,7 +189,7 @@ class Controller:
             return None
         if isinstance(decision := self.scheduler.on_report(work.trial, report), Stop):
             return {"status": "stopped", "reason": "early_terminate", "rung": decision.rung}
-        return {"status": "stopped", "reason": "time_budget"} if self.stages.out_of_time else None
+        return {"status": "stopped", "reason": "time_budget"} if self.stages.ends_budget(report.seconds) else None
 
     def _on_retrained(self, trial: Trial, report: Report) -> None:
         assert report.checkpoint

@@ -57,6 +57,10 @@ class Stages:
     def out_of_time(self) -> bool:
         return self.seconds_left <= 0
 
+    def ends_budget(self, seconds: float) -> bool:
+        """For an epoch that took so long, and is not recorded yet."""
+        return self.seconds_left <= (seconds if self._record.launches[-1].search_began is None else 0)
+
     @property
     def backlog(self) -> int:
         """How many jobs could start now if there were room."""

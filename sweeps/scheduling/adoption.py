@@ -141,7 +141,8 @@ def _value_then(parameter: Parameter, recorded: TrialSpec, sweep: Sweep) -> Any:
         return recorded.resources[RESOURCE_NAMES.index(meaning(name))]
     path = router.training_path(name)
     if path and not router.replaced_by(path):
-        return field_value(recorded.settings.training, path)
+        value = field_value(recorded.settings.training, path)
+        return recorded.loop[path[0]][path[1]] if value is None and len(path) == 2 else value
     for function, argument in router.takers(name):
         had = (
             sweep.maker.defaults[function]

@@ -59,10 +59,11 @@ class SobolSampler(Sampler):
     """Draws that cover the space evenly."""
 
     def _draws(self) -> Iterator[Point]:
+        from numpy.random import default_rng
         from scipy.stats import qmc
 
         space = self._sweep.space
-        sequence = qmc.Sobol(max(len(space.swept), 1), rng=self._sweep.file.seed)
+        sequence = qmc.Sobol(max(len(space.swept), 1), seed=default_rng(self._sweep.file.seed))
         while True:
             with warnings.catch_warnings(action="ignore"):  # it asks for a power of two in all
                 batch = sequence.random(64)

@@ -8,6 +8,9 @@ from pathlib import Path
 from trainables.failures import Failure, machines_fault
 
 _LINES_SHOWN = 15
+_OUR_FRAME = re.compile(
+    rf' *File "(<string>|{re.escape(str(Path(__file__).parents[2]))}/(sweeps|trainables)/).* line \d+ in|Extension modules'
+)
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -22,7 +25,7 @@ def last_lines(output: bytes) -> str:
     """As a terminal would show them: a progress bar counts once."""
     lines = (line.rstrip().rpartition("\r")[2] for line in output.decode(errors="replace").split("\n"))
     plain = [re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", line) for line in lines if line]
-    return "\n".join(plain[-_LINES_SHOWN:])
+    return "\n".join([line for line in plain if not _OUR_FRAME.match(line)][-_LINES_SHOWN:])
 
 
 def unexpected_end(status: int | None, memory_ran_out: bool, output: bytes, is_script: bool) -> Failure:

@@ -8,6 +8,7 @@ interpreters that a trial starts, so it imports only the standard library.
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import importlib.machinery
 import importlib.util
@@ -69,8 +70,8 @@ def _note_metrics(source: str, logged: Any) -> None:
 class Watch:
     """The files that count are those under `workdir`, and Python code wherever it lies unless it is installed."""
 
-    def __init__(self, scratch: str, has_children: bool) -> None:
-        self.scratch, self.has_children = scratch, has_children
+    def __init__(self, scratch: str) -> None:
+        self.scratch = scratch
         with _open(f"{scratch}/pinned", "rb") as file:
             self.workdir, self.pinned = marshal.load(file)
         self._noted: set[tuple[str, str]] = set()
@@ -134,11 +135,10 @@ class Watch:
                 note("read", path, [status.st_size, status.st_mtime_ns, status.st_ctime_ns])
 
     def _made_unseen(self, path: str) -> bool:
-        """Whether the trial itself has written it, in C code or in another program."""
-        if path.endswith(".py") or (path.endswith(CONFIG_SUFFIXES) and not self.has_children):
-            return False
+        """Whether the trial itself may have written it: in another program or, unless it is text, in C code."""
+        since = ".spawned" if path.endswith((".py", *CONFIG_SUFFIXES)) else ".began"
         try:
-            return os.stat(path).st_ctime_ns > os.stat(os.environ[NOTES] + ".began").st_mtime_ns
+            return os.stat(path).st_ctime_ns >= os.stat(os.environ[NOTES] + since).st_mtime_ns
         except (OSError, KeyError):
             return False
 
@@ -183,9 +183,12 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     elif event == "cpython.run_file":
         watch.read(arguments[0])
     else:  # another program, which may be a script of `workdir` in any language
-        watch.has_children = True
         given = arguments[0] if event == "os.system" else arguments[1]
-        note_scripts([given] if isinstance(given, (str, bytes, os.PathLike)) else given)  # noqa: UP038, RUF100
+        command = [given] if isinstance(given, (str, bytes, os.PathLike)) else list(given)  # noqa: UP038, RUF100
+        note_scripts(command)
+        if command and not os.path.basename(os.fsdecode(command[0])).startswith("python"):
+            with contextlib.suppress(OSError, KeyError):
+                _open(os.environ[NOTES] + ".spawned", "x").close()
 
 
 _EVENTS = frozenset(
@@ -316,7 +319,7 @@ def install() -> None:
         after_import(name, hook)
 
 
-def begin(has_children: bool = False) -> None:
+def begin() -> None:
     global watch
     install()
-    watch = Watch(os.environ[SCRATCH], has_children)
+    watch = Watch(os.environ[SCRATCH])

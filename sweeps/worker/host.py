@@ -193,7 +193,7 @@ class _Run:
 
     def _obstacles(self) -> Iterator[Notice]:
         while self._templates.obstacles:
-            step, obstacle = self._templates.obstacles.pop()
+            step, obstacle = self._templates.obstacles.popitem()
             yield Notice(f"Each trial repeats {step}, since {obstacle}, which forks could not share.")
 
     def _printed(self, data: bytes) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.worker import fork_safety, hooks
+from sweeps.worker.code import write_whole
 from sweeps.worker.preparation import Preparation, import_compiler, release_freed_blocks
 from sweeps.worker.server import STACKS_SIGNAL, Order, Server, adopt_orphans
 from sweeps.worker.trial import run_trial
@@ -67,7 +68,7 @@ def _serve_as_template(
         traceback.print_exc()
         return None
     if obstacle:
-        Path(f"{address}.obstacle").write_text(obstacle)
+        write_whole(f"{address}.obstacle", obstacle.encode(errors="replace"))
         os._exit(0)
     release_freed_blocks()
 

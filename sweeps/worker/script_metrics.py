@@ -20,7 +20,7 @@ from trainables.own_loop import Epochs
 
 PRINTED, SUMMARY = "printed lines", "wandb.summary"
 _NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?![\d,])|\d+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf(?:inity)?)"
-_VALUE = rf"""['"]?\s*[:=]\s*(?:tensor\(|np\.float\d+\(|['"])?({_NUMBER})(?![\w/:]|\.\d)"""
+_VALUE = rf"""['"]?\s*[:=]\s*(?:tensor\(|np\.float\d+\(|['"])?({_NUMBER})(?![\w/:]|[.,]\d)"""
 _PAIR = re.compile(rf"(?<![\w/.@-])([A-Za-z_][\w/.@-]{{0,80}}){_VALUE}", re.IGNORECASE)
 _PROGRESS_BAR = re.compile(r"\d\s?(it/s|s/it|batch/s|s/batch|step/s)\b|\d%\|")
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")

@@ -64,7 +64,7 @@ class Process:
         self.line.close()
         self.channel.close()
         os.close(self.output)
-        for suffix in ("", ".began", ".json", ".yaml"):
+        for suffix in ("", ".began", ".spawned", ".json", ".yaml"):
             Path(self.notes + suffix).unlink(missing_ok=True)
 
 
@@ -74,11 +74,6 @@ class Template:
     line: socket.socket
     pid: int | None = None
     """Known once it is ready."""
-
-    @property
-    def obstacle(self) -> str | None:
-        path = Path(f"{self.address}.obstacle")
-        return path.read_text() if path.exists() else None
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError, ValueError):
@@ -92,7 +87,8 @@ class Templates:
         self._ahead: tuple[str, Process] | None = None
         self.compiler = False
         """Whether trials have been seen to import torch's compiler, which templates then do for them."""
-        self.obstacles: list[tuple[str, str]] = []
+        self.obstacles: dict[str, str] = {}
+        """Why a step cannot be done in a template."""
         self.forks = code.start_method == "fork" or (code.start_method == "auto" and sys.platform == "linux")
         self.code = self._furnish()
 
@@ -122,7 +118,7 @@ class Templates:
             held = self._held[depth : depth + 1]
             if not held or held[0].address != address or (held[0].pid and is_readable(held[0].line)):
                 self.release(depth)
-                if Path(f"{address}.obstacle").exists():
+                if self._is_unsafe(address, depth):
                     break
                 order = {"role": "template", "address": address, "data": data if depth == 2 else None}
                 self._held.append(self._connect(address, order | {"gpu": bool(devices)}, devices))
@@ -132,10 +128,14 @@ class Templates:
                     yield template
                 template.pid = receive_number(template.line)
             if template.pid is None:  # it failed, or it is not safe to fork
-                if obstacle := template.obstacle:
-                    self.obstacles.append(("load_data" if depth == 2 else "the task's import", obstacle))
+                self._is_unsafe(address, depth)
                 self.release(depth)
                 break
+
+    def _is_unsafe(self, address: str, depth: int) -> bool:
+        if unsafe := (path := Path(f"{address}.obstacle")).exists():
+            self.obstacles["load_data" if depth == 2 else "the task's import"] = path.read_text()
+        return unsafe
 
     def _connect(self, address: str, order: Order, devices: dict[str, str]) -> Template:
         """Whoever binds the address starts the template. The others wait in its backlog."""

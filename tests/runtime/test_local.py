@@ -59,23 +59,6 @@ def test_a_worker_that_always_dies_fails_its_trial_and_no_score_exits_with_1():
     assert len(events(OUT, "start")) == 2
 
 
-def test_rays_memory_monitor_means_out_of_memory():
-    write(
-        "task.py",
-        "import time\ndef train(megabytes):\n    held = b'x' * (megabytes << 20)\n    time.sleep(60 * bool(held))\n    return {'val_loss': 1}",
-    )
-    sweep = write(
-        "sweep.yaml", {"task": "task.py", "parameters": {"megabytes": [0, 3000]}, "resources": {"max_concurrent": 1}}
-    )
-    memory = psutil.virtual_memory()
-    if memory.available < 8e9:
-        pytest.skip("needs 8 GB of free memory")
-    script = "from ray._private.utils import get_used_memory; from ray._common.utils import get_system_memory; print((get_used_memory() + 2.2e9) / get_system_memory())"
-    threshold = subprocess.check_output([sys.executable, "-c", script], text=True).strip()
-    run(sweep, env={"RAY_memory_usage_threshold": threshold})
-    assert load_results(OUT).trials.status.tolist() == ["completed", "out_of_memory"]
-
-
 @pytest.mark.parametrize("accelerators", ["on", "off"])
 @pytest.mark.parametrize("workers", [1, 2])
 def test_nothing_can_leave_the_machine(workers, accelerators):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -39,7 +40,9 @@ def hosts(tmp_path_factory):
     weed = shutil.which("weed") or pytest.skip("needs SeaweedFS's `weed` on the PATH as an S3 server")
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch, TwoHosts(Path(scratch)) as hosts:
         hosts.connect()
-        hosts.start_s3(weed, "bucket")
+        hosts.weed = weed
+        hosts.start_s3()
+        hosts.make_bucket("bucket")
         hosts.start_node(HEAD)
         hosts.hidden, hosts.second = [tmp_path_factory.getbasetemp()], None
         yield hosts
@@ -118,3 +121,16 @@ def test_storage_that_the_nodes_do_not_share_or_that_is_not_there(hosts, signs):
         in finish(start(hosts, signs, f"s3://bucket/x?endpoint_override={HEAD}:9&scheme=http", [0.01]), 2).stderr
     )
     assert not list(signs.iterdir())
+
+
+def test_half_a_minute_without_the_object_store_costs_nothing(hosts, signs):
+    join_second(hosts)
+    (signs / "hold").touch()
+    launch = start(hosts, signs, "s3://bucket/outage", [0.01, 0.02, 0.03, 0.04], "--set", "retries=0")
+    wait_until(lambda: (signs / "head").exists() and (signs / "second").exists(), launch)
+    hosts.stop_s3()
+    (signs / "hold").unlink()
+    time.sleep(30)
+    hosts.start_s3()
+    finish(launch)
+    checked_workers(hosts, "s3://bucket/outage", 4)

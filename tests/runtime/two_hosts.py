@@ -64,15 +64,25 @@ class TwoHosts(contextlib.ExitStack):
         wait_until(lambda: ready in log.read_text(), launch)
         return launch
 
-    def start_s3(self, weed, bucket):
-        (self.scratch / "s3").mkdir()
+    def stop_s3(self):
+        for process in self.s3.processes():
+            if process.name() == "weed":
+                process.terminate()
+        wait_until(lambda: self.s3.poll() is not None)
+
+    def start_s3(self):
+        (self.scratch / "s3").mkdir(exist_ok=True)
         options = [
             "-master.telemetry=false",
             "-master.volumeSizeLimitMB=64",
             "-volume.max=20",
             f"-dir={self.scratch / 's3'}",
         ]
-        self._serve(HEAD, "s3", "Start Seaweed S3 API Server", weed, "server", "-s3", f"-ip={HEAD}", *options)
+        self.s3 = self._serve(
+            HEAD, "s3", "Start Seaweed S3 API Server", self.weed, "server", "-s3", f"-ip={HEAD}", *options
+        )
+
+    def make_bucket(self, bucket):
         options = {
             "endpoint_override": self.env["AWS_ENDPOINT_URL"],
             "region": "us-east-1",

@@ -48,3 +48,8 @@ def test_rate_at_each_epochs_last_update(name, remaining, warmup):
 def test_a_warmup_longer_than_the_training_is_never_clamped():
     with pytest.raises(TaskError, match=r"warmup_steps \(19\) is longer than the training \(18 updates\)"):
         train(schedule={"warmup_steps": 19})
+
+
+@pytest.mark.parametrize("name", ["warmup_cosine", "smooth_cosine", "linear"])
+def test_a_rate_below_eta_min_never_rises(name):
+    assert set(curve(train(epochs=3, learning_rate=1e-7, schedule=name), "lr")) == {1e-7}

@@ -53,8 +53,9 @@ class Link:
 
 
 def main() -> None:
-    link = Link(Connection(int(sys.argv[1])), sys.argv[2])
-    os.set_inheritable(int(sys.argv[1]), False)
+    link = Link(channel := Connection(int(sys.argv[1])), sys.argv[2])
+    os.set_inheritable(channel.fileno(), False)  # the driver learns of this process's end by the line's closing
+    os.register_at_fork(after_in_child=channel.close)
     try:
         gc.disable()  # collecting is a fifth of an import's time
         from sweeps.backends.ray import connection, tuner

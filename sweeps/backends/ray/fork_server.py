@@ -49,7 +49,6 @@ def start(address: str, preload: Callable[[], None]) -> list[str]:
         if os.fork() == 0:
             try:
                 _end_with_parent()
-                os.close(int(sys.argv[1]))  # the engine's line to the driver
                 preload()
                 line = _serve(server)
                 server.close()

@@ -36,7 +36,6 @@ def run_command(given: Assignment, code: Code, channel: Connection) -> int:
     if code.start_method != "spawn" and len(plain) > 1 and plain[0] in _this_python() and plain[1].endswith(".py"):
         seed_everything(seed)  # or every fork would draw the same numbers
         return _run_script(plain[1:])
-    hooks.note_scripts(word for word in line if "=" not in word)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program inherits that
         signal.signal(number, signal.SIG_DFL)
     os.execvp(line[0], line)

@@ -20,4 +20,4 @@ sys.path[:] = [each for each in sys.path if each != _HERE]
 _run(importlib.machinery.PathFinder.find_spec("sitecustomize"))  # the one that this hides
 if "SWEEPS_NOTES" in os.environ and sys.version_info >= (3, 8):
     _hooks = _run(importlib.util.spec_from_file_location("sweeps_hooks", os.path.join(_HERE, "..", "hooks.py")))
-    _hooks.begin(has_children=True)  # type: ignore[attr-defined]
+    _hooks.begin()  # type: ignore[attr-defined]
