@@ -1,5 +1,6 @@
 """Training a task once, in this process and this thread: no sweep and no Ray."""
 
+import contextlib
 import os
 import sys
 import tempfile
@@ -76,7 +77,7 @@ def train_task(
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    with trial_numerics(), progress:
+    with trial_numerics(), contextlib.nullcontext() if progress.disable else progress:
         bar = progress.add_task("", total=settings.training.epochs)
 
         def on_epoch(result: EpochResult) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainables.failures import Failure, machines_fault
 
-_LINES_SHOWN = 15
+_LINES_SHOWN = 25
 _OUR_FRAME = re.compile(
     rf' *File "(<string>|{re.escape(str(Path(__file__).parents[2]))}/(sweeps|trainables)/).* line \d+ in|Extension modules'
 )

@@ -123,6 +123,9 @@ class ScriptMetrics:
         shown = last_lines(output)
         if self._pattern:
             problem = f"printed no line in which metric.pattern finds a number: {self._pattern}"
+        elif re.search(rf"{re.escape(self._metric)} +[-+.]?\d", shown):
+            pattern = re.escape(self._metric).replace("\\ ", " ") + " +([0-9.e+-]+)"
+            problem = f"prints `{self._metric}` with no = or : after it. Add this under `metric`: pattern: '{pattern}'"
         elif self._epochs.waiting:
             problem = self._epochs.never_gave()
         else:

@@ -70,7 +70,12 @@ def test_columns_dtypes_and_full_precision():
         "samples",
         "memory_usage_mb",
     ]
-    assert [str(results.trials[name].dtype) for name in parameters] == ["float64", "int64", "bool", "str"]
+    assert [str(results.trials[name].dtype) for name in parameters] == [
+        "float64",
+        "int64",
+        "bool",
+        str(pd.Series([""]).dtype),
+    ]
     for name in ("epochs", "workers"):
         pd.testing.assert_frame_equal(pd.read_csv(OUT / f"{name}.csv"), getattr(results, name), check_exact=True)
     trials = pd.read_csv(OUT / "trials.csv")

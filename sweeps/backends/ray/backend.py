@@ -118,6 +118,8 @@ class RayBackend:
             self._send(protocol.Connect(self._address, may_need_groups(self._draft), self._runtime_env))
 
     def inspect(self) -> Signatures:
+        if self._address is None and self._draft.code.signatures is None:
+            self._connect()  # Ray's start is mostly waiting, which the task's import fills
         return inspect_task(self._draft, self._templates, on_cluster=self._address is not None)
 
     def open(self, sweep: Sweep, folder: Folder, launch: int) -> None:

@@ -1,5 +1,6 @@
 """Parameter importance, by Optuna's PED-ANOVA."""
 
+import inspect
 import warnings
 
 import optuna
@@ -26,8 +27,10 @@ def importances(evidence: Evidence) -> dict[str, float]:
         codes = {name: axis.encode(trial.parameters[name]) for name, axis in axes.items() if name in trial.parameters}
         laws = {name: axes[name].distribution for name in codes}
         study.add_trial(optuna.trial.create_trial(params=codes, distributions=laws, value=rank))
-    evaluator = PedAnovaImportanceEvaluator(target_quantile=max(0.15, _FEWEST_AT_THE_TOP / len(trials)))
     with warnings.catch_warnings(action="ignore"):
+        # Its first argument is the quantile, whose name differs between Optuna's releases.
+        quantile = next(iter(inspect.signature(PedAnovaImportanceEvaluator).parameters))
+        evaluator = PedAnovaImportanceEvaluator(**{quantile: max(0.15, _FEWEST_AT_THE_TOP / len(trials))})
         return get_param_importances(study, evaluator=evaluator)
 
 
