@@ -87,7 +87,7 @@ def _cue(
     return lambda: len(begun(folder)) >= after, generator.uniform(0, 0.2)
 
 
-def kill_and_rerun(seed: int) -> Outcome:
+def kill_and_rerun(seed: int, env: dict[str, str] | None = None) -> Outcome:
     generator, moment, workers = random.Random(seed), MOMENTS[seed % 5], 1 + seed % 2
     victim = VICTIMS[seed % 3] if moment in ("search", "confirm") or seed % 3 != 1 else "driver"
     _, expected, _, earlier = unbroken(workers)
@@ -95,7 +95,7 @@ def kill_and_rerun(seed: int) -> Outcome:
         folder, flags = Path(scratch), ["--fresh"] * (moment == "--fresh")
         if flags:
             shutil.copytree(earlier, folder / "out")
-        with Launch([*command(folder, workers), *flags]) as launch:
+        with Launch([*command(folder, workers), *flags], env) as launch:
             cue, delay = _cue(moment, victim, folder, workers, generator)
             while not cue() and launch.poll() is None:
                 time.sleep(0.01 if moment in ("search", "confirm") else 0.0002)
@@ -112,7 +112,7 @@ def kill_and_rerun(seed: int) -> Outcome:
             if victim == "worker" and launch.returncode:
                 raise SystemExit(f"the sweep did not survive the loss of a worker:\n{errors}")
             left, midway = len(launch.survivors()), (folder / "out/set-aside/.moving").exists()
-        timed(command(folder, workers))
+        timed(command(folder, workers), env=env)
         repeated = max(Counter(trial for trial, rank, _ in begun(folder) if rank == "0").values(), default=0) - EPOCHS
         same = results(folder / "out") == expected and (folder / "out/report.html").exists()
         if flags:

@@ -56,9 +56,8 @@ def main() -> None:
                 seconds[name].append(taken)
                 curves.add(str([[epoch.metrics for epoch in trial.epochs] for trial in record.trials.values()]))
         ratios = [now / then for now, then in zip(*seconds.values(), strict=True)]
-        print(
-            f"the MLP sweep: {median(seconds['now']):.1f} s against {median(seconds['then']):.1f} s: {spread(ratios, 2)}"
-        )
+        now, then = map(median, seconds.values())
+        print(f"the MLP sweep: {now:.1f} s against {then:.1f} s: {spread(ratios, 2)}")
         print(f"its curves are {'the same, bit for bit' if len(curves) == 1 else 'NOT the same'}", flush=True)
         now, then = (peak_memory(**options) for options in sides.values())
         print(f"four slots on 700 MB of data: {now:.0f} MB against {then:.0f} MB")

@@ -24,6 +24,5 @@ if __name__ == "__main__":
             scores = dict(zip(RATES, pool.map(alone, RATES), strict=True))
         theirs = time.perf_counter() - began
     same = scores == {trial.parameters["lr"]: trial.score for trial in record.members.values()}
-    print(
-        f"ours {ours:.1f} s, a process each {theirs:.1f} s: {ours / theirs:.2f}; the scores are {'' if same else 'NOT '}the same"
-    )
+    print(f"ours {ours:.1f} s, a process each {theirs:.1f} s: {ours / theirs:.2f}")
+    print(f"the scores are {'' if same else 'NOT '}the same")

@@ -48,11 +48,11 @@ class backend_here(InlineBackend):
         Path(f"{notes.path}.began").touch()
 
         def with_files(message):
-            watch, hooks.watch = hooks.watch, None
+            watch, hooks.files.watch = hooks.files.watch, None
             for each in self._notes.messages(notes.entries()):
                 send(each)
             goes_on = message is None or send(message)
-            hooks.watch = watch
+            hooks.files.watch = watch
             return goes_on
 
         output = Output(self.folder.location, b"", {}, self.folder.patience)
@@ -66,7 +66,7 @@ class backend_here(InlineBackend):
             except BaseException as error:
                 with_files(Failed(failure_of(error)))
             finally:
-                hooks.watch = None
+                hooks.files.watch = None
 
     def close(self):
         super().close()

@@ -1,4 +1,4 @@
-"""Reading what a loop logs. sweeps/worker/hooks.py loads this file into other interpreters, so it stands alone."""
+"""Reading what a loop logs. sweeps/worker/hooks loads this file into other interpreters, so it stands alone."""
 
 from __future__ import annotations
 

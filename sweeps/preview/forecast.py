@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -11,7 +12,7 @@ from sweeps.spec.sweep import Sweep
 from sweeps.spec.trial_spec import TrialSpec
 from sweeps.spec.values import meaning
 from sweeps.worker.inspection import result_of, start_call
-from sweeps.worker.templates import Templates
+from sweeps.worker.templates import Templates, is_readable
 from trainables.failures import Failure
 
 _MOST_PROBES = 4
@@ -48,10 +49,14 @@ def measure(templates: Templates, specs: list[TrialSpec], at_once: int, import_s
     """In as many processes as will train at once, since they slow each other down."""
     samples, load_seconds = list[Sample | Failure](), 0.0
     for spec in specs:
+        began = time.perf_counter()
+        for template in templates.prepare({}, spec.settings.arguments_of("load_data")):
+            is_readable(template.line, 1)
+        in_template = time.perf_counter() - began
         processes = [start_call(templates, take_sample, spec) for _ in range(min(at_once, _MOST_PROBES))]
         found, *_ = map(result_of, processes)
         samples.append(found if isinstance(found, Failure) else found[1])
-        load_seconds = load_seconds if isinstance(found, Failure) else found[0]
+        load_seconds = load_seconds if isinstance(found, Failure) else max(load_seconds, in_template + found[0])
     return Probe(import_seconds, load_seconds, samples)
 
 

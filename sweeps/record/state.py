@@ -53,7 +53,6 @@ class Attempt:
     began: float | None = None
     ended: float | None = None
     workers: dict[int, WorkerMetrics] = field(default_factory=dict)
-    processes: list[int] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -253,10 +252,7 @@ class Record:
         trial.facts |= event.get("facts", {})
         attempt = trial.attempts[-1]
         if attempt.began is None:
-            attempt.began, attempt.processes = (
-                max(event["time"] - event["seconds"], attempt.requested),
-                event["processes"],
-            )
+            attempt.began = max(event["time"] - event["seconds"], attempt.requested)
         attempt.ended = event["time"]
         for worker in (WorkerMetrics(**each) for each in event["workers"]):
             attempt.workers.setdefault(worker.rank, WorkerMetrics(worker.rank, worker.node, worker.device)).absorb(

@@ -16,10 +16,11 @@ from sweeps.spec.schema import MOST_TRIALS, SweepFile
 from sweeps.spec.space import Space
 from sweeps.spec.values import meaning
 from sweeps.wording import printable
-from trainables.fields import as_switch
+from trainables.fields import as_switch, parse_number
 
 _SEARCH_KEYS = ("method", "run_cap", "time_budget", "constraints", "early_terminate", "confirm")
 _FEWEST_NEW_TRIALS = 4
+_KEPT_TEXT = "!!str"
 
 
 class _Representer(SafeRepresenter):
@@ -28,6 +29,8 @@ class _Representer(SafeRepresenter):
 
     def represent_text(self, text: str) -> Any:
         """Quotes all that could be read back as something else."""
+        if parse_number(text) is not None:
+            return self.represent_scalar(_KEPT_TEXT, text, style='"')
         plain = (
             re.fullmatch(r"[A-Za-z_/][\w./-]*", text, re.ASCII)
             and as_switch(text) is None

@@ -104,6 +104,8 @@ class Converter:
     def _from_text(self, text: str, at: Location) -> Any:
         number, source = parse_number(text), self._document.sources.get(at)
         bare = source is not None and not source.quoted
+        if source and source.tagged:
+            return text
         if not (bare or self.kinds & {"int", "float", "bool"}) and (self._labels or number is None):
             return text
         if number is not None:

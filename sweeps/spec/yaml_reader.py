@@ -45,6 +45,8 @@ class Source:
     place: str
     text: str | None = None
     quoted: bool = False
+    tagged: bool = False
+    """With !!str, which keeps text that looks like a number."""
 
 
 class YamlReader:
@@ -103,10 +105,11 @@ class YamlReader:
 
     def _scalar(self, node: ScalarNode, at: Location, line: int) -> Any:
         text = node.value
-        quoted = bool(node.style) or self._text.startswith("!!str", node.start_mark.index)
+        tagged = self._text.startswith("!!str", node.start_mark.index)
+        quoted = bool(node.style) or tagged
         if re.search("[\0\ud800-\udfff]", text):
             self._refuse(line, "this text has an escape that is not a character. Remove it")
-        self.sources[at] = Source(self._place(line), text, quoted)
+        self.sources[at] = Source(self._place(line), text, quoted, tagged)
         if quoted:
             return text
         number = parse_number(text)

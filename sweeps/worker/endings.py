@@ -8,9 +8,8 @@ from pathlib import Path
 from trainables.failures import Failure, machines_fault
 
 _LINES_SHOWN = 25
-_OUR_FRAME = re.compile(
-    rf' *File "(<string>|{re.escape(str(Path(__file__).parents[2]))}/(sweeps|trainables)/).* line \d+ in|Extension modules'
-)
+_ROOT = re.escape(str(Path(__file__).parents[2]))
+_OUR_FRAME = re.compile(rf' *File "(<string>|{_ROOT}/(sweeps|trainables)/).* line \d+ in|Extension modules')
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 

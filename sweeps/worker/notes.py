@@ -1,4 +1,4 @@
-"""The host's side of hooks.py: reading what a trial's processes noted."""
+"""The host's side of the hooks: reading what a trial's processes noted."""
 
 import json
 import os

@@ -104,6 +104,10 @@ class Templates:
         return code
 
     @property
+    def ray_file(self) -> str:
+        return f"{self.scratch}/{hooks.RAY_FILE}"
+
+    @property
     def warm(self) -> list[Template]:
         """Those that the next process descends from, beside the keeper."""
         return self._held[1:]

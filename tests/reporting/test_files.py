@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from sweeps import load_results, run_sweep
+from sweeps.reporting.evidence import Evidence
+from sweeps.reporting.plots.costs import timeline
 from tests.helpers import BLOBS, report, write
 from tests.trainables.support import blobs_module
 
@@ -101,3 +103,15 @@ def test_the_report_command_writes_the_same_files_elsewhere():
     assert all(path.read_bytes() == (OUT / path.name).read_bytes() for path in Path("copy").iterdir())
     assert len(list(Path("copy").iterdir())) == 7
     assert "holds no sweep's results" in report("nowhere", status=2).stderr
+
+
+def test_best_yaml_keeps_text_that_looks_like_a_number():
+    write("task.py", "def train(version):\n    return {'val_loss': -len(version)}")
+    first = run_sweep({"task": "task.py", "parameters": {"version": ["1.10", "1.1"]}})
+    assert run_sweep(OUT / "best.yaml").best_params == first.best_params == {"version": "1.10"}
+
+
+def test_the_timeline_has_a_row_for_each_slot():
+    results = run_sweep({"task": BLOBS, "parameters": {"lr": [0.1, 0.2, 0.3]}, "training": {"epochs": 2}})
+    plot = timeline(Evidence(results._record, results._folder))
+    assert [row for trace in plot.traces for row in trace["y"]] == [0, 0, 0]

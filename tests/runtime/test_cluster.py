@@ -168,3 +168,18 @@ def test_bad_input_is_reported_before_any_training(cluster):
         "4 CPUs (at most 2 on one)" in run(sweep, "--set", "resources.cpus_per_worker=3", status=2, env=cluster).stderr
     )
     assert not events(OUT, "start")
+
+
+def test_a_task_that_only_the_workers_can_import_is_read_from_its_source(cluster):
+    task = """
+        import os
+        if os.environ.get("ON_THE_DRIVER"):
+            import only_on_the_workers
+
+        def train(x, scale=2):
+            return {"val_loss": x * scale}
+    """
+    write("task.py", task)
+    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}, "resources": {"gpus_per_worker": 0}})
+    run(sweep, env=cluster | {"ON_THE_DRIVER": "1"})
+    assert load_results(OUT).trials.score.tolist() == [2, 4]

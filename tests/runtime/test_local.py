@@ -120,10 +120,25 @@ def test_a_signal_ends_it_ready_to_resume(number, status):
     assert len(events(OUT, "epoch")) == 40
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_a_kill_costs_nothing(seed):
-    outcome = kill_and_rerun(seed)
+@pytest.mark.parametrize(("seed", "accelerators"), [(1, "on"), (2, "on"), (3, "on"), (5, "off")])
+def test_a_kill_costs_nothing(seed, accelerators):
+    outcome = kill_and_rerun(seed, {SWITCH: accelerators})
     assert outcome.passed, outcome
+
+
+def test_a_task_that_starts_ray_at_its_import_joins_the_sweeps():
+    task = """
+        import os, ray
+        ray.init(num_cpus=64)
+
+        def train(x):
+            return {"val_loss": x, "joined": ray.get_runtime_context().gcs_address == os.environ["RAY_ADDRESS"]}
+    """
+    write("task.py", task)
+    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}})
+    run(sweep)
+    assert load_results(OUT).trials.joined.tolist() == [1, 1]
+    assert "which a dry run does not start" in run(sweep, "--dry-run", status=2).stderr
 
 
 def test_a_running_sweep_can_be_reported_on_and_not_launched_twice():

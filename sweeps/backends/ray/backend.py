@@ -29,7 +29,7 @@ from sweeps.messages import Ended, Failed, Job, Notice
 from sweeps.record.storage import Folder
 from sweeps.spec.space import Point
 from sweeps.spec.sweep import Draft, Sweep
-from sweeps.worker.code import PROBE_FILE, Code, Output
+from sweeps.worker.code import PROBE_FILE, Code, Output, write_whole
 from sweeps.worker.endings import last_lines
 from sweeps.worker.inspection import inspect_task
 from sweeps.worker.templates import Templates, is_readable, short_temporary_folder
@@ -76,6 +76,7 @@ class RayBackend:
             self._environment |= _PRIVATE_SETTINGS | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
         self._code = replace(code, environment=self._environment)
         self._templates = Templates(self._code)
+        write_whole(self._templates.ray_file, (self._address or "").encode())
         next(self._templates.prepare({}, None), None)  # the task is imported while the engine imports Ray
         self.slots, self._backlog, self._restarts = 0, 0, 0
         self._jobs: set[str] = set()
@@ -115,7 +116,8 @@ class RayBackend:
     def _connect(self) -> None:
         if not self._connecting:
             self._connecting, self._knocked = True, time.monotonic()
-            self._send(protocol.Connect(self._address, may_need_groups(self._draft), self._runtime_env))
+            grouped = may_need_groups(self._draft)
+            self._send(protocol.Connect(self._address, grouped, self._runtime_env, self._templates.ray_file))
 
     def inspect(self) -> Signatures:
         if self._address is None and self._draft.code.signatures is None:

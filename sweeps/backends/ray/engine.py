@@ -15,6 +15,7 @@ import psutil
 
 from sweeps.backends.ray import protocol
 from sweeps.errors import SweepError
+from sweeps.worker.code import write_whole
 
 
 class Link:
@@ -63,7 +64,9 @@ def main() -> None:
         gc.freeze()
         gc.enable()
         connect: protocol.Connect = link.read()
-        link.send(protocol.Connected(connection.connect(connect, link.scratch, link.listen)))
+        link.send(protocol.Connected(address := connection.connect(connect, link.scratch, link.listen)))
+        with contextlib.suppress(FileNotFoundError):
+            write_whole(connect.ray_file, address.encode())
         tuner.run(link, link.received.get())
         link.send(protocol.Finished())
     except SweepError as error:

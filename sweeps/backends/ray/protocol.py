@@ -26,6 +26,8 @@ class Connect:
     """None for a private Ray."""
     grouped: bool
     runtime_env: dict | None
+    ray_file: str
+    """Where a task's import may be waiting for a private Ray's address."""
 
 
 @dataclass(frozen=True)

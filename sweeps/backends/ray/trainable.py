@@ -10,6 +10,7 @@ from ray import tune
 from sweeps.backends.ray.protocol import Context
 from sweeps.messages import Job
 from sweeps.worker import hooks
+from sweeps.worker.code import write_whole
 from sweeps.worker.host import Batches, Host
 from sweeps.worker.trial import Placement
 
@@ -27,12 +28,10 @@ def read_job(config: dict[str, Any]) -> tuple[Job, str | None]:
 
 
 def new_host(context: Context) -> Host:
-    return Host(
-        context.code,
-        context.output,
-        context.own_loop,
-        "" if context.private else ray.get_runtime_context().get_node_id(),
-    )
+    running = ray.get_runtime_context()
+    host = Host(context.code, context.output, context.own_loop, "" if context.private else running.get_node_id())
+    write_whole(host.templates.ray_file, running.gcs_address.encode())
+    return host
 
 
 def place(job: Job) -> Placement:

@@ -84,35 +84,35 @@ def timeline(evidence: Evidence) -> Plot:
     title, record, offsets, elapsed = "Timeline", evidence.record, {}, 0.0
     for launch, _ in launches_that_count(record):  # the pauses between launches are left out
         offsets[launch.number], elapsed = launch.began - elapsed, elapsed + launch.ended - launch.began
-    lanes: dict[tuple[str, int, int], int] = {}
-    bars: dict[str, Json] = {}
     trials = [trial for trial in record.trials.values() if (trial.confirms or trial.id) in record.members]
-    for trial in style.drawn(trials):
-        kind = "rerun" if trial.confirms else "winner" if trial is evidence.standings.winner else trial.status
-        for attempt in trial.attempts:
-            for rank, process in enumerate(attempt.processes):
-                assert attempt.began and attempt.ended
-                bar = bars.setdefault(kind, {"base": [], "x": [], "y": [], "hovertext": []})
-                bar["base"].append(short(attempt.began - offsets[attempt.launch]))
-                bar["x"].append(short(attempt.ended - attempt.began))
-                bar["y"].append(lanes.setdefault((attempt.workers[rank].node, attempt.launch, process), len(lanes)))
-                bar["hovertext"].append(
-                    f"{style.text(trial.id)}, rank {rank}: {duration(attempt.ended - attempt.began)}"
-                )
-    if not lanes:
+    spans = [
+        (attempt.began - offsets[attempt.launch], attempt.ended - attempt.began, trial, rank, worker.node)
+        for trial in style.drawn(trials)
+        for attempt in trial.attempts
+        if attempt.began and attempt.ended
+        for rank, worker in attempt.workers.items()
+    ]
+    if not spans:
         return too_few(title, "a trial that has finished an epoch")
-    # Each launch starts new processes, which take over the rows of the last launch's.
-    rows, counts = {}, defaultdict[tuple[str, int], int](int)
-    for (node, launch_number, _), lane in lanes.items():
-        counts[node, launch_number] += 1
-        rows[lane] = node, counts[node, launch_number]
-    order = {row: index for index, row in enumerate(sorted(set(rows.values())))}
+    bars: dict[str, Json] = {}
+    free_from = defaultdict[str, list[float]](list)  # for each row of each node
+    for began, seconds, trial, rank, node in sorted(spans, key=lambda span: span[0]):
+        rows = free_from[node]
+        row = next((index for index, end in enumerate(rows) if end <= began), len(rows))
+        rows[row : row + 1] = [began + seconds]
+        kind = "rerun" if trial.confirms else "winner" if trial is evidence.standings.winner else trial.status
+        bar = bars.setdefault(kind, {"base": [], "x": [], "y": [], "hovertext": []})
+        bar["base"].append(short(began))
+        bar["x"].append(short(seconds))
+        bar["y"].append((node, row + 1))
+        bar["hovertext"].append(f"{style.text(trial.id)}, rank {rank}: {duration(seconds)}")
+    order = {row: index for index, row in enumerate(sorted({row for bar in bars.values() for row in bar["y"]}))}
     colours = style.STATUS_COLOURS | {"winner": style.WINNER, "rerun": "#009e73"}
     outline = {"color": "white", "width": 1 if len(trials) <= 200 else 0}
     traces = [
         bar
         | {
-            "y": [order[rows[lane]] for lane in bar["y"]],
+            "y": [order[row] for row in bar["y"]],
             "name": kind,
             "marker": {"color": colours[kind], "line": outline},
         }

@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from typing import Any
 
 import optuna
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
@@ -30,8 +31,8 @@ def importances(evidence: Evidence) -> dict[str, float]:
     with warnings.catch_warnings(action="ignore"):
         # Its first argument is the quantile, whose name differs between Optuna's releases.
         quantile = next(iter(inspect.signature(PedAnovaImportanceEvaluator).parameters))
-        evaluator = PedAnovaImportanceEvaluator(**{quantile: max(0.15, _FEWEST_AT_THE_TOP / len(trials))})
-        return get_param_importances(study, evaluator=evaluator)
+        top: dict[str, Any] = {quantile: max(0.15, _FEWEST_AT_THE_TOP / len(trials))}
+        return get_param_importances(study, evaluator=PedAnovaImportanceEvaluator(**top))
 
 
 def importance(evidence: Evidence) -> Plot:

@@ -1,4 +1,4 @@
-"""On the PYTHONPATH of a trial's children, so that each interpreter that it starts gets the hooks of ../hooks.py."""
+"""On the PYTHONPATH of a trial's children, so that each interpreter that it starts gets the hooks of ../hooks."""
 
 import importlib.machinery
 import importlib.util
@@ -12,6 +12,7 @@ def _run(spec: "importlib.machinery.ModuleSpec | None") -> object:
     if spec is None or spec.loader is None:
         return None
     module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(spec.name, module)
     spec.loader.exec_module(module)
     return module
 
@@ -19,5 +20,5 @@ def _run(spec: "importlib.machinery.ModuleSpec | None") -> object:
 sys.path[:] = [each for each in sys.path if each != _HERE]
 _run(importlib.machinery.PathFinder.find_spec("sitecustomize"))  # the one that this hides
 if "SWEEPS_NOTES" in os.environ and sys.version_info >= (3, 8):
-    _hooks = _run(importlib.util.spec_from_file_location("sweeps_hooks", os.path.join(_HERE, "..", "hooks.py")))
+    _hooks = _run(importlib.util.spec_from_file_location("sweeps_hooks", f"{_HERE}/../hooks/__init__.py"))
     _hooks.begin()  # type: ignore[attr-defined]

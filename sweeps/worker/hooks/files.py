@@ -1,13 +1,9 @@
-"""What every Python process of a trial does beside its own work: it notes the files that it opens and what it logs to
-wandb, keeps to the launch's version of the code, and joins the sweep's Ray.
-
-Notes are JSON lines in the file that NOTES names, which the host reads. site/sitecustomize.py loads this file into the
-interpreters that a trial starts, so it imports only the standard library.
-"""
+"""Noting the files that a process opens, and serving it the launch's version of those that have been edited."""
 
 from __future__ import annotations
 
 import builtins
+import collections
 import contextlib
 import functools
 import importlib.machinery
@@ -16,20 +12,18 @@ import io
 import json
 import marshal
 import os
-import runpy
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping
 from typing import Any
 
-NOTES, SCRATCH, RAY, SCRIPT = "SWEEPS_NOTES", "SWEEPS_SCRATCH", "SWEEPS_RAY_ADDRESS", "SWEEPS_SCRIPT"
+from .noting import NOTES, ROOT, append, note
+
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 MOST_FILES = 1000
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _INSTALLED = (
     *{sysconfig.get_path(name) + "/" for name in ("stdlib", "platstdlib")},
-    f"{_OURS}/sweeps/",
-    f"{_OURS}/trainables/",
+    f"{ROOT}/sweeps/",
+    f"{ROOT}/trainables/",
 )
 _WRITING = os.O_WRONLY | os.O_RDWR
 _open = open
@@ -37,34 +31,6 @@ _open = open
 
 def is_installed(path: str) -> bool:
     return path.startswith(_INSTALLED) or "/site-packages/" in path or "/dist-packages/" in path
-
-
-def append(path: str, entry: Any) -> None:
-    try:
-        with _open(path, "ab", buffering=0) as file:
-            file.write(json.dumps(entry).encode() + b"\n")
-    except FileNotFoundError:  # the launch is over
-        pass
-
-
-def note(*entry: Any) -> None:
-    if NOTES in os.environ:
-        append(os.environ[NOTES], entry)
-
-
-def log(metrics: Mapping[str, Any]) -> None:
-    """Gives the sweep that runs this script some metrics, as `wandb.log` would take them. Outside one, does nothing."""
-    _note_metrics("sweeps.log", metrics)
-
-
-@functools.lru_cache(None)
-def _number_reader() -> Callable[[Any], dict[str, float]]:
-    return runpy.run_path(f"{_OURS}/trainables/logged.py")["plain_numbers"]
-
-
-def _note_metrics(source: str, logged: Any) -> None:
-    if NOTES in os.environ and os.environ.get("RANK", "0") == "0" and (metrics := _number_reader()(logged)):
-        note("metrics", source, metrics)
 
 
 class Watch:
@@ -75,7 +41,7 @@ class Watch:
         with _open(f"{scratch}/pinned", "rb") as file:
             self.workdir, self.pinned = marshal.load(file)
         self._noted: set[tuple[str, str]] = set()
-        self._counts = {"read": 0, "written": 0}
+        self._counts: dict[tuple[str, bool], int] = collections.Counter()
         self._folder = functools.lru_cache(4096)(self._place_of)
 
     def _place_of(self, folder: str) -> tuple[str, bool] | None:
@@ -110,10 +76,11 @@ class Watch:
     def _is_news(self, kind: str, path: str) -> bool:
         if (kind, path) in self._noted or ("written", path) in self._noted:
             return False
-        if not path.endswith((".py", *CONFIG_SUFFIXES)):
-            self._counts[kind] += 1
-            if self._counts[kind] > MOST_FILES:
-                if self._counts[kind] == MOST_FILES + 1 and kind == "read":
+        if not path.endswith(".py"):
+            group = kind, path.endswith(CONFIG_SUFFIXES)  # so that a dataset's files do not crowd out a config
+            self._counts[group] += 1
+            if self._counts[group] > MOST_FILES:
+                if self._counts[group] == MOST_FILES + 1 and kind == "read":
                     note("many")
                 return False
         self._noted.add((kind, path))
@@ -234,92 +201,7 @@ def _bytecode_may_be_stale(path: str) -> bool:
         return False
 
 
-class _AfterImport:
-    """A finder that finds nothing itself, and runs a function once a module has been imported."""
-
-    def __init__(self, name: str, then: Callable[[Any], None]) -> None:
-        self._name, self._then, self._looking = name, then, False
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != self._name or self._looking:
-            return None
-        self._looking = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._looking = False
-        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):  # which serves this module alone
-            execute = spec.loader.exec_module
-
-            def exec_module(module: Any) -> None:
-                spec.loader.exec_module = execute
-                execute(module)
-                self._then(module)
-
-            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
-
-
-def after_import(name: str, then: Callable[[Any], None]) -> None:
-    if name in sys.modules:
-        then(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _AfterImport(name, then))
-
-
-def _before(owner: Any, name: str, first: Callable[..., None]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def both(*arguments: Any, **named: Any) -> Any:
-        first(*arguments, **named)
-        return original(*arguments, **named)
-
-    setattr(owner, name, both)
-
-
-def _join_sweeps_ray(ray: Any) -> None:
-    init = ray.init
-
-    def join(*_: Any, **__: Any) -> Any:
-        if RAY not in os.environ:
-            raise RuntimeError("the task calls Ray where the sweep has none: at its import, or in a dry run")
-        return init(os.environ[RAY], ignore_reinit_error=True, log_to_driver=False)
-
-    ray.init = join
-
-
-def _note_saves(torch: Any) -> None:
-    """torch.save writes from C++, which no audit event shows."""
-    _before(torch, "save", lambda obj=None, f=None, *_, **__: watch.wrote(f) if watch else None)
-
-
-def _follow_wandb(wandb: Any) -> None:
-    if SCRIPT not in os.environ or not hasattr(wandb, "sdk"):
-        return
-    init = wandb.init
-
-    @functools.wraps(init)
-    def offline(*arguments: Any, **named: Any) -> Any:
-        note("wandb")
-        return init(*arguments, **{**named, "mode": "offline"})
-
-    wandb.init = offline
-    wandb.login = lambda *_, **__: True  # an offline run needs no account, and asking for one would reach their servers
-    _before(wandb.sdk.wandb_run.Run, "log", lambda run, data, *_, **__: _note_metrics("wandb.log", data))
-    _before(wandb.sdk.wandb_summary.Summary, "update", lambda summary, d: _note_metrics("wandb.summary", d))
-
-
-@functools.lru_cache(None)
 def install() -> None:
     sys.addaudithook(_audit)
     builtins.open = io.open = _pinned_open
     _pin_imports()
-    for name, hook in (("ray", _join_sweeps_ray), ("torch", _note_saves), ("wandb", _follow_wandb)):
-        after_import(name, hook)
-
-
-def begin() -> None:
-    global watch
-    install()
-    watch = Watch(os.environ[SCRATCH])
