@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from trainables.config import epoch_at
 from trainables.failures import Failure
 from trainables.performance import WorkerMetrics
 
-Purpose = Literal["search", "confirm", "retrain", "test"]
+Purpose = Literal["search", "confirm", "retrain", "export", "test"]
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,9 @@ class Job:
     gpus: float | None = 0
     """None for `auto`, until the back end has seen its nodes."""
     checkpoint: str | None = None
-    """To resume from, or to test."""
+    """To resume from, to export or to test."""
     checksums: dict[str, str] = field(default_factory=dict)
+    maximize: bool = False
     rungs: list[int] = field(default_factory=list)
     last_step: int | None = None
     """Where the worker stops by itself, if that is before the trial's end."""
@@ -46,6 +48,11 @@ class Report:
     checksums: dict[str, str] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     last: bool = False
+    per_epoch: int = 1
+
+    @property
+    def epoch(self) -> float:
+        return epoch_at(self.step, self.per_epoch)
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,8 @@ class Completed:
 @dataclass(frozen=True)
 class Tested:
     metrics: dict[str, float]
+    exported: str | None = None
+    """From an export: the checksum of the best.pt that it wrote."""
 
 
 @dataclass(frozen=True)

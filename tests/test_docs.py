@@ -1,18 +1,20 @@
 """The manual's examples run, and its reference is the schema's."""
 
+import contextlib
 import json
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from benchmarks.harness import ROOT, Launch
+from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps import load_results
 from sweeps.spec.json_schema import json_schema
 from sweeps.spec.validation import all_keys
@@ -73,7 +75,7 @@ def test_the_json_schema_is_current_and_refuses_mistakes():
 def _needs(name):
     if name == "fashion_cnn" and not Path("/usr/share/datasets/fashion-mnist").exists():
         pytest.skip("needs Debian's dataset-fashion-mnist")
-    if name == "text_classifier":
+    if name in ("text_classifier", "lora"):
         from huggingface_hub import try_to_load_from_cache
 
         if not try_to_load_from_cache("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors"):
@@ -104,3 +106,22 @@ def test_a_short_run_of_an_example(name, metric, least):
     )
     run("example/sweep.yaml", "--output", "out", *(f"--set={each}" for each in ["run_cap=1", *shorter]))
     assert load_results("out").best[metric] > least
+
+
+def test_the_lora_example_stops_within_its_epoch_and_keeps_small_checkpoints():
+    shutil.copytree(ROOT / "examples/lora", "example")
+    _needs("lora")
+    check_sweep_file(Path("example/sweep.yaml"))
+    changes = ["parameters.learning_rate=[1e-6, 1e-3, 2e-3]", "parameters.rank=16", "resources.max_concurrent=1"]
+    changes += ["early_terminate.min_iter=2"]
+    sizes = set()
+    with Launch([*SWEEP, "example/sweep.yaml", "--output", "out", *(f"--set={each}" for each in changes)]) as launch:
+        while launch.poll() is None:
+            with contextlib.suppress(FileNotFoundError):
+                sizes |= {(each.suffixes[-2], each.stat().st_size) for each in Path("out").glob("checkpoints/*.pt")}
+            time.sleep(0.1)
+        finish(launch)
+    results, largest = load_results("out"), dict(sorted(sizes))
+    assert largest[".weights"] + largest[".progress"] < Path("out/best.pt").stat().st_size / 20
+    assert results.trials.epochs_run.min() < results.best.epochs_run == 1
+    assert results.best.test_accuracy > 0.5

@@ -98,7 +98,7 @@ PRIVATE_RAY = """
 
     {before}
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
-        address = connection.connect(Connect(None, True, None), scratch, lambda: None)
+        address = connection.connect(Connect(None, True, None, os.path.join(scratch, "ray")), scratch, lambda: None)
         forked, plain = (Actor.options(runtime_env={{"env_vars": each}}).remote() for each in ({{"GIVEN": "1"}}, {{"PYTHONHASHSEED": "1"}}))
         assert ray.get([forked.origin.remote(), plain.origin.remote()]) == [({forks}, "1"), (False, None)]
         assert private.local_resources()["CPU"] == ray.cluster_resources()["CPU"]

@@ -1,6 +1,6 @@
 """The training settings. No torch here: the sweep file is checked against these classes."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, ValidationInfo, model_validator
 
@@ -19,8 +19,15 @@ from trainables.fields import (
 )
 
 Phase = Literal["warmup", "full", "predict", "correct"]
+ScheduleName = Literal["warmup_cosine", "smooth_cosine", "linear", "constant", "one_cycle", "wsd", "plateau"]
+Fraction = Annotated[float, Field(gt=0, lt=1), Numeric]
 ANY_LENGTH = "any length"
 """As the context of a validation: the warm-up may be longer than `epochs`, which a loop of the task's own ignores."""
+
+
+def epoch_at(step: int, per_epoch: int) -> float:
+    """The epoch of a trial's evaluation number `step`."""
+    return step if per_epoch == 1 else step / per_epoch
 
 
 class Validation(Block):
@@ -28,7 +35,7 @@ class Validation(Block):
 
     enabled: bool = True
     """Score the validation set after each epoch."""
-    validation_split: Annotated[float, Field(gt=0, lt=1), Numeric] = 0.2
+    validation_split: Fraction = 0.2
     """The share of the training set held out when the task gives no validation set."""
     batch_size: PositiveCount | None = None
     """Examples per validation batch. Default: the training batch size."""
@@ -62,10 +69,7 @@ class Optimizer(Block):
 class Schedule(Block):
     short_for = "name"
 
-    name: Annotated[
-        Literal["warmup_cosine", "smooth_cosine", "linear", "constant"],
-        one_of("warmup_cosine", "smooth_cosine", "linear", "constant"),
-    ] = "warmup_cosine"
+    name: Annotated[ScheduleName, one_of(*get_args(ScheduleName))] = "warmup_cosine"
     """How the rate falls after warm-up."""
     warmup_epochs: NonNegative = 0.0
     """The warm-up in epochs; a fraction is allowed."""
@@ -77,6 +81,22 @@ class Schedule(Block):
     """The rate that the warm-up rises from."""
     eta_min: NonNegative = 1e-6
     """The rate that the decay falls to."""
+    pct_start: Fraction = 0.3
+    """For one_cycle: the share of all updates over which the rate rises."""
+    div_factor: Positive = 25.0
+    """For one_cycle: the peak over the first rate."""
+    final_div_factor: Positive = 1e4
+    """For one_cycle: the first rate over the last."""
+    decay_ratio: Annotated[float, Field(gt=0, le=1), Numeric] = 0.1
+    """For wsd: the share of all updates over which the rate falls."""
+    factor: Fraction = 0.1
+    """For plateau: what the rate is multiplied by."""
+    patience: Count = 10
+    """For plateau: evaluations with no better metric that pass before the rate falls."""
+    threshold: BelowOne = 1e-4
+    """For plateau: the share by which the metric must be better."""
+    cooldown: Count = 0
+    """For plateau: evaluations after a fall that do not count."""
 
     @model_validator(mode="after")
     def _one_warmup(self) -> Self:
@@ -204,6 +224,14 @@ class TrainingConfig(Block):
     """Updates per epoch. The data stream then runs on across epochs."""
     shuffle: bool = True
     """A new order for each pass over the data."""
+    drop_last: bool = False
+    """Leave out the short batch at the end of each pass."""
+    evaluations_per_epoch: PositiveCount = 1
+    """How often in an epoch a trial is evaluated, saved and may be stopped."""
+    patience: PositiveCount | None = None
+    """The trial is completed after so many evaluations with no better metric."""
+    ema_decay: BelowOne | None = None
+    """Score and keep an exponential average of the weights, with this decay per update. 0 is off."""
     num_workers: Count = 0
     """Data-loading processes; 0 loads in the training process."""
     verbose: Annotated[int, Field(ge=0, le=2)] = 1
@@ -235,6 +263,19 @@ class TrainingConfig(Block):
             if value.get(name, setting) != setting:
                 raise ValueError(f"{name} is {value[name]} here and {setting} in phases. Give it once")
         return {**value, **shared, "phases": phases.model_dump(include=set(Phases.model_fields))}
+
+    @property
+    def evaluations(self) -> int:
+        return self.epochs * self.evaluations_per_epoch
+
+    def epoch_at(self, step: int) -> float:
+        return epoch_at(step, self.evaluations_per_epoch)
+
+    def examples_used(self, examples: int) -> int:
+        return examples - examples % self.batch_size if self.drop_last else examples
+
+    def batches_in(self, examples: int) -> int:
+        return -(-self.examples_used(examples) // self.batch_size)
 
     def warmup_problem(self, steps_per_epoch: int | None = None) -> str | None:
         """Why the warm-up does not fit into the training, if that can be told."""

@@ -1,7 +1,8 @@
 """The task's datasets: loaded once, checked, and split."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from trainables.routing import Settings
 from trainables.task import Task
 
 _ROLES = ("training", "validation", "test")
+_SPLITS = (("train", "training"), ("validation", "valid", "val", "dev", "eval"), ("test", "testing"))
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Datasets:
     validation: Any = None
     test: Any = None
     sample_weights: NDArray[np.float64] | None = None
+    notices: tuple[str, ...] = ()
 
 
 class _Part(Subset[Any]):
@@ -32,6 +35,35 @@ class _Part(Subset[Any]):
         if name.startswith("__") or name == "dataset":
             raise AttributeError(name)
         return getattr(self.dataset, name)
+
+
+class _TablePart(_Part):
+    """Of a dataset that also gives a column by its name, as Hugging Face's do."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.dataset.select(self.indices)[key] if isinstance(key, str) else super().__getitem__(key)  # type: ignore[attr-defined]
+
+    def __getitems__(self, indices: list[int]) -> list[Any]:
+        return super().__getitems__(indices)
+
+
+class _SamplersPart(_TablePart):
+    """A sampler's indices are the part's, so an attribute with an entry per example shows only the part's."""
+
+    def __getattr__(self, name: str) -> Any:
+        return self._own_rows(super().__getattr__(name))
+
+    def _own_rows(self, value: Any) -> Any:
+        size = len(self.dataset)  # type: ignore[arg-type]
+        if getattr(value, "shape", ())[:1] == (size,):
+            return getattr(value, "iloc", value)[self.indices]
+        if type(value) not in (list, tuple):
+            return value
+        return type(value)([value[at] for at in self.indices] if len(value) == size else map(self._own_rows, value))
+
+
+def for_sampler(train: Any) -> Any:
+    return _SamplersPart(train.dataset, train.indices) if isinstance(train, _Part) else train
 
 
 _kept: list[tuple[Any, str, Datasets]] = []  # at most one: the last that load_data returned
@@ -51,14 +83,16 @@ def load_datasets(task: Task, settings: Settings) -> Datasets:
     if isinstance(loaded.train, IterableDataset) and not training.steps_per_epoch:
         raise TaskError(f"{task.place('load_data')} returned an IterableDataset. Set training.steps_per_epoch.")
     if not training.validation.enabled:
-        return Datasets(loaded.train, None, loaded.test, loaded.sample_weights)
+        return replace(loaded, validation=None)
     if loaded.validation is not None:
         return loaded
     return _split(loaded, training.validation.validation_split, task.place("load_data"))
 
 
 def _checked(result: Any, place: str) -> Datasets:
-    listed = isinstance(result, list) and len(result) > 0 and all(isinstance(each, Dataset) for each in result)
+    if isinstance(result, Mapping) and all(isinstance(key, str) for key in result):
+        return _of_splits(result, place)
+    listed = isinstance(result, list) and len(result) > 0 and all(_is_dataset(each, len(result)) for each in result)
     parts = tuple(result) if isinstance(result, tuple) or listed else (result,)
     if not 1 <= len(parts) <= len(_ROLES) or parts[0] is None:
         raise TaskError(f"{place} returned {show(result)}. Return a dataset, or a tuple (train, validation[, test]).")
@@ -81,6 +115,29 @@ def _checked(result: Any, place: str) -> Datasets:
             )
     padded = (*parts, None, None)
     return Datasets(padded[0], padded[1], padded[2], _sample_weights(parts[0], place))
+
+
+def _is_dataset(item: Any, items: int) -> bool:
+    """As against one example of a list that is itself the dataset."""
+    if isinstance(item, Dataset) or hasattr(item, "column_names"):
+        return True
+    if items > len(_ROLES) or isinstance(item, str | bytes | tuple | Mapping) or hasattr(item, "shape"):
+        return False
+    if isinstance(item, list):
+        return bool(item) and isinstance(item[0], tuple | Mapping)
+    return hasattr(item, "__len__") and hasattr(item, "__getitem__")
+
+
+def _of_splits(splits: Mapping[str, Any], place: str) -> Datasets:
+    chosen = [next((key for name in names for key in splits if key.lower() == name), None) for names in _SPLITS]
+    if chosen[0] is None:
+        raise TaskError(f"{place} returned {show(dict(splits))}. Name the splits train, validation and test.")
+    notices = tuple(
+        f"{place} returned the split `{key}`, which is not used. The names are train, validation and test."
+        for key in splits
+        if key not in chosen
+    )
+    return replace(_checked(tuple(None if key is None else splits[key] for key in chosen), place), notices=notices)
 
 
 def _looks_like_inputs_and_targets(first: Any, second: Any) -> bool:
@@ -114,7 +171,10 @@ def _split(loaded: Datasets, share: float, place: str) -> Datasets:
     order = np.random.default_rng(derive(Stream.DATA)).permutation(len(whole))
     validation, train = np.sort(order[:held_out]), np.sort(order[held_out:])
     weights = None if loaded.sample_weights is None else loaded.sample_weights[train]
-    return Datasets(_Part(whole, train.tolist()), _Part(whole, validation.tolist()), loaded.test, weights)
+    part = _TablePart if hasattr(whole, "column_names") else _Part
+    return replace(
+        loaded, train=part(whole, train.tolist()), validation=part(whole, validation.tolist()), sample_weights=weights
+    )
 
 
 def as_tensors(dataset: Any) -> tuple[tuple[torch.Tensor, ...], torch.Tensor | None] | None:

@@ -1,7 +1,8 @@
 """Choosing a device, and moving batches to it."""
 
 import copy
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ def best_device() -> torch.device:
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
-    """Moves tensors, sequences, mappings and objects with `.to`, without making the host wait on CUDA."""
+    """Moves tensors, sequences, mappings, dataclasses and objects with `.to`, without making the host wait on CUDA."""
     if isinstance(batch, torch.Tensor):
         if device.type == "cuda" and batch.is_cpu and batch.layout == torch.strided:
             dense = batch.contiguous() if 0 in batch.stride() else batch  # an expanded tensor cannot be pinned
@@ -31,9 +32,19 @@ def to_device(batch: Any, device: torch.device) -> Any:
     if callable(getattr(batch, "to", None)):
         result = batch.to(device)
         return batch if result is None else result
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type):
+        return with_fields(batch, lambda name: to_device(getattr(batch, name), device))
     if isinstance(batch, Mapping):
         return {key: to_device(value, device) for key, value in batch.items()}
     if isinstance(batch, list | tuple):
         items = [to_device(item, device) for item in batch]
         return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
     return batch
+
+
+def with_fields(instance: Any, value_of: Callable[[str], Any]) -> Any:
+    """A copy of a dataclass with other values, which its __post_init__ does not see again."""
+    other = copy.copy(instance)
+    for field in dataclasses.fields(instance):
+        object.__setattr__(other, field.name, value_of(field.name))
+    return other

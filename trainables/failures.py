@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from trainables.remedies import remedy_for
+
 _OUR_FOLDERS = tuple(str(Path(__file__).parent.parent / name) + "/" for name in ("trainables", "sweeps"))
 _BUILT_IN_TASKS = str(Path(__file__).parent / "tasks")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED", re.IGNORECASE)
@@ -106,7 +108,8 @@ def describe(error: BaseException) -> Failure:
     message = f"{name}: {text}" if text else name
     if isinstance(error, MemoryError) or name == "OutOfMemoryError":
         return Failure("out_of_memory", message)
-    frames = users_frames(error)
+    frames, remedy = users_frames(error), remedy_for(error, text)
+    message += f"\n{remedy}" if remedy else ""
     lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames), message]
     place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
     blamed = machines_fault(text) if isinstance(error, RuntimeError | OSError) else None

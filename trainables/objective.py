@@ -15,10 +15,19 @@ class Objective(nn.Module):
     """What DistributedDataParallel wraps, so that the task only ever sees its own model."""
 
     def __init__(
-        self, task: Task, settings: Settings, model: nn.Module, dtype: torch.dtype, device: torch.device
+        self,
+        task: Task,
+        settings: Settings,
+        model: nn.Module,
+        outside: list[Any],
+        dtype: torch.dtype,
+        device: torch.device,
     ) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.trained = model, [*model.parameters(), *outside]
+        self.outside = nn.ParameterList(each for each in outside if isinstance(each, nn.Parameter))
+        self.needs_gradients = False
+        """To be scored, as a loss on the gradient of its input does."""
         self.place = task.place("compute_loss")
         function = task.module.compute_loss
         if settings.training.compile:
@@ -36,6 +45,8 @@ class Objective(nn.Module):
                     result = self._compute_loss(batch)
             else:
                 result = self._compute_loss(batch)
+            if result is None and not self.model.training:
+                return torch.zeros(()), {}, 0.0
             loss, metrics, weight = read_loss(result, examples, self.place)
             if isinstance(weight, torch.Tensor) or weight:
                 return loss, metrics, weight

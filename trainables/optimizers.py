@@ -98,11 +98,11 @@ class FusedOptimizer:
 
 
 def build_optimizer(
-    model: nn.Module, settings: Optimizer, learning_rate: float
+    model: nn.Module, settings: Optimizer, learning_rate: float, for_scheduler: bool = False
 ) -> FusedOptimizer | torch.optim.Optimizer:
     parameters = [each for each in model.parameters() if each.requires_grad]
     fused = _can_fuse(model, parameters) or None
-    if fused and has_kernels():
+    if fused and not for_scheduler and has_kernels():  # torch's schedulers take only its own optimizers
         return FusedOptimizer(parameters, settings, learning_rate)
     if settings.name == "sgd":
         return torch.optim.SGD(parameters, learning_rate, settings.momentum, weight_decay=settings.decay, fused=fused)

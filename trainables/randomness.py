@@ -15,6 +15,7 @@ class Stream(IntEnum):
     ORDER = 2
     TRAINING = 3
     SCORING = 4
+    SAMPLER = 5
 
 
 def derive(stream: Stream, *keys: int) -> int:

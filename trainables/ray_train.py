@@ -11,17 +11,20 @@ import ray.train.torch
 from trainables import checkpoint
 from trainables.failures import TaskError
 from trainables.fields import suggestion
+from trainables.goal import goal_of
 from trainables.loop import Trainer
 from trainables.numerics import trial_numerics
 from trainables.performance import ParallelPerformanceMetrics, WorkerMetrics
+from trainables.remedies import remedy_if_unknown
+from trainables.saving import load
 from trainables.standalone import prepare
 from trainables.team import join_team
 
-_KEYS = ("task", "training", "parameters", "seed")
+_KEYS = ("task", "training", "parameters", "seed", "metric")
 
 
 def train_loop_per_worker(config: dict[str, Any]) -> None:
-    """`config` holds `task` and, if wanted, `training`, `parameters` and `seed`, as `train_task` takes them.
+    """`config` holds `task` and, if wanted, `training`, `parameters`, `seed` and `metric`, as for `train_task`.
 
     Each epoch reports its metrics, the performance metrics since this start, and a checkpoint whose `weights.pt`
     is the model's state_dict. After a failure it goes on from Ray Train's latest checkpoint.
@@ -36,16 +39,16 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
     if task.has_own_loop:
         raise TaskError(f"{task.place('train')} is a loop of its own. Hand it to the TorchTrainer directly.")
     team = join_team(ray.train.torch.get_device())
-    with trial_numerics():
-        trainer = Trainer(task, settings, team)
+    with trial_numerics(), remedy_if_unknown():
+        trainer = Trainer(task, settings, team, goal_of(config.get("metric")))
         if latest := ray.train.get_checkpoint():
             with latest.as_directory() as folder:
-                saved = [checkpoint.load(Path(folder, name).read_bytes()) for name in ("weights.pt", "progress.pt")]
+                saved = [load(Path(folder, name).read_bytes()) for name in ("weights.pt", "progress.pt")]
             checkpoint.restore(trainer, *saved)
         team.meter.restart()
         seconds, workers = 0.0, dict[int, WorkerMetrics]()
         while not trainer.finished:
-            result = trainer.run_epoch()
+            result = trainer.advance()
             laps = team.gather(team.meter.lap())
             seconds += max(wall for wall, _ in laps)
             for _, lap in laps:
@@ -60,6 +63,6 @@ def _report(trainer: Trainer, metrics: dict[str, Any]) -> None:
         ray.train.report(metrics)
         return
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "weights.pt").write_bytes(checkpoint.dump_weights(trainer))
+        Path(folder, "weights.pt").write_bytes(checkpoint.dump_weights(trainer, whole=True))
         Path(folder, "progress.pt").write_bytes(checkpoint.dump_progress(trainer))
         ray.train.report(metrics, checkpoint=ray.train.Checkpoint.from_directory(folder))

@@ -32,6 +32,26 @@ _PATHS: list[FieldPath] = [(name,) for name in TrainingConfig.model_fields] + [
 BARE: dict[str, FieldPath] = {
     path[-1]: path for path in reversed(_PATHS) if len(path) == 1 or (path[0] != "phases" and path[1] != "name")
 } | {"lr": ("learning_rate",)}
+_YIELDING: set[FieldPath] = {(name,) for name in ("drop_last", "evaluations_per_epoch", "patience", "ema_decay")} | {
+    ("schedule", name)
+    for name in (
+        "pct_start",
+        "div_factor",
+        "final_div_factor",
+        "decay_ratio",
+        "factor",
+        "patience",
+        "threshold",
+        "cooldown",
+    )
+}
+"""Tasks have arguments of these names with meanings of their own. Only `training.NAME` is always the loop's."""
+_REPLACES = {
+    "optimizer": "build_optimizer",
+    "learning_rate": "build_optimizer",
+    "schedule": "build_scheduler",
+    "shuffle": "build_sampler",
+}
 FIELDS: dict[str, FieldPath] = BARE | {".".join(path): path for path in _PATHS}
 
 
@@ -48,6 +68,10 @@ def field_path(name: str) -> FieldPath | None:
 def _meaning(path: FieldPath | None) -> FieldPath | None:
     """`optimizer: sgd` and `optimizer.name: sgd` say the same."""
     return path[:1] if path and path[-1] == "name" else path
+
+
+def _means(argument: str, path: FieldPath) -> bool:
+    return argument == path[-1] if path in _YIELDING else _meaning(BARE.get(argument)) == path
 
 
 def _names_its_block(name: str) -> bool:
@@ -102,26 +126,38 @@ class Router:
         """The task's function that stands in for the part of the loop that reads this field."""
         if "train" in self.signatures:
             return "train"
-        if "build_optimizer" in self.signatures and path[0] in ("optimizer", "learning_rate"):
-            return "build_optimizer"
-        return None
+        replacer = _REPLACES.get(path[0])
+        return replacer if replacer in self.signatures else None
+
+    def yields(self, name: str) -> bool:
+        """Whether the parameter is the task's alone, though a training field has its name."""
+        root = canonical(name).split(".")[0]
+        return (
+            field_path(name) in _YIELDING
+            and root != "training"
+            and any(each.takes_all or root in each.arguments for each in self.signatures.values())
+        )
+
+    def _field(self, name: str) -> FieldPath | None:
+        return None if self.yields(name) else field_path(name)
 
     def takers(self, name: str) -> list[tuple[str, str]]:
         """Each (function, argument) that receives the parameter. `**kwargs` receives it under its own name."""
-        root, path = canonical(name).split(".")[0], _meaning(field_path(name))
+        root, path = canonical(name).split(".")[0], _meaning(self._field(name))
         found = []
         for function, signature in self.signatures.items():
-            named = [
-                each for each in signature.arguments if (_meaning(BARE.get(each)) == path if path else each == root)
-            ]
-            if path and _names_its_block(name) and function != self.replaced_by(path):
+            named = [each for each in signature.arguments if (_means(each, path) if path else each == root)]
+            if path and (_names_its_block(name) or path in _YIELDING) and not self._stands_in(function, path):
                 named = []
             found += [(function, each) for each in named or ([root] if signature.takes_all else [])]
         return found
 
+    def _stands_in(self, function: str, path: FieldPath) -> bool:
+        return function == self.replaced_by(path) or (function, path) == ("build_sampler", ("drop_last",))
+
     def training_path(self, name: str) -> FieldPath | None:
         """The field that the parameter sets. A task that picks its own optimizer or schedule has its own names."""
-        path = field_path(name)
+        path = self._field(name)
         own_choice = _meaning(path) in (("optimizer",), ("schedule",)) and path and self.replaced_by(path)
         own_dtype = canonical(name) == "dtype"
         return None if (own_choice or own_dtype) and self.takers(name) else path
@@ -149,7 +185,7 @@ class Router:
         arguments: dict[str, dict[str, Any]] = {function: {} for function in self.signatures}
         for name, value in parameters.items():
             for function, argument in self.takers(name):
-                by_name = field_path(name) and argument in self.signatures[function].arguments
+                by_name = self._field(name) and argument in self.signatures[function].arguments
                 _nest(arguments[function], [argument] if by_name else canonical(name).split("."), value)
         qualified = {field_path(name) for name in parameters if _names_its_block(name)}
         for function, given in arguments.items():
@@ -177,6 +213,10 @@ class Router:
         for name, argument in self.signatures[function].arguments.items():
             if name == "seed":
                 given[name] = seed
+            elif name not in given and BARE.get(name) in _YIELDING:
+                for each in sorted(_YIELDING):
+                    if each[-1] == name and self._stands_in(function, each) and _was_given(training, each):
+                        given[name] = field_value(training, each)
             elif name not in given and (path := BARE.get(name)):
                 elsewhere = path in qualified or (len(path) == 2 and path[0] == "optimizer")
                 meant = _was_given(training, path) and (not elsewhere or function == self.replaced_by(path))

@@ -19,23 +19,40 @@ class RateSchedule:
     @property
     def warmup_steps(self) -> int:
         given = self.settings
+        if given.name == "one_cycle":
+            return round(given.pct_start * self.epochs * self.steps_per_epoch)
         return given.warmup_steps or round(
             (given.warmup_epochs or given.warmup_ratio * self.epochs) * self.steps_per_epoch
         )
 
     def rate(self, step: int) -> float:
         given, warmup = self.settings, self.warmup_steps
+        total = self.steps_per_epoch * self.epochs
+        if given.name == "one_cycle":
+            return self._one_cycle(step, given.pct_start * total - 1, total - 1)
         if step < warmup:
             return given.warmup_lr_init + (self.peak - given.warmup_lr_init) * (step + 1) / warmup
-        if given.name == "constant":
+        if given.name in ("constant", "plateau"):
             return self.peak
         if given.name == "warmup_cosine":
             progress = step // self.steps_per_epoch / self.epochs
         else:
-            progress = (step - warmup) / (self.steps_per_epoch * self.epochs - warmup)
-        remaining = 1 - progress if given.name == "linear" else 0.5 * (1 + math.cos(math.pi * progress))
+            start = max(warmup, total - max(round(given.decay_ratio * total), 1)) if given.name == "wsd" else warmup
+            progress = max(step - start, 0) / (total - start)
+        remaining = 1 - progress if given.name in ("linear", "wsd") else _half_cosine(progress)
         floor = min(given.eta_min, self.peak)  # a rate that starts below eta_min must not rise to it
         return floor + (self.peak - floor) * remaining
+
+    def _one_cycle(self, step: int, top: float, last: int) -> float:
+        first = self.peak / self.settings.div_factor
+        if step <= top:
+            return self.peak + (first - self.peak) * _half_cosine(step / top if top else 1.0)
+        final = first / self.settings.final_div_factor
+        return final + (self.peak - final) * _half_cosine((step - top) / (last - top))
+
+
+def _half_cosine(progress: float) -> float:
+    return 0.5 * (1 + math.cos(math.pi * progress))
 
 
 def get_warmup_cosine_annealing_lr(

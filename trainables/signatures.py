@@ -18,11 +18,17 @@ LEADING = {
     "compute_loss": ("model", "batch"),
     "collate": ("examples",),
     "build_optimizer": ("model",),
+    "build_scheduler": ("optimizer",),
+    "build_sampler": ("train_set",),
     "evaluate": ("model", "loader"),
     "train": (),
 }
 """Each function of the contract, with what it is handed by position."""
-SUPPLIED = {"build_model": ("train_set",), "train": ("report", "trial_dir")}
+SUPPLIED = {
+    "build_model": ("train_set",),
+    "build_scheduler": ("total_steps", "steps_per_epoch"),
+    "train": ("report", "trial_dir"),
+}
 """What a function is handed if it names it."""
 
 

@@ -19,11 +19,13 @@ from trainables.config import PhaseTrainingConfig, TrainingConfig
 from trainables.devices import best_device
 from trainables.failures import TaskError
 from trainables.fields import suggestion
-from trainables.loop import EpochResult, Trainer
+from trainables.goal import goal_of
+from trainables.loop import Evaluation, Trainer
 from trainables.numerics import trial_numerics
 from trainables.own_loop import run_own_loop
 from trainables.performance import ParallelPerformanceMetrics
 from trainables.randomness import seed_globals
+from trainables.remedies import remedy_if_unknown
 from trainables.routing import FIELDS, Router, Settings
 from trainables.task import IMPORT_SEED, Task, load_task
 from trainables.team import Team
@@ -35,9 +37,9 @@ AnyConfig = TrainingConfig | PhaseTrainingConfig | Mapping[str, Any] | None
 @dataclass(frozen=True)
 class TrainingResult:
     model: nn.Module | None
-    """As it is after the last epoch. None for a task with its own loop."""
+    """As it is at the last evaluation. None for a task with its own loop."""
     history: list[dict[str, Any]]
-    """A row per epoch: `epoch`, `lr` and each metric."""
+    """A row per evaluation: `epoch`, `lr` and each metric."""
     performance: ParallelPerformanceMetrics
 
 
@@ -64,9 +66,11 @@ def train_task(
     *,
     seed: int = 0,
     device: str | torch.device | None = None,
+    metric: str | Mapping[str, str] | None = None,
 ) -> TrainingResult:
     """Trains as a sweep's trial would. `config` is the file's `training` block, and `parameters` one value for each
-    of its parameters. An error in the task comes up unchanged, so that a debugger stops in it."""
+    of its parameters. An error in the task comes up unchanged, so that a debugger stops in it.
+    `metric` is the file's, for `patience` and schedules that follow it."""
     loaded, settings = prepare(task, config, parameters or {}, seed)
     team = Team(best_device() if device is None else torch.device(device))
     verbose, history, model = settings.training.verbose, [], None
@@ -77,12 +81,14 @@ def train_task(
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    with trial_numerics(), contextlib.nullcontext() if progress.disable else progress:
+    with trial_numerics(), remedy_if_unknown(), contextlib.nullcontext() if progress.disable else progress:
         bar = progress.add_task("", total=settings.training.epochs)
 
-        def on_epoch(result: EpochResult) -> bool:
+        def on_epoch(result: Evaluation) -> bool:
             history.append({"epoch": result.epoch, "lr": result.lr, **result.metrics})
-            line = f"epoch {result.epoch}  " + "  ".join(f"{key} {value:.4g}" for key, value in result.metrics.items())
+            line = f"epoch {result.epoch:g}  " + "  ".join(
+                f"{key} {value:.4g}" for key, value in result.metrics.items()
+            )
             progress.update(bar, completed=result.epoch, description=line.replace("[", r"\["), refresh=True)
             if verbose == 2:
                 print(line, file=sys.stderr)
@@ -95,15 +101,15 @@ def train_task(
                     loaded,
                     settings,
                     Path(trial_dir),
-                    lambda epoch, metrics, _: on_epoch(EpochResult(epoch, metrics.get("lr"), metrics)),
+                    lambda epoch, metrics, _: on_epoch(Evaluation(epoch, metrics.get("lr"), metrics)),
                 )
             history[-1] = returned | history[-1]
         else:
-            trainer = Trainer(loaded, settings, team)
+            trainer = Trainer(loaded, settings, team, goal_of(metric))
             model = trainer.model
             team.meter.restart()
             while not trainer.finished:
-                on_epoch(trainer.run_epoch())
+                on_epoch(trainer.advance())
                 for notice in trainer.take_notices() if verbose else ():
                     print(notice, file=sys.stderr)
     seconds, metrics = team.meter.lap()

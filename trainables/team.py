@@ -160,6 +160,20 @@ class DistributedTeam(Team):
             raise
 
 
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Hides the other ranks from task code that has to work as on one worker. A metric would else wait for them, and
+    a stream would take a share that is then shared out again."""
+    if not (dist.is_available() and dist.is_initialized()):
+        yield
+        return
+    group, dist.group.WORLD = dist.group.WORLD, None
+    try:
+        yield
+    finally:
+        dist.group.WORLD = group
+
+
 def join_team(device: torch.device, node: str | None = None) -> Team:
     """The team of the process group that this process is in, if it is in one."""
     several = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1

@@ -1,6 +1,9 @@
 """One optimizer update: the window's gradient, real or predicted, then clipping and the step."""
 
+import inspect
 import math
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -8,13 +11,14 @@ from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
 from trainables.batches import Share
 from trainables.config import TrainingConfig
-from trainables.failures import Diverged, TaskError, show
+from trainables.failures import Diverged, TaskError, show, text_of
+from trainables.hooks import Hook
 from trainables.metrics import Averages, Weight
 from trainables.objective import Objective
 from trainables.optimizers import scale_in_place
 from trainables.phases import GradientPredictor
 from trainables.precision import LossScale
-from trainables.schedule import RateSchedule
+from trainables.rates import Rates
 from trainables.team import Team
 
 _UPDATES_BETWEEN_LOOKS = 100  # on an accelerator, looking at the loss makes the host wait
@@ -26,34 +30,36 @@ class Updater:
         objective: Objective,
         optimizer: Any,
         config: TrainingConfig,
-        steps_per_epoch: int,
         team: Team,
         loss_scale: LossScale | None,
+        rates: Rates,
+        hooks: Sequence[Hook],
     ) -> None:
         self._objective, self._optimizer, self._team, self._loss_scale = objective, optimizer, team, loss_scale
         self._forward = team.wrap(objective) if team.size > 1 else objective.forward
         self._accumulation, self._phases = config.gradient_accumulation, config.phases
-        self._parameters = list(objective.model.parameters())
+        self._rates, self._hooks = rates, hooks
+        self._parameters = objective.trained
         self._predictor = GradientPredictor(self._parameters) if config.phases else None
-        # A task's optimizer may have a rate per group. The schedule is the highest's; the others keep their ratio.
-        rates = [float(group["lr"]) for group in optimizer.param_groups]
-        self._ratios = [rate / max(rates) if rate else 0.0 for rate in rates]
-        self.schedule = RateSchedule(config.schedule, max(rates), steps_per_epoch, config.epochs)
+        self._closure = inspect.signature(optimizer.step).parameters.get("closure")
+        self._needs_closure = bool(self._closure and self._closure.default is self._closure.empty)
+        self._stepped = False
         self._look_every = 1 if team.device.type == "cpu" else _UPDATES_BETWEEN_LOOKS
         self._carried: dict[int, torch.Tensor] = {}
         self.updates = self._predicted = 0
-        self.rate = self.schedule.rate(0)
-        self.begin_epoch()
+        self.rate: float | None = None
+        self.begin_stretch()
 
-    def begin_epoch(self) -> None:
+    def begin_stretch(self) -> None:
         self.averages = Averages()
         self._diagnostics = Averages()
         self._extremes: tuple[torch.Tensor, torch.Tensor] | None = None
 
     def update(self, window: list[Share]) -> None:
         phase = self._phases.phase(self.updates) if self._phases else "full"
-        for each in self._parameters:
-            each.grad = None
+        if self._closure and (self._needs_closure or not self._stepped):
+            window = [Share(share.examples, cache(share.load)) for share in window]
+        self._zero_gradients()
         if self._predictor and phase == "predict":
             self._predictor.predict()
             self._predicted += 1
@@ -64,7 +70,11 @@ class Updater:
                 if phase == "correct":
                     self._diagnostics.add({"prediction_error": self._predictor.error()}, 1)
                 self._predictor.record()
-        self._step()
+        self._step(window)
+
+    def _zero_gradients(self) -> None:
+        for each in self._parameters:
+            each.grad = None
 
     def _real_gradient(self, window: list[Share]) -> bool:
         """Leaves the window's gradient, unscaled and averaged over workers. False if float16 overflowed."""
@@ -135,7 +145,7 @@ class Updater:
                 self._team.fail(error)
         return None, {}, 0.0
 
-    def _step(self) -> None:
+    def _step(self, window: list[Share]) -> None:
         settings = self._accumulation
         for index, carried in self._carried.items():
             each = self._parameters[index]
@@ -150,14 +160,47 @@ class Updater:
             self._carried = {
                 index: each.grad.clone() for index, each in enumerate(self._parameters) if each.grad is not None
             }
-        self.rate = self.schedule.rate(self.updates)
-        for group, ratio in zip(self._optimizer.param_groups, self._ratios, strict=True):
-            group["lr"] = self.rate * ratio
         try:
-            self._optimizer.step()
+            self.rate = self._rates.prepare(self.updates)
+            self._step_optimizer(window)
+            for hook in self._hooks:
+                hook.after_update()
         except Exception as error:
             self._team.fail(error)
         self.updates += 1
+
+    def _step_optimizer(self, window: list[Share]) -> None:
+        if not self._needs_closure:
+            first, self._stepped = not self._stepped, True
+            try:
+                self._optimizer.step()
+                return
+            except Exception as error:  # some, such as SAM, say only now that they need one
+                if not (first and self._closure and "closure" in text_of(error).lower()):
+                    raise
+            self._needs_closure = True
+        if self._loss_scale or self._predictor or not self._accumulation.zero_gradients_after_update:
+            raise TaskError(
+                f"build_optimizer returned a {type(self._optimizer).__name__}, which computes gradients again in a "
+                "closure. That rules out float16, phases and carried gradients. Use bfloat16, and turn the others off."
+            )
+        self._optimizer.step(partial(self._compute_again, window))
+
+    @torch.enable_grad()
+    def _compute_again(self, window: list[Share]) -> torch.Tensor:
+        """The optimizer's closure. Every rank gets the same loss and gradient, and so makes the same calls."""
+        self._zero_gradients()
+        seen = self._back_propagate(window, 1.0)
+        own = [
+            (metrics["loss"].item(), float(weight)) if metrics and weight else (0.0, 0.0) for metrics, weight in seen
+        ]
+        if self._accumulation.clip_norm:
+            clip_grads_with_norm_(self._parameters, self._accumulation.clip_norm, self._norm(2))
+        by_batch = torch.tensor(self._team.gather(own), dtype=torch.float64)
+        weights, sums = by_batch[..., 1].sum(0), by_batch.prod(2).sum(0)
+        if self._accumulation.average_gradients:
+            weights, sums = weights.sum(), sums.sum()
+        return (sums / weights.clamp_min(1e-30)).sum()
 
     def _gradients(self) -> list[torch.Tensor]:
         return [each.grad for each in self._parameters if each.grad is not None]
@@ -175,7 +218,7 @@ class Updater:
         self._diagnostics.add({"grad_mean": mean, "grad_norm": norm}, 1)
 
     def diagnostics(self) -> dict[str, float]:
-        """This epoch's metrics about the updates themselves. They are the same on every rank."""
+        """This stretch's metrics about the updates themselves. They are the same on every rank."""
         metrics = {key: total / count for key, (total, count) in self._diagnostics.totals().items()}
         if self._extremes:
             metrics |= {"grad_min": self._extremes[0].item(), "grad_max": self._extremes[1].item()}

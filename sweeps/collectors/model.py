@@ -2,29 +2,30 @@
 
 import contextlib
 import copy
-import io
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from sweeps.errors import InputError
-from sweeps.record.checkpoints import MissingWeights, read_weights
+from sweeps.record.checkpoints import MissingWeights, read_export, read_weights
 from sweeps.record.state import Trial
 from sweeps.record.storage import Folder
 from sweeps.spec.document import FUNCTIONS
 from sweeps.spec.functions import as_task
 from sweeps.spec.schema import SweepFile
+from trainables.checkpoint import Misfit, state_for
 from trainables.data import load_datasets
 from trainables.failures import TaskError
 from trainables.randomness import OwnRandomness
 from trainables.routing import Settings
+from trainables.saving import load
 from trainables.task import IMPORT_SEED, load_task
 
 
 def load_model(folder: Folder, file: SweepFile, trial: Trial, functions: dict[str, Any] | None) -> torch.nn.Module:
     try:
-        weights = read_weights(folder, trial)
+        weights = read_export(folder, trial) or read_weights(folder, trial)
     except MissingWeights as error:
         raise InputError(f"{error}. Only the best checkpoints.keep_top trials keep theirs.") from None
     if weights is None or file.task is None:
@@ -50,9 +51,9 @@ def load_model(folder: Folder, file: SweepFile, trial: Trial, functions: dict[st
     # A layer that the task made at its import is shared with every other model that is built from it.
     model = copy.deepcopy(model).cpu()
     try:
-        model.load_state_dict(torch.load(io.BytesIO(weights), map_location="cpu", weights_only=True))
-    except RuntimeError as error:
+        model.load_state_dict(state_for(model, load(weights)))
+    except (Misfit, RuntimeError) as error:
         raise InputError(
-            f"the weights of {trial.id} do not fit what build_model gives now. Undo the edit. {error}"
+            f"the weights of {trial.id} do not fit what build_model gives now ({error}). Undo the edit."
         ) from None
     return model.eval()

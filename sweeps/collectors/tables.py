@@ -19,6 +19,7 @@ _LEADING = {
     "epochs_run": "int64",
     "seed": "int64",
 }
+_WITHIN_EPOCHS = {"best_epoch": "float64", "epochs_run": "float64"}
 _TRAILING = {each.name: "float64" for each in fields(ParallelPerformanceMetrics)} | {
     "workers_used": "Int64",
     "memory_usage_mb": "object",
@@ -66,14 +67,18 @@ def workers_of(trial: Trial) -> list[WorkerMetrics]:
     return [ranks[rank] for rank in sorted(ranks)]
 
 
+def _within_epochs(trials: Iterable[Trial]) -> bool:
+    return any(trial.per_epoch > 1 for trial in trials)
+
+
 def _trial_row(trial: Trial) -> dict[str, Any]:
     workers, scored = workers_of(trial), trial.scoring_epoch if trial.score is not None else None
     return {
         "trial_id": trial.id,
         "status": trial.status,
         "score": trial.score,
-        "best_epoch": scored.number if scored else None,
-        "epochs_run": len(trial.epochs),
+        "best_epoch": trial.epoch_at(scored.number) if scored else None,
+        "epochs_run": trial.epochs_run,
         "seed": trial.settings["seed"],
         "precision": trial.facts.get("precision"),
         "error": trial.ending.get("error"),
@@ -84,7 +89,7 @@ def _trial_row(trial: Trial) -> dict[str, Any]:
 def trials_table(standings: Standings, parameters: list[str]) -> pd.DataFrame:
     trials = standings.ranked
     rows = [_trial_row(trial) for trial in trials]
-    columns = _columns(rows, _LEADING)
+    columns = _columns(rows, _LEADING | (_WITHIN_EPOCHS if _within_epochs(trials) else {}))
     for name in parameters:
         if name != "seed":
             values = [trial.parameters.get(name) for trial in trials]
@@ -111,10 +116,14 @@ def _in_order(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def epochs_table(trials: Iterable[Trial]) -> pd.DataFrame:
-    epochs = [(trial.id, epoch) for trial in _in_order(trials) for epoch in trial.epochs]
+    trials = _in_order(trials)
+    epochs = [(trial, epoch) for trial in trials for epoch in trial.epochs]
     columns: dict[str, pd.Series] = {
-        "trial_id": pd.Series([name for name, _ in epochs], dtype=TEXT),
-        "epoch": pd.Series([epoch.number for _, epoch in epochs], dtype="int64"),
+        "trial_id": pd.Series([trial.id for trial, _ in epochs], dtype=TEXT),
+        "epoch": pd.Series(
+            [trial.epoch_at(epoch.number) for trial, epoch in epochs],
+            dtype="float64" if _within_epochs(trials) else "int64",
+        ),
         "lr": pd.Series([epoch.lr for _, epoch in epochs], dtype="float64"),
     }
     metrics = [epoch.metrics for _, epoch in epochs]

@@ -27,7 +27,13 @@ if TYPE_CHECKING:
 _REFRESH_SECONDS = 0.25
 _MOST_RUNNING_SHOWN = 8
 _LEADERS_SHOWN = 3
-_STAGES = {"search": "trials", "confirm": "reruns", "retrain": "retraining the winner", "test": "testing the winner"}
+_STAGES = {
+    "search": "trials",
+    "confirm": "reruns",
+    "retrain": "retraining the winner",
+    "export": "making best.pt",
+    "test": "testing the winner",
+}
 _HTML = '<pre style="line-height: 1.3">{code}</pre>'
 
 
@@ -94,7 +100,7 @@ class Display(Listener):
         self._first_step = self._first_step or time.monotonic() - report.seconds
         if self.verbose == 2:
             metrics = "  ".join(f"{name} {number(value)}" for name, value in report.metrics.items())
-            self.say(f"{work.trial.id} epoch {report.step}  {metrics}")
+            self.say(f"{work.trial.id} epoch {report.epoch:g}  {metrics}")
 
     def on_trial_end(self, work: Work) -> None:
         trial = work.trial
@@ -128,10 +134,10 @@ class Display(Listener):
         controller, stages = self._controller, self._controller.stages
         confirm, (done, total) = controller.sweep.file.confirm, self._counts()
         under_way = sum(
-            min(len(each.trial.epochs) / each.spec.settings.training.epochs, 0.99) for each in controller.training
+            min(each.trial.epochs_run / each.spec.settings.training.epochs, 0.99) for each in controller.training
         )
         worked = len(controller.scheduler.ranked) - self._done_before + self._reruns_ended + under_way
-        if self._first_step is None or worked <= 0 or stages.stage in ("retrain", "test"):
+        if self._first_step is None or worked <= 0 or stages.stage not in ("search", "confirm"):
             return None
         pace = (time.monotonic() - self._first_step) / worked
         left = (total - done - under_way) * pace
@@ -161,12 +167,12 @@ class Display(Listener):
         table.add_column("settings", no_wrap=True, ratio=1)
         for each in running[:_MOST_RUNNING_SHOWN]:
             of = "" if sweep.has_own_loop else f"/{each.spec.settings.training.epochs}"
-            self._add_row(table, Text("running", "cyan"), each.trial, f"{len(each.trial.epochs)}{of}")
+            self._add_row(table, Text("running", "cyan"), each.trial, f"{each.trial.epochs_run:g}{of}")
         if len(running) > _MOST_RUNNING_SHOWN:
             table.add_row("", f"and {len(running) - _MOST_RUNNING_SHOWN} more")
         leaders = (each for each in controller.scheduler.ranked[:_LEADERS_SHOWN] if each.score is not None)
         for place, trial in enumerate(leaders, 1):
-            self._add_row(table, Text(f"#{place}", "green"), trial, str(len(trial.epochs)))
+            self._add_row(table, Text(f"#{place}", "green"), trial, f"{trial.epochs_run:g}")
         return Group(header, table if table.row_count else Text("starting", "dim"))
 
     def _add_row(self, table: Table, label: Text, trial: Trial, epoch: str) -> None:

@@ -24,6 +24,7 @@ from trainables.failures import Failure
 
 SILENCE_SECONDS = 300
 _TICK_SECONDS = 0.1
+_FOR_THE_WINNER = {"retrain": "Retraining", "export": "Making best.pt from", "test": "Testing"}
 
 
 @dataclass
@@ -100,7 +101,7 @@ class Controller:
 
     def _job(self, work: Work) -> Job:
         trial, purpose = work.trial, work.purpose
-        scoring = trial.scoring_epoch if purpose in ("retrain", "test") else None
+        scoring = trial.scoring_epoch if purpose in _FOR_THE_WINNER else None
         checkpoint = (
             None if purpose == "retrain" else scoring_checkpoint(trial) if scoring else self._keeper.resume_point(trial)
         )
@@ -112,6 +113,7 @@ class Controller:
             *work.spec.resources,
             checkpoint=checkpoint.name if checkpoint else None,
             checksums=checkpoint.checksums if checkpoint else {},
+            maximize=self.sweep.file.metric.goal == "maximize",
             rungs=list(self.sweep.rungs(work.spec)) if purpose == "search" else [],
             last_step=scoring.number if scoring else None,
             timeout=self.sweep.file.trial_timeout,
@@ -140,6 +142,9 @@ class Controller:
                     self._on_retrained(trial, message)
             case Report():
                 self._on_report(running, message)
+            case Tested(exported=str(checksum)) if trial.scoring_epoch:
+                running.settled = True
+                self._recorder.write("exported", trial=trial.id, step=trial.scoring_epoch.number, checksum=checksum)
             case Tested(metrics):
                 running.settled = True
                 self._recorder.write("test", trial=trial.id, metrics=encode_metrics(metrics))
@@ -156,7 +161,7 @@ class Controller:
             "epoch",
             trial=trial.id,
             step=report.step,
-            epoch=report.step,
+            epoch=report.epoch,
             lr=report.lr if report.lr is None or math.isfinite(report.lr) else None,
             metrics=encode_metrics(report.metrics),
             seconds=report.seconds,
@@ -182,7 +187,7 @@ class Controller:
         if report.step == 1 and name not in report.metrics:
             raise unknown_metric(self.sweep, list(report.metrics))
         if not math.isfinite(report.metrics.get(name, 0.0)):
-            return {"status": "diverged", "error": f"{name} was {report.metrics[name]} in epoch {report.step}"}
+            return {"status": "diverged", "error": f"{name} was {report.metrics[name]} in epoch {report.epoch:g}"}
         if report.last:
             return {"status": "completed"}
         if work.purpose != "search":
@@ -208,8 +213,7 @@ class Controller:
             raise InputError(failure.message)
         if self._recovery.tries_again(work, failure, running.neighbours):
             return
-        if work.purpose in ("retrain", "test"):
-            doing = "Retraining" if work.purpose == "retrain" else "Testing"
+        if doing := _FOR_THE_WINNER.get(work.purpose):
             self._say(f"{doing} {trial.id} failed: {failure.traceback or failure.message}")
             return
         ending: dict[str, Any] = {"status": failure.kind if failure.kind in ("diverged", "out_of_memory") else "failed"}

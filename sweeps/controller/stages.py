@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sweeps.messages import Purpose
-from sweeps.record.checkpoints import CheckpointKeeper
+from sweeps.record.checkpoints import CheckpointKeeper, needs_export, read_export
 from sweeps.record.folder import Recorder
 from sweeps.record.state import Record, Trial
 from sweeps.scheduling.scheduler import Resume, Scheduler
@@ -117,13 +117,25 @@ class Stages:
         winner = Standings.of(self._record, self._sweep.file).winner
         if winner is None or self._sweep.has_own_loop or (winner.id, "test") in self._asked:
             return
-        damaged = self._keeper.drop_if_damaged(winner)
-        purpose: Purpose = "test" if self._keeper.weights_of(winner) else "retrain"
-        needed = purpose == "retrain" or (winner.facts.get("has_test") and winner.test is None)
-        if needed and (winner.id, purpose) not in self._asked:  # once: if it fails, the ranking still stands
-            if purpose == "retrain":
-                fate = f"are damaged ({self._recorder.folder.show(damaged)})" if damaged else "were pruned earlier"
-                self._say(f"The weights of the winner, {winner.id}, {fate}. Retraining it for best.pt.")
-            self.stage = purpose
-            self._asked.add((winner.id, purpose))
-            self._waiting.append(Work(winner, self._scheduler.specs[winner.id], purpose))
+        damaged, folder = self._keeper.drop_if_damaged(winner), self._recorder.folder
+        if not self._keeper.weights_of(winner):
+            self._retrain(winner, f"are damaged ({folder.show(damaged)})" if damaged else "were pruned earlier")
+        elif needs_export(winner) and read_export(folder, winner) is None:
+            if not self._ask(winner, "export"):
+                self._retrain(winner, "could not be put together")
+        elif winner.facts.get("has_test") and winner.test is None:
+            self._ask(winner, "test")
+
+    def _retrain(self, winner: Trial, fate: str) -> None:
+        if self._ask(winner, "retrain"):
+            self._asked.discard((winner.id, "export"))
+            self._say(f"The weights of the winner, {winner.id}, {fate}. Retraining it for best.pt.")
+
+    def _ask(self, winner: Trial, purpose: Purpose) -> bool:
+        """Once: if it fails, the ranking still stands."""
+        if (winner.id, purpose) in self._asked:
+            return False
+        self.stage = purpose
+        self._asked.add((winner.id, purpose))
+        self._waiting.append(Work(winner, self._scheduler.specs[winner.id], purpose))
+        return True

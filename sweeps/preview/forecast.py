@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from statistics import fmean
 
-from sweeps.preview.probe import Probe, Sample, take_sample
+from sweeps.preview.probe import Probe, Sample, last_share, take_sample
 from sweeps.scheduling.stopping import EarlyStopper
 from sweeps.spec.sweep import Sweep
 from sweeps.spec.trial_spec import TrialSpec
@@ -14,6 +14,7 @@ from sweeps.spec.values import meaning
 from sweeps.worker.inspection import result_of, start_call
 from sweeps.worker.templates import Templates, is_readable
 from trainables.failures import Failure
+from trainables.goal import Goal
 
 _MOST_PROBES = 4
 _OTHER_SAMPLES = 3
@@ -45,7 +46,7 @@ def specs_to_measure(sweep: Sweep, specs: list[TrialSpec]) -> list[TrialSpec]:
     return chosen
 
 
-def measure(templates: Templates, specs: list[TrialSpec], at_once: int, import_seconds: float) -> Probe:
+def measure(templates: Templates, specs: list[TrialSpec], goal: Goal, at_once: int, import_seconds: float) -> Probe:
     """In as many processes as will train at once, since they slow each other down."""
     samples, load_seconds = list[Sample | Failure](), 0.0
     for spec in specs:
@@ -53,7 +54,7 @@ def measure(templates: Templates, specs: list[TrialSpec], at_once: int, import_s
         for template in templates.prepare({}, spec.settings.arguments_of("load_data")):
             is_readable(template.line, 1)
         in_template = time.perf_counter() - began
-        processes = [start_call(templates, take_sample, spec) for _ in range(min(at_once, _MOST_PROBES))]
+        processes = [start_call(templates, take_sample, spec, goal) for _ in range(min(at_once, _MOST_PROBES))]
         found, *_ = map(result_of, processes)
         samples.append(found if isinstance(found, Failure) else found[1])
         load_seconds = load_seconds if isinstance(found, Failure) else max(load_seconds, in_template + found[0])
@@ -65,8 +66,18 @@ def _window(spec: TrialSpec) -> int:
     return training.batch_size * training.gradient_accumulation.accumulation_steps
 
 
-def updates_per_epoch(spec: TrialSpec, examples: int | None) -> int:
-    return spec.settings.training.steps_per_epoch or math.ceil((examples or 1) / _window(spec))
+def with_shortest_batch(specs: list[TrialSpec], measured: list[TrialSpec], found: Probe) -> TrialSpec | None:
+    """The trial whose last batch is the shortest, now that the number of examples is known, unless it was measured."""
+    examples = next((each.examples for each in found.samples if isinstance(each, Sample)), None)
+    shortest = min([*measured, *specs], key=lambda spec: last_share(spec, examples)) if examples else None
+    return None if shortest in measured else shortest
+
+
+def _updates_per_epoch(spec: TrialSpec, like: TrialSpec, sample: Sample) -> float:
+    training = spec.settings.training
+    if training.steps_per_epoch or sample.examples is None:
+        return training.steps_per_epoch or sample.updates * _window(like) / _window(spec)
+    return math.ceil(training.batches_in(sample.examples) / training.gradient_accumulation.accumulation_steps)
 
 
 def expected_epochs(sweep: Sweep, specs: list[TrialSpec]) -> list[float]:
@@ -81,9 +92,9 @@ def expected_epochs(sweep: Sweep, specs: list[TrialSpec]) -> list[float]:
             training, badness = spec.settings.training, generator.random()
             warmup = training.schedule.warmup_epochs or training.schedule.warmup_ratio * training.epochs
             stops = (
-                at
+                at / sweep.per_epoch(spec)
                 for number, (at, eta) in enumerate(sweep.rungs(spec).items())
-                if not stopper.goes_on(str(index), number, badness, warmup > at, eta)
+                if not stopper.goes_on(str(index), number, badness, warmup > at / sweep.per_epoch(spec), eta)
             )
             totals[index] += next(stops, training.epochs) / rounds
     return totals
@@ -96,7 +107,7 @@ class _Costs:
         by_batch = sorted(samples, key=lambda each: _window(each[0]))
         self._ends, self._scale = (by_batch[0], by_batch[-1]), 1.0
         self._scale = fmean(sample.update_seconds / self._update_seconds(spec) for spec, sample in samples)
-        self._examples = samples[0][1].examples
+        self._first = samples[0]
         self._validation = fmean(sample.validation_seconds for _, sample in samples)
         self._setup = min(sample.setup_seconds for _, sample in samples) + _TRIAL_SECONDS
 
@@ -108,8 +119,9 @@ class _Costs:
         )
 
     def seconds(self, spec: TrialSpec, epochs: float) -> float:
-        training = updates_per_epoch(spec, self._examples) * self._update_seconds(spec)
-        return self._setup + epochs * (training + self._validation + _EPOCH_SECONDS)
+        training = _updates_per_epoch(spec, *self._first) * self._update_seconds(spec)
+        scoring = spec.settings.training.evaluations_per_epoch * (self._validation + _EPOCH_SECONDS)
+        return self._setup + epochs * (training + scoring)
 
 
 def forecast(
@@ -132,7 +144,9 @@ def forecast(
     progress = max(sample.progress_bytes for _, sample in samples)
     kept = min(max(file.checkpoints.keep_top, file.confirm.top if file.confirm else 0), len(specs))
     # A running trial has its best weights, its last checkpoint and the one being written. best.pt is one more copy.
-    checkpoints = (kept + 1) * weights + slots * (3 * weights + 2 * progress)
+    checkpoints = (
+        max(sample.model_bytes for _, sample in samples) + kept * weights + slots * (3 * weights + 2 * progress)
+    )
     return Forecast(
         seconds=fixed + min(search, file.time_budget or math.inf) + math.ceil(reruns / slots) * whole,
         epochs=sum(epochs),

@@ -5,6 +5,7 @@ import random
 import shlex
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from sweeps.backends.ray.backend import cluster_address
 from sweeps.backends.sizing import Node, Sizing, describe_nodes, refusal
@@ -13,7 +14,7 @@ from sweeps.controller.giving_up import unknown_metric
 from sweeps.controller.opening import capped_notice
 from sweeps.errors import InputError, StorageError
 from sweeps.launch import Options, output_folder
-from sweeps.preview.forecast import forecast, measure, specs_to_measure, updates_per_epoch
+from sweeps.preview.forecast import forecast, measure, specs_to_measure, with_shortest_batch
 from sweeps.preview.probe import Probe, Sample
 from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.inputs import Inputs
@@ -28,6 +29,7 @@ from sweeps.worker.code import Code
 from sweeps.worker.inspection import inspect_task
 from sweeps.worker.templates import Templates
 from trainables.failures import Failure
+from trainables.goal import Goal
 
 _SAMPLES_SHOWN = 5
 _MOST_DRAWN = 200
@@ -59,7 +61,13 @@ def _show(
         raise refusal(sweep, resources, [machine])
     slots, measured = sizing.slots([machine]), specs_to_measure(sweep, specs)
     at_once = 1 if sizing.largest.gpus else min(slots, len(specs)) * sizing.largest.workers
-    found = measure(templates, measured, at_once, import_seconds)
+    goal = Goal(sweep.file.metric.name, sweep.file.metric.goal == "maximize")
+    found = measure(templates, measured, goal, at_once, import_seconds)
+    if more := with_shortest_batch(specs, measured, found):
+        measured, found = (
+            [*measured, more],
+            replace(found, samples=found.samples + measure(templates, [more], goal, 1, 0).samples),
+        )
     samples = _usable(sweep, measured, found, display)
     lines = ["", *_batch_lines(samples), _placement(sizing, machine, on_cluster), ""]
     if command := sweep.code.command:
@@ -121,8 +129,10 @@ def _search_lines(sweep: Sweep, specs: list[TrialSpec]) -> Iterator[str]:
     yield f"{sweep.name}: {counted(len(specs), 'trial')} ({sweep.method}), {aim}."
     if notice := sweep.survey.left_out_notice():
         yield notice
-    if file.early_terminate and (rungs := max(map(sweep.rungs, specs[:_MOST_DRAWN]), key=len)):
-        shown = [f"1 in {eta:g} after epoch {epoch}" for epoch, eta in list(rungs.items())[:4]]
+    if file.early_terminate and (
+        rungs := sweep.rungs(spec := max(specs[:_MOST_DRAWN], key=lambda each: len(sweep.rungs(each))))
+    ):
+        shown = [f"1 in {eta:g} after epoch {step / sweep.per_epoch(spec):g}" for step, eta in list(rungs.items())[:4]]
         yield f"Early stopping lets trials go on: {', '.join(shown)}{', and so on' * (len(rungs) > 4)}."
     if file.confirm:
         yield f"Confirmation: the best {file.confirm.top} are retrained on {counted(file.confirm.seeds, 'fresh seed')}."
@@ -157,6 +167,8 @@ def _usable(sweep: Sweep, specs: list[TrialSpec], found: Probe, display: Display
             if not samples:
                 raise InputError(text)
             display.say(f"In the dry run, {text}")
+    for notice in dict.fromkeys(notice for _, sample in samples for notice in sample.notices):
+        display.say(notice)
     if samples and not any(sweep.file.metric.name in sample.metrics for _, sample in samples):
         raise unknown_metric(sweep, samples[0][1].metrics)
     return samples
@@ -165,9 +177,9 @@ def _usable(sweep: Sweep, specs: list[TrialSpec], found: Probe, display: Display
 def _batch_lines(samples: list[tuple[TrialSpec, Sample]]) -> Iterator[str]:
     for spec, sample in samples[:2]:
         training, workers = spec.settings.training, spec.resources.workers
-        steps, updates = training.gradient_accumulation.accumulation_steps, updates_per_epoch(spec, sample.examples)
+        steps, updates = training.gradient_accumulation.accumulation_steps, sample.updates
         split = f" ({training.batch_size / workers:g} on each of {workers} workers)" if workers > 1 else ""
-        data = "a stream" if sample.examples is None else f"{sample.examples:,} examples"
+        data = "a stream or a sampler" if sample.examples is None else f"{sample.examples:,} examples"
         yield (
             f"Batch {training.batch_size}{split} x {steps} accumulated = {training.batch_size * steps:,} per update; "
             f"{counted(updates, 'update')} per epoch over {data}; {updates * training.epochs:,} in "

@@ -1,15 +1,17 @@
 """A few real steps of a trial, timed. It runs in a process of its own, as a trial would."""
 
+import contextlib
+import copy
 import itertools
-import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sweeps.spec.trial_spec import TrialSpec
 from sweeps.worker.preparation import Preparation, use_threads
-from trainables.failures import Diverged, Failure
+from trainables.failures import Diverged, Failure, TaskError
+from trainables.goal import Goal
 
 _WARM_UP_SECONDS, _TIMED_SECONDS = 0.2, 1.0
 _VALIDATION_BATCHES = 8
@@ -21,14 +23,18 @@ class Sample:
 
     device: str
     examples: int | None
-    """None for a stream."""
+    """None for a stream or a batch sampler."""
+    updates: int
+    """In an epoch."""
     update_seconds: float
     validation_seconds: float
     setup_seconds: float
     memory_mb: float
+    model_bytes: int
     weights_bytes: int
     progress_bytes: int
     metrics: list[str]
+    notices: list[str]
 
 
 @dataclass(frozen=True)
@@ -39,16 +45,17 @@ class Probe:
     samples: list[Sample | Failure]
 
 
-def take_sample(preparation: Preparation, spec: TrialSpec) -> tuple[float, Sample]:
+def take_sample(preparation: Preparation, spec: TrialSpec, goal: Goal) -> tuple[float, Sample]:
     """With the seconds that load_data took."""
     began = time.perf_counter()
     preparation.load_data(spec.settings.arguments_of("load_data"))
     seconds = time.perf_counter() - began
     use_threads(spec.resources.cpus)
-    return seconds, _sample(preparation.task, spec)
+    return seconds, _sample(preparation.task, spec, goal)
 
 
-def _sample(task: Any, spec: TrialSpec) -> Sample:
+def _sample(task: Any, spec: TrialSpec, goal: Goal) -> Sample:
+    import numpy as np
     import torch
     from torch.utils.data import IterableDataset, Subset
 
@@ -56,11 +63,13 @@ def _sample(task: Any, spec: TrialSpec) -> Sample:
     from trainables.devices import best_device
     from trainables.loop import Trainer
     from trainables.metrics import means
+    from trainables.saving import load
     from trainables.team import Team
 
     device = best_device() if spec.resources.gpus != 0 and torch.cuda.is_available() else torch.device("cpu")
     began, team = time.perf_counter(), Team(device)
-    trainer = Trainer(task, _one_workers_share(spec), team)
+    team.size = workers = spec.resources.workers  # so that it takes one worker's share of each batch
+    trainer = Trainer(task, spec.settings, team, goal)
     setup_seconds = time.perf_counter() - began
 
     def timed(work: Callable[[], object], seconds: float) -> float:
@@ -72,18 +81,26 @@ def _sample(task: Any, spec: TrialSpec) -> Sample:
             count += 1
         return team.meter.lap()[0] / count
 
-    windows: Iterator[Any] = itertools.chain.from_iterable(map(trainer.windows.of_epoch, itertools.count()))
+    windows: Iterator[Any] = itertools.chain.from_iterable(map(trainer.windows.of_step, itertools.count()))
+    updater, at_start = trainer.updater, copy.deepcopy(trainer.rates.state_dict())
     total = trainer.windows.steps_per_epoch * spec.settings.training.epochs
 
-    def update() -> None:
-        trainer.updater.updates %= total
+    def update(window: Any = None) -> None:
+        if updater.updates == total:  # a schedule ends there
+            updater.updates = 0
+            trainer.rates.load_state_dict(copy.deepcopy(at_start))
         try:
-            trainer.updater.update(next(windows))
+            updater.update(window or next(windows))
         except Diverged:  # these settings' own affair, and the step took its time all the same
-            trainer.updater.begin_epoch()
+            updater.begin_stretch()
 
+    trainer.begin_training()
     timed(update, _WARM_UP_SECONDS)
     update_seconds = timed(update, _TIMED_SECONDS)
+    if examples := trainer.windows.examples:
+        last = np.arange(last_share(spec, examples) * workers) % len(trainer.datasets.train)
+        update(list(trainer.reader.of_indices(trainer.datasets.train, [last], 0, 0)))
+    trainer.end_training()
     metrics = means([trainer.updater.averages.totals()], "train_") | {"train_loss": 0.0} | trainer.updater.diagnostics()
     whole, validation_seconds, training = trainer.datasets.validation, 0.0, trainer.settings.training
     if whole is not None:
@@ -93,24 +110,37 @@ def _sample(task: Any, spec: TrialSpec) -> Sample:
             part, share = Subset(whole, range(size)), size / len(whole)
         began = time.perf_counter()
         metrics |= trainer.score(part, "val_")
-        validation_seconds = (time.perf_counter() - began) / share / spec.resources.workers
-    train = trainer.datasets.train
+        validation_seconds = (time.perf_counter() - began) / share
+    memory_mb = team.meter.lap()[1].memory_usage_mb
+    weights, progress = checkpoint.dump_weights(trainer), checkpoint.dump_progress(trainer)
+    checkpoint.restore(trainer, load(weights), load(progress))
+    with contextlib.suppress(TaskError):  # an unknown metric gets a better message from the plan
+        for hook in trainer.hooks:
+            hook.after_scoring(metrics)
+    trainer.begin_training()
+    update()
     if device.type == "cuda":
         torch.cuda.synchronize()  # so that an error of the device shows here
     return Sample(
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU",
-        examples=None if isinstance(train, IterableDataset) else len(train),
+        examples=examples,
+        updates=trainer.windows.steps_per_epoch,
         update_seconds=update_seconds,
         validation_seconds=validation_seconds,
         setup_seconds=setup_seconds,
-        weights_bytes=len(checkpoint.dump_weights(trainer)),
-        progress_bytes=len(checkpoint.dump_progress(trainer)),
-        memory_mb=team.meter.lap()[1].memory_usage_mb,
+        model_bytes=len(weights)
+        + sum(each.nbytes for name, each in trainer.model.state_dict().items() if name in trainer.frozen),
+        weights_bytes=len(weights),
+        progress_bytes=len(progress),
+        memory_mb=memory_mb,
         metrics=list(metrics),
+        notices=trainer.take_notices(),
     )
 
 
-def _one_workers_share(spec: TrialSpec) -> Any:
+def last_share(spec: TrialSpec, examples: int) -> int:
+    """The fewest examples that a worker gets of the last batch of a pass."""
     training = spec.settings.training
-    share = math.ceil(training.batch_size / spec.resources.workers)
-    return replace(spec.settings, training=training.model_copy(update={"batch_size": share}))
+    return max(
+        (training.examples_used(examples) % training.batch_size or training.batch_size) // spec.resources.workers, 1
+    )

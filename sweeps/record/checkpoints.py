@@ -12,14 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sweeps.digests import checksum
 from sweeps.errors import StorageError, SweepError
-from sweeps.record.state import Checkpoint, Record, Trial
+from sweeps.record.state import TRAINED_ONLY, Checkpoint, Record, Trial
 from sweeps.record.storage import Folder
 
 CHECKPOINTS = "checkpoints"
+BEST = "best.pt"
 
 
-def new_checkpoint(trial_id: str, epoch: int) -> str:
-    return f"{trial_id}.epoch{epoch}.{uuid.uuid4().hex[:8]}"
+def new_checkpoint(trial_id: str, step: int, plain: bool) -> str:
+    return f"{trial_id}.epoch{step}.{uuid.uuid4().hex[:8]}{'' if plain else TRAINED_ONLY}"
 
 
 def weights_file(checkpoint: str) -> str:
@@ -57,6 +58,17 @@ def read_weights(folder: Folder, trial: Trial) -> bytes | None:
     if not is_whole(checkpoint, name, data):
         raise MissingWeights(f"{folder.show(name)} is damaged")
     return data
+
+
+def read_export(folder: Folder, trial: Trial) -> bytes | None:
+    """best.pt, if a worker made it for this trial."""
+    exported = trial.scoring_epoch and trial.scoring_epoch.exported
+    data = folder.read(BEST) if exported else None
+    return data if data and checksum(data) == exported else None
+
+
+def needs_export(trial: Trial) -> bool:
+    return (checkpoint := scoring_checkpoint(trial)) is not None and not checkpoint.is_plain
 
 
 class CheckpointKeeper:

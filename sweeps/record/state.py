@@ -11,9 +11,11 @@ from sweeps.record.journal import Event, Line, decode, read_lines
 from sweeps.record.storage import Folder
 from sweeps.spec.schema import Metric
 from sweeps.wording import encodable
+from trainables.config import epoch_at
 from trainables.performance import WorkerMetrics
 
 Status = Literal["completed", "stopped", "diverged", "out_of_memory", "failed", "interrupted"]
+TRAINED_ONLY = ".trained"
 UNSCORED = ("diverged", "out_of_memory", "failed")
 MACHINES_FAULTS = ("lost", "unstarted", "disk_full")
 """Reasons for an ending that say nothing about the trial's settings."""
@@ -34,14 +36,23 @@ class Checkpoint:
     checksums: dict[str, str]
     """By file."""
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its weights file is the model's state_dict, and so can be copied to best.pt."""
+        return not self.name.endswith(TRAINED_ONLY)
+
 
 @dataclass(slots=True)
 class Epoch:
+    """One evaluation. With several in an epoch, `Trial.epoch_at` turns its number into the epoch."""
+
     number: int
     lr: float | None
     metrics: dict[str, float]
     seconds: float
     checkpoint: Checkpoint | None
+    exported: str | None = None
+    """The checksum of the best.pt that a worker made from a checkpoint that is not plain."""
 
 
 @dataclass
@@ -75,7 +86,7 @@ class Trial:
     epochs: list[Epoch] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
-    """What only the worker knows: `precision`, `warmup_epochs`, `has_test`."""
+    """What only the worker knows: `precision`, `warmup_epochs`, `has_test`, `follows_metric`."""
     test: dict[str, float] | None = None
     scoring_epoch: Epoch | None = None
     counted_from: int = 0
@@ -103,6 +114,18 @@ class Trial:
         if self.status in UNSCORED or self.scoring_epoch is None:
             return None
         return self.scoring_epoch.metrics[self.metric.name]
+
+    @property
+    def per_epoch(self) -> int:
+        """Evaluations. The built-in loop is the one that tells its precision."""
+        return self.settings["training"].get("evaluations_per_epoch", 1) if "precision" in self.facts else 1
+
+    def epoch_at(self, step: int) -> float:
+        return epoch_at(step, self.per_epoch)
+
+    @property
+    def epochs_run(self) -> float:
+        return self.epoch_at(len(self.epochs))
 
     def add_epoch(self, epoch: Epoch) -> None:
         if epoch.number == 1:  # also when it had to start over
@@ -273,6 +296,9 @@ class Record:
 
     def _on_retrained(self, event: Event) -> None:
         self.trials[event["trial"]].epochs[event["step"] - 1].checkpoint = _checkpoint(event)
+
+    def _on_exported(self, event: Event) -> None:
+        self.trials[event["trial"]].epochs[event["step"] - 1].exported = event["checksum"]
 
     def _on_test(self, event: Event) -> None:
         self.trials[event["trial"]].test = decode_metrics(event["metrics"])

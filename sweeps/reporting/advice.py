@@ -122,6 +122,8 @@ def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
     leaders = [trial for trial in evidence.scored if trial.status == "completed"][:_LEADERS]
     if not leaders or (present and present.swept) or any(len(trial.epochs) < 4 for trial in leaders):
         return
+    if any(trial.epochs_run < trial.settings["training"]["epochs"] for trial in leaders) and not evidence.has_own_loop:
+        return  # patience has found the length
 
     def best(trial: Trial) -> int:
         values = {
@@ -131,8 +133,11 @@ def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
         }
         return min(values, key=values.__getitem__)
 
-    epochs, who = len(winner.epochs), "The winner" if len(leaders) == 1 else f"Each of the best {len(leaders)} trials"
-    if all(best(trial) <= max(1, 0.2 * len(trial.epochs)) for trial in leaders):
+    epochs, who = (
+        round(winner.epochs_run),
+        "The winner" if len(leaders) == 1 else f"Each of the best {len(leaders)} trials",
+    )
+    if epochs > 1 and all(best(trial) <= max(1, 0.2 * len(trial.epochs)) for trial in leaders):
         rule, length = "early_best", epochs // 2
         text = f"{who} was at its best in the first epochs. Try {length} epochs, or more regularisation."
     elif all(best(trial) > 0.9 * len(trial.epochs) for trial in leaders):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sweeps.collectors.csv_files import to_csv
-from sweeps.record.checkpoints import MissingWeights, read_weights
+from sweeps.record.checkpoints import MissingWeights, needs_export, read_export, read_weights
 from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
@@ -30,10 +30,16 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
     evidence = Evidence(record, source)
     results, winner, advice = evidence.results, evidence.standings.winner, advise(evidence)
     weights, gaps = None, []
-    try:
-        weights = read_weights(source, winner) if winner else None
-    except MissingWeights as error:
-        gaps.append(f"There is no best.pt: {error}. Run the sweep again to retrain it.")
+    if winner and needs_export(winner):
+        if (weights := read_export(source, winner)) is None:
+            gaps.append(
+                "There is no best.pt: it is put together at the sweep's end. Run it again, or call load_model()."
+            )
+    elif winner:
+        try:
+            weights = read_weights(source, winner)
+        except MissingWeights as error:
+            gaps.append(f"There is no best.pt: {error}. Run the sweep again to retrain it.")
     if record.damage:
         gaps.append(f"This is the record up to the damage at {source.show(record.damage.file)}:{record.damage.number}.")
     if (size := source.size(TRIAL_DIRS)) > _LARGE and not evidence.file.checkpoints.prune_trial_dirs:

@@ -16,8 +16,12 @@ def _ranking(reports: Reports) -> list[str]:
     means = {each.trial.id: number(each.mean) for each in evidence.standings.finalists}
     rows = [["trial", "status", evidence.metric.name, *["confirmed"] * bool(means), "epoch", *names]]
     for trial in ranked[:_ROWS]:
-        scoring = trial.scoring_epoch.number if trial.scoring_epoch and trial.score is not None else "-"
-        epoch = f"{scoring}/{len(trial.epochs)}"
+        scoring = (
+            f"{trial.epoch_at(trial.scoring_epoch.number):g}"
+            if trial.scoring_epoch and trial.score is not None
+            else "-"
+        )
+        epoch = f"{scoring}/{trial.epochs_run:g}"
         values = [value_text(trial.parameters[name]) if name in trial.parameters else "-" for name in names]
         rows.append(
             [trial.id, trial.status, number(trial.score), *[means.get(trial.id, "")] * bool(means), epoch, *values]

@@ -10,7 +10,7 @@ from sweeps.wording import counted, duration, number, settings_text
 def tally(evidence: Evidence) -> str:
     ranked = evidence.standings.ranked
     statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(trial.status for trial in ranked).items())
-    epochs = counted(sum(len(trial.epochs) for trial in ranked), "epoch")
+    epochs = counted(round(sum(trial.epochs_run for trial in ranked)), "epoch")
     trials = counted(len(ranked), "trial") + (f" ({statuses})" if ranked else "")
     text = f"{trials}, {epochs}, {duration(evidence.results.time.sum())}."
     return text if evidence.finished else f"{text} The sweep has not finished."
@@ -21,7 +21,7 @@ def headline(evidence: Evidence) -> str:
     if winner is None or winner.scoring_epoch is None:
         return "No winner: no finished trial has a score."
     settings = settings_text(winner.parameters, evidence.swept_names)
-    score = f"{evidence.metric.name} {number(winner.score)} at epoch {winner.scoring_epoch.number}"
+    score = f"{evidence.metric.name} {number(winner.score)} at epoch {winner.epoch_at(winner.scoring_epoch.number):g}"
     return f"{'Winner' if evidence.finished else 'Leading'}: {winner.id}, {score}" + (
         f", with {settings}" if settings else ""
     )

@@ -121,6 +121,8 @@ def _text(value: Any) -> str:
 def _other_metric(trial: Trial, sweep: Sweep) -> bool:
     """Whether the record cannot tell how it would have done. The metric also decides which reports are epochs."""
     name = sweep.file.metric.name
+    if trial.facts.get("follows_metric") and (name, sweep.file.metric.goal) != (trial.metric.name, trial.metric.goal):
+        return True
     if name == trial.metric.name:
         return False
     finite = all(math.isfinite(each.metrics.get(name, math.nan)) for each in trial.epochs)
@@ -166,7 +168,9 @@ def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep) -
                 if step > len(trial.epochs):
                     break
                 badness = value_so_far(metric, (each.metrics for each in trial.epochs[:step]))
-                passes = stopper.goes_on(trial.id, number, badness, trial.facts.get("warmup_epochs", 0) > step, eta)
+                passes = stopper.goes_on(
+                    trial.id, number, badness, sweep.is_warming(specs[trial.id], trial.facts, step), eta
+                )
                 if passes and trial.status == "stopped" and step == trial.ending.get("rung", len(trial.epochs)):
                     found.add(trial.id)
     return found

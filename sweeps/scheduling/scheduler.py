@@ -101,7 +101,7 @@ class Scheduler:
 
     def _passes(self, trial: Trial, step: int, curve: list[dict[str, float]], facts: dict) -> bool:
         rungs, badness = self._sweep.rungs(self.specs[trial.id]), value_so_far(self._sweep.file.metric, curve)
-        warming = facts.get("warmup_epochs", 0) > step
+        warming = self._sweep.is_warming(self.specs[trial.id], facts, step)
         return math.isnan(badness) or self._stopper.goes_on(
             trial.id, list(rungs).index(step), badness, warming, rungs[step]
         )

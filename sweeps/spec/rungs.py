@@ -1,4 +1,4 @@
-"""The epochs after which early stopping looks at a trial."""
+"""The evaluations after which early stopping looks at a trial. Unless set otherwise, an epoch has one."""
 
 import math
 

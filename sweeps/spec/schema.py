@@ -120,7 +120,7 @@ class EarlyTerminate(Block):
     type: Annotated[Literal["hyperband"], one_of("hyperband", asha="hyperband")] = "hyperband"
     """The only kind."""
     min_iter: PositiveCount | None = None
-    """The epoch of the first rung. Each later one is eta times further."""
+    """The evaluation, by default the epoch, of the first rung. Each later one is eta times further."""
     max_iter: PositiveCount | None = None
     """With s, rungs fall at max_iter / eta, max_iter / eta^2 and so on."""
     s: Annotated[int, Field(ge=1, le=64), Numeric] | None = None

@@ -4,19 +4,26 @@ import itertools
 import random
 import re
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from sweeps.spec.document import Document
 from sweeps.spec.space import Parameter, Space
 from sweeps.spec.trial_spec import SpecMaker, TrialSpec
 from sweeps.spec.values import RESOURCE_NAMES
-from trainables.config import TrainingConfig
+from trainables.config import Schedule, TrainingConfig
 from trainables.fields import suggestion
 from trainables.routing import FIELDS, FieldPath, Router, canonical
 
 _MOST_COUNTED = 5000
 _SAMPLED = 300
 _MOST_TRIED = 10_000
+_ONLY_FOR = {
+    **dict.fromkeys(("pct_start", "div_factor", "final_div_factor"), "one_cycle"),
+    "decay_ratio": "wsd",
+    **dict.fromkeys(("factor", "patience", "threshold", "cooldown"), "plateau"),
+}
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,20 @@ def check_effect(document: Document, parameter: Parameter, router: Router, found
         )
 
 
+def idle_settings(document: Document, fixed: Mapping[str, Any], router: Router, found: Survey) -> Iterator[str]:
+    """Notices on fixed settings that no trial reads, where a user would expect an effect."""
+    block, short = Schedule.expand(fixed.get("schedule") or {}), not isinstance(fixed.get("schedule"), dict)
+    paths: list[FieldPath] = [*(("schedule", name) for name in block), *[("shuffle",)] * ("shuffle" in fixed)]
+    if "train" in router.signatures:
+        paths = [(name,) for name in ("patience", "ema_decay", "evaluations_per_epoch", "drop_last") if name in fixed]
+    for path in paths:
+        at, function = ("training", *path[: 1 if short else 2]), router.replaced_by(path)
+        if function and not any(each in router.signatures[function].arguments for each in (path[-1], path[0])):
+            yield document.locate(at, "this changes nothing: the task's own code replaces it, and does not name it")
+        elif not function and all(reasons := [_why_idle(path, spec.settings.training) for spec in found.specs]):
+            yield document.locate(at, f"this changes nothing, because {reasons[0]}")
+
+
 def _complain(document: Document, parameter: Parameter, problem: str, notices: list[str]) -> None:
     if parameter.swept:
         raise document.error(parameter.location, problem)
@@ -132,6 +153,10 @@ def _why_idle(path: FieldPath, training: TrainingConfig) -> str | None:
         ("beta1", "beta2", "eps") if training.optimizer.name == "sgd" else ("momentum",)
     ):
         return f"the optimizer {training.optimizer.name} has no {name}"
+    if block == "schedule" and _ONLY_FOR.get(name, schedule.name) != schedule.name:
+        return f"the schedule is not {_ONLY_FOR[name]}"
+    if block == "schedule" and schedule.name == "one_cycle" and name.startswith(("warmup_", "eta_min")):
+        return "one_cycle has pct_start, div_factor and final_div_factor in its place"
     if name == "eta_min" and schedule.name == "constant":
         return "the schedule is constant"
     if name == "warmup_lr_init" and not (schedule.warmup_epochs or schedule.warmup_steps or schedule.warmup_ratio):

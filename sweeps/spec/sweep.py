@@ -16,7 +16,7 @@ from sweeps.spec.rungs import place_rungs
 from sweeps.spec.schema import MOST_TRIALS, Method, SweepFile
 from sweeps.spec.script_router import ScriptRouter
 from sweeps.spec.space import Space
-from sweeps.spec.survey import Survey, check_effect, check_taken, survey
+from sweeps.spec.survey import Survey, check_effect, check_taken, idle_settings, survey
 from sweeps.spec.task_code import TaskCode, read_task_code
 from sweeps.spec.trial_spec import SpecMaker, TrialSpec
 from sweeps.spec.validation import read_file_keys
@@ -66,7 +66,7 @@ class Sweep(Draft):
         return max(spec.settings.training.verbose for spec in self.survey.specs)
 
     def rungs(self, spec: TrialSpec) -> dict[int, float]:
-        """The epochs after which this trial may be stopped, each with its eta."""
+        """The evaluations after which this trial may be stopped, each with its eta."""
         settings, training = self.file.early_terminate, spec.settings.training
         if settings is None:
             return {}
@@ -75,7 +75,14 @@ class Sweep(Draft):
         open_ended = self.has_own_loop and (placed or "epochs" not in training.model_fields_set)
         if open_ended and not placed:
             settings = settings.model_copy(update={"min_iter": 1})
-        return place_rungs(settings, _UNKNOWN_EPOCHS if open_ended else training.epochs)
+        return place_rungs(settings, _UNKNOWN_EPOCHS if open_ended else training.epochs * self.per_epoch(spec))
+
+    def per_epoch(self, spec: TrialSpec) -> int:
+        """Evaluations."""
+        return 1 if self.has_own_loop else spec.settings.training.evaluations_per_epoch
+
+    def is_warming(self, spec: TrialSpec, facts: Mapping[str, Any], step: int) -> bool:
+        return facts.get("warmup_epochs", 0) > step / self.per_epoch(spec)
 
     def to_mapping(self) -> dict[str, Any]:
         """A sweep file that means the same from any folder."""
@@ -122,6 +129,7 @@ def complete(draft: Draft, signatures: Signatures) -> Sweep:
     notices += filter(None, [found.left_out_notice(), _overridden_notice(file, space, router)])
     notices += _likely_slips(document, file, space)
     notices += _shared_names(document, space, router)
+    notices += idle_settings(document, file.training, router, found)
     sweep = Sweep(document, file, draft.name, draft.workdir, code, space, notices, maker, found)
     _check_trials(sweep)
     return sweep
@@ -173,6 +181,15 @@ def _overridden_notice(file: SweepFile, space: Space, router: Router) -> str | N
 def _shared_names(document: Document, space: Space, router: Router) -> Iterator[str]:
     for name, each in space.parameters.items():
         path = router.training_path(name)
+        if (
+            router.yields(name)
+            and "train" not in router.signatures
+            and "build_scheduler" not in dict(router.takers(name))
+        ):
+            takers = " and ".join(function for function, _ in router.takers(name))
+            yield document.locate(
+                each.location, f"this goes only to {takers}. For the loop's setting, write training.{name}"
+            )
         if path is None or len(path) == 1 or "train" in router.signatures:
             continue
         named = [at for at in router.takers(name) if at[1] in router.signatures[at[0]].arguments]
@@ -227,10 +244,11 @@ def _check_trials(sweep: Sweep) -> None:
     if file.early_terminate and not any(sweep.rungs(spec) for spec in specs):
         epochs = max(spec.settings.training.epochs for spec in specs)
         problem = f"no rung comes before a trial's last epoch ({epochs}), so nothing can be stopped"
+        hint = "" if sweep.has_own_loop else " With training.evaluations_per_epoch, a trial can stop within an epoch."
         if file.early_terminate.min_iter or file.early_terminate.max_iter:
             at = ("early_terminate", "min_iter" if file.early_terminate.min_iter else "max_iter")
-            raise document.error(at, f"{problem}. It counts epochs: change it, or train for longer")
-        sweep.notices.append(f"early_terminate: {problem}.")
+            raise document.error(at, f"{problem}. It counts evaluations: change it, or train for longer")
+        sweep.notices.append(f"early_terminate: {problem}.{hint}")
     train = None if sweep.code.command else sweep.maker.router.signatures.get("train")
     if file.early_terminate and train and "report" not in train.supplied:
         raise document.error(

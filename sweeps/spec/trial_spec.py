@@ -63,6 +63,7 @@ class TrialSpec:
 
 def _effective(training: TrainingConfig) -> dict[str, Any]:
     settings, validation = training.model_dump(exclude={"verbose"}), training.validation
+    settings["ema_decay"] = training.ema_decay or None
     settings["optimizer"]["weight_decay"] = training.optimizer.decay
     settings["gradient_accumulation"]["max_gradient_norm"] = training.gradient_accumulation.clip_norm
     settings["validation"]["batch_size"] = validation.batch_size or training.batch_size

@@ -36,7 +36,7 @@ def test_an_update_does_not_make_the_host_wait():
         "gradient_accumulation": {"accumulation_steps": 2, "max_gradient_norm": 1},
     }
     trainer = Trainer(*prepare(BLOBS, config, {}, 0), Team(torch.device("cuda", 0)))
-    first, *rest = trainer.windows.of_epoch(0)
+    first, *rest = trainer.windows.of_step(0)
     trainer.updater.update(first)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset, TensorDataset
 
 from tests.helpers import BLOBS
 from tests.trainables.support import blobs_module, curve, task_of, train, weights
-from trainables import checkpoint
+from trainables import checkpoint, saving
 from trainables.config import Optimizer
 from trainables.failures import Diverged
 from trainables.loop import Trainer
@@ -160,12 +160,12 @@ def test_only_an_overflow_at_the_least_scale_is_divergence():
 def test_resuming_from_a_checkpoint_gives_the_same_bits(config):
     task, given_settings = prepare(BLOBS, {"epochs": 3, "batch_size": 8, **config}, {"dropout": 0.2}, 0)
     unbroken = Trainer(task, given_settings, Team(torch.device("cpu")))
-    unbroken.run_epoch()
+    unbroken.advance()
     saved = checkpoint.dump_weights(unbroken), checkpoint.dump_progress(unbroken)
-    expected = [unbroken.run_epoch(), unbroken.run_epoch()]
+    expected = [unbroken.advance(), unbroken.advance()]
     resumed = Trainer(task, given_settings, Team(torch.device("cpu")))
-    checkpoint.restore(resumed, *map(checkpoint.load, saved))
-    assert [resumed.run_epoch(), resumed.run_epoch()] == expected
+    checkpoint.restore(resumed, *map(saving.load, saved))
+    assert [resumed.advance(), resumed.advance()] == expected
 
 
 def test_indexed_batches_equal_those_read_one_by_one():

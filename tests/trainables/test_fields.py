@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.utils.data import Dataset
 
+from tests.trainables.recipes import RECIPES
 from tests.trainables.support import blobs_module, curve, task_of, train, weights
 from trainables import TrainingConfig
 from trainables.precision import cpu_has_bfloat16
@@ -104,7 +105,9 @@ IN_TEST_EXACTNESS = {"compile", "mixed_precision.min_loss_scale"}
 def test_every_field_has_a_case():
     fields = {name for name in TrainingConfig.model_fields if name not in BLOCKS}
     fields |= {f"{block}.{name}" for block, model in BLOCKS.items() for name in model.model_fields}
-    assert fields == CASES.keys() | IN_TEST_EXACTNESS
+    in_recipes = {name for each in RECIPES.values() for name in each.training}
+    in_recipes |= {f"schedule.{name}" for each in RECIPES.values() for name in each.training.get("schedule", ())}
+    assert fields == CASES.keys() | IN_TEST_EXACTNESS | (in_recipes - BLOCKS.keys())
 
 
 @pytest.mark.parametrize("field", CASES)

@@ -152,7 +152,7 @@ class SweepCallback(_OfSession, tune.Callback):
                     for name, value in each.metrics.items()
                 }
             if isinstance(each, Report):
-                live.metrics |= {"epoch": each.step} | ({} if each.lr is None else {"lr": each.lr})
+                live.metrics |= {"epoch": each.epoch} | ({} if each.lr is None else {"lr": each.lr})
         result.update(live.metrics | result)
         status = live.status if Ended() in messages else "running"
         result.update(sweep_trial_id=live.job.trial_id, purpose=live.job.purpose, status=status)

@@ -25,7 +25,8 @@ def learning_curves(evidence: Evidence) -> Plot:
     def lines(group: list[Trial], every: int) -> Json:
         curves = [[epoch for epoch in trial.epochs[::every] if name in epoch.metrics] for trial in group]
         values = joined([short(epoch.metrics[name]) for epoch in curve] for curve in curves)
-        return {"x": joined([epoch.number for epoch in curve] for curve in curves), "y": values}
+        places = ([trial.epoch_at(each.number) for each in curve] for trial, curve in zip(group, curves, strict=True))
+        return {"x": joined(places), "y": values}
 
     others = [trial for trial in trials if trial not in leaders]
     faint = {"name": "others", "legendgroup": "others", "hoverinfo": "skip", "line": {"color": style.FAINT, "width": 1}}
@@ -37,9 +38,9 @@ def learning_curves(evidence: Evidence) -> Plot:
         traces.append(
             lines([trial], 1) | own | {"mode": "lines+markers", "line": {"color": colour}, "marker": {"size": 5}}
         )
-    longest = max(len(trial.epochs) for trial in trials)
+    few = all(len(trial.epochs) <= 12 and trial.per_epoch == 1 for trial in trials)
     layout = {
-        "xaxis": style.titled("epoch", **({"dtick": 1} if longest <= 12 else {})),
+        "xaxis": style.titled("epoch", **({"dtick": 1} if few else {})),
         "yaxis": style.score_axis(evidence, (value for trace in traces for value in trace["y"])),
         "legend": {"traceorder": "reversed"},
     }

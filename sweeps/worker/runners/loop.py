@@ -13,7 +13,7 @@ import torch
 from sweeps.digests import checksum
 from sweeps.errors import SweepError
 from sweeps.messages import Job, Notice, Report, Tested
-from sweeps.record.checkpoints import is_whole, new_checkpoint, progress_file, weights_file
+from sweeps.record.checkpoints import BEST, is_whole, new_checkpoint, progress_file, weights_file
 from sweeps.record.state import Checkpoint
 from sweeps.record.storage import Folder
 from sweeps.worker.preparation import Preparation, use_threads
@@ -21,8 +21,10 @@ from sweeps.worker.trial import Assignment, Placement, Send
 from trainables import checkpoint
 from trainables.devices import best_device
 from trainables.failures import Failure, TrialEnded, WorkerLost, text_of
+from trainables.goal import Goal
 from trainables.loop import Trainer
 from trainables.routing import Settings
+from trainables.saving import load
 from trainables.team import Team, join_team
 
 
@@ -30,8 +32,8 @@ def run_loop(given: Assignment, preparation: Preparation, send: Send) -> None:
     job, settings = given.job, Settings.from_json(given.job.settings)
     preparation.load_data(settings.arguments_of("load_data"))  # on one thread, as in a template, for the same bits
     use_threads(job.cpus)
-    trainer = Trainer(preparation.task, settings, _team(job, given.placement))
-    (_test if job.purpose == "test" else _train)(job, trainer, given.output.open(), send)
+    trainer = Trainer(preparation.task, settings, _team(job, given.placement), Goal(job.metric, job.maximize))
+    {"test": _test, "export": _export}.get(job.purpose, _train)(job, trainer, given.output.open(), send)
 
 
 def _team(job: Job, placement: Placement) -> Team:
@@ -105,23 +107,27 @@ def _train(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
     team, leads = trainer.team, trainer.team.rank == 0
     if job.checkpoint:
         _resume(job, trainer, folder)
-    facts = {
+    facts: dict[str, Any] = {
         "precision": str(trainer.dtype).removeprefix("torch."),
-        "warmup_epochs": trainer.warmup_epochs,
+        "follows_metric": trainer.follows_metric,
         "has_test": trainer.datasets.test is not None,
     }
+    told, per_epoch = dict[str, Any](), trainer.settings.training.evaluations_per_epoch
     team.meter.restart()
     with contextlib.closing(_Reporter(folder, send, team)) as reporter:
         while True:
             try:
-                result = trainer.run_epoch()
+                result = trainer.advance()
             except Exception:
                 if reporter.goes_on():  # else the trial had been stopped already, and nobody waits for this error
                     raise
                 return
-            last = trainer.finished or result.epoch == job.last_step
-            waits = last or result.epoch in job.rungs  # training on would be wasted if the answer is no
-            name, files = new_checkpoint(job.trial_id, result.epoch), {}
+            last = trainer.finished or trainer.step == job.last_step
+            waits = last or trainer.step in job.rungs  # training on would be wasted if the answer is no
+            name, files = (
+                new_checkpoint(job.trial_id, trainer.step, checkpoint.is_plain(trainer, job.purpose == "retrain")),
+                {},
+            )
             with team.together():
                 goes_on = reporter.goes_on()
                 if leads and goes_on:
@@ -134,16 +140,18 @@ def _train(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
             seconds, workers, processes = zip(*team.gather((*team.meter.lap(), os.getpid())), strict=True)
             if leads:
                 about = result.lr, max(seconds), list(workers), list(processes), name
-                report = Report(result.epoch, result.metrics, *about, facts=facts, last=last)
+                facts["warmup_epochs"] = trainer.warmup_epochs
+                news, told = dict(facts.items() - told.items()), dict(facts)
+                report = Report(trainer.step, result.metrics, *about, facts=news, last=last, per_epoch=per_epoch)
                 reporter.report(files, trainer.take_notices(), report)
-            facts = {}
             if waits and (not team.gather(reporter.goes_on())[0] or last):
                 return
 
 
 def _checkpoint_files(job: Job, trainer: Trainer, name: str, last: bool) -> dict[str, bytes]:
     if last:
-        return {} if job.purpose == "confirm" else {weights_file(name): checkpoint.dump_weights(trainer)}
+        whole = job.purpose == "retrain"  # which may be because build_model does not give the frozen weights again
+        return {} if job.purpose == "confirm" else {weights_file(name): checkpoint.dump_weights(trainer, whole)}
     if job.purpose == "retrain":
         return {}
     return {
@@ -157,7 +165,7 @@ def _load(job: Job, folder: Folder, name: str) -> Any:
         data = folder.read(name) or b""
     if not is_whole(Checkpoint(job.checkpoint or "", job.checksums), name, data):
         raise ValueError(f"{folder.show(name)} is damaged")
-    return checkpoint.load(data)
+    return load(data)
 
 
 def _resume(job: Job, trainer: Trainer, folder: Folder) -> None:
@@ -166,7 +174,7 @@ def _resume(job: Job, trainer: Trainer, folder: Folder) -> None:
     with trainer.team.together():
         try:
             saved = [_load(job, folder, file(job.checkpoint or "")) for file in (weights_file, progress_file)]
-            problem = None if checkpoint.fits(trainer, saved[0]) else "it does not fit the model"
+            checkpoint.check(trainer, saved[0])
         except TrialEnded:
             raise
         except Exception as error:
@@ -175,6 +183,16 @@ def _resume(job: Job, trainer: Trainer, folder: Folder) -> None:
         trainer.notices.append(f"The checkpoint {job.checkpoint} cannot be used ({problem}), so its trial starts over.")
     else:
         checkpoint.restore(trainer, *saved)
+
+
+def _export(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
+    with trainer.team.together():
+        if trainer.team.rank == 0:
+            checkpoint.restore(trainer, _load(job, folder, weights_file(job.checkpoint or "")))
+            with _storage_errors():
+                folder.write(BEST, data := checkpoint.dump_model(trainer.model), durable=True)
+    if trainer.team.rank == 0:
+        send(Tested({}, exported=checksum(data)))
 
 
 def _test(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:

@@ -1,0 +1,51 @@
+"""Values as bytes that `torch.load(weights_only=True)` reads: loading runs no code."""
+
+import io
+import re
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainables.failures import TaskError, text_of
+from trainables.hooks import Hook
+
+_NUMPY: list[Any] = [
+    np.dtype,
+    np.ndarray,
+    np.float64(0).__reduce__()[0],
+    np.zeros(0).__reduce__()[0],
+    *{type(np.dtype(code)) for code in f"?{np.typecodes['AllInteger']}{np.typecodes['AllFloat']}"},
+]
+
+
+def dump(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(value, buffer)
+    return buffer.getvalue()
+
+
+def load(data: bytes) -> Any:
+    with torch.serialization.safe_globals(_NUMPY):
+        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+
+
+class SaveCheck(Hook):
+    """Refuses what a checkpoint could not bring back, after the first update, when it has its state."""
+
+    def __init__(self, parts: dict[str, Any]) -> None:
+        """`parts` are by the place of the function that made them."""
+        self._parts = parts
+
+    def after_update(self) -> None:
+        while self._parts:
+            place, part = self._parts.popitem()
+            try:
+                load(dump(part.state_dict()))
+            except Exception as error:
+                kind = re.search(r"GLOBAL (\S+)", text_of(error))
+                cause = f"it holds a {kind[1]}" if kind else text_of(error).partition("\n")[0]
+                raise TaskError(
+                    f"{place} returned a {type(part).__name__} whose state_dict() cannot be saved and loaded "
+                    f"({cause}). Keep only tensors, numbers, text, lists and dicts in it."
+                ) from None
