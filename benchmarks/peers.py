@@ -54,7 +54,7 @@ def train(trial: Trial, after_epoch: Callable[[int, float, str], None], data: An
     return min(losses)
 
 
-def _forked(work: Callable[[int], None]) -> None:
+def forked(work: Callable[[int], None]) -> None:
     processes = [multiprocessing.get_context("fork").Process(target=work, args=(each,)) for each in range(AT_ONCE)]
     for process in processes:
         process.start()
@@ -82,7 +82,7 @@ def with_optuna(trials: list[Trial], scratch: str) -> float:
     study = open_study()
     for index in range(len(trials)):
         study.enqueue_trial({"trial": index})
-    _forked(lambda _: open_study().optimize(objective, n_trials=len(trials) // AT_ONCE))
+    forked(lambda _: open_study().optimize(objective, n_trials=len(trials) // AT_ONCE))
     return study.best_value
 
 
@@ -149,7 +149,7 @@ def floor(trials: list[Trial], scratch: str) -> float:
             seconds += time.perf_counter() - began
         Path(scratch, str(index)).write_text(str(seconds))
 
-    _forked(work)
+    forked(work)
     return max(float(path.read_text()) for path in Path(scratch).iterdir())
 
 

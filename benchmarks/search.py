@@ -1,6 +1,6 @@
-"""Replays recorded learning curves through our search and through the peers': python -m benchmarks.search [TASK...]
+"""Replays tables of learning curves through our controller and through the peers, and reports regret.
 
-The rules were chosen on `mlp` and `cnn`. `transformer` is held out.
+python -m benchmarks.search [FOLDER or FILE ...]
 """
 
 import argparse
@@ -8,174 +8,181 @@ import contextlib
 import itertools
 import math
 import os
-import random
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from functools import cache, partial
-from statistics import fmean, stdev
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import optuna
 import pandas as pd
 
-from benchmarks.harness import ROOT, TASKS
+from benchmarks.harness import ROOT, TASKS, offline
+from benchmarks.tables import Table, find_tables, name_of, read_table
 from sweeps.backends.inline import InlineBackend
 from sweeps.errors import SweepError
 from sweeps.launch import Options, launch_on
-from sweeps.messages import Failed, Job, Message, Report
+from sweeps.messages import Job, Message, Report
+from sweeps.record.checkpoints import progress_file, weights_file
 from sweeps.spec.space import Point
 from sweeps.spec.sweep import read_draft
-from trainables.failures import Failure
 from trainables.task import load_task
 
-NAMES = ["learning_rate", "warmup_epochs", "batch_size"]
-EPOCHS = 9
-BUDGETS = [45, 90, 180, 270]  # of the full grid's 864 epochs
-MOST_PEER_TRIALS = 200
-Config = tuple[float, ...]
-Curves = dict[Config, list[float]]
-Step = tuple[Config, int]  # a trial, and how many epochs it ran
+BUDGETS = [10, 20, 40]  # in full trainings
+_PREFIX = "p_"  # so that a table's `epochs` or `lr` is no setting of the loop
 
 
-@cache
-def curves_of(task: str) -> Curves:
-    table = pd.read_csv(ROOT / "benchmarks" / "curves" / f"{task}.csv").fillna(math.inf)
-    return {tuple(row[:3]): list(row[3:]) for row in table.itertuples(index=False)}
+class Replay(InlineBackend):
+    """Gives the controller recorded curves. A trial whose checkpoint was pruned pays for its epochs again."""
 
-
-def axes(curves: Curves) -> dict[str, list[float]]:
-    return {name: sorted(set(values)) for name, values in zip(NAMES, zip(*curves, strict=True), strict=True)}
-
-
-class _Replay(InlineBackend):
-    """Gives the controller recorded curves, until they have taken `budget` epochs."""
-
-    def __init__(self, curves: Curves, budget: float) -> None:
-        super().__init__(lambda: load_task(str(TASKS / "tiny.py"), TASKS).signatures, self._replay)
-        self._curves, self._left, self.ran = curves, budget, dict[Config, int]()
-
-    def _replay(self, job: Job, point: Point, send: Callable[[Message], bool]) -> None:
-        config = tuple(point[name] for name in NAMES)
-        if config not in self._curves:
-            send(Failed(Failure("error", "not in the table", origin=job.trial_id)))
-        for epoch, loss in enumerate(self._curves.get(config, ()), 1):
-            self.ran[config], self._left = epoch, self._left - 1
-            if not send(Report(epoch, {"val_loss": loss}, facts={"warmup_epochs": config[1]}, last=epoch == EPOCHS)):
-                return
+    def __init__(self, table: Table, budget: int, slots: int) -> None:
+        super().__init__(lambda: load_task(str(TASKS / "replayed.py"), TASKS).signatures, self._replay, slots)
+        self._table, self._left = table, budget
+        self._rows, self.completed = dict[str, int](), list[int]()
 
     def start(self, job: Job, point: Point) -> None:
-        if self._left <= 0 or job.purpose != "search":
+        if job.trial_id not in self._rows:
+            point = {name.removeprefix(_PREFIX): value for name, value in point.items()}
+            if (row := self._table.nearest(point, self._rows.values())) is not None:
+                self._rows[job.trial_id] = row
+        if job.purpose != "search" or job.trial_id not in self._rows:
             raise SweepError("the replay is over")
         super().start(job, point)
 
-
-def ours(curves: Curves, seed: int, method: str) -> Iterator[Step]:
-    replay = _Replay(curves, math.inf if method == "grid" else BUDGETS[-1])
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as scratch:
-        file = {"task": TASKS / "tiny.py", "workdir": scratch, "method": method, "seed": seed, "run_cap": 1000}
-        file |= {"early_terminate": True, "parameters": axes(curves), "training": {"epochs": EPOCHS, "verbose": 0}}
-        with contextlib.suppress(SweepError):
-            launch_on(
-                lambda *_: replay, read_draft(file), Options(f"{scratch}/out"), time.time(), lambda recorder: None
-            )
-    assert replay.ran
-    return iter(replay.ran.items())
-
-
-@dataclass
-class _TuneTrial:
-    trial_id: str
+    def _replay(self, job: Job, point: Point, send: Callable[[Message], bool]) -> None:
+        table, row = self._table, self._rows[job.trial_id]
+        facts = {"warmup_epochs": table.warmup_epochs(row)}
+        for step in range(int(job.checkpoint.partition(".")[2]) + 1 if job.checkpoint else 1, table.epochs + 1):
+            self._left, last = self._left - 1, step == table.epochs
+            self.completed += [row] * (last and self._left >= 0)
+            name = f"{job.trial_id}.{step}" if step in job.rungs else None
+            files = dict.fromkeys((weights_file(name), progress_file(name)), "") if name else {}
+            metrics = {"val_loss": float(table.curves[row, step - 1])}
+            if not send(Report(step, metrics, checkpoint=name, checksums=files, facts=facts, last=last)):
+                return
 
 
-def tune_asha(curves: Curves, seed: int, eta: int, grid: bool = False) -> Iterator[Step]:
+def ours(table: Table, seed: int, budgets: list[int], slots: int = 1, **keys: Any) -> list[float]:
+    """A sweep for each budget, since the search plans its end."""
+    regrets = []
+    for budget in budgets:
+        replay = Replay(table, budget * table.epochs, slots)
+        with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as scratch:
+            file = {"task": TASKS / "replayed.py", "workdir": scratch, "seed": seed, "run_cap": len(table.curves)}
+            file |= {"parameters": {_PREFIX + name: law for name, law in table.space.items()}}
+            file |= {"epoch_budget": budget * table.epochs, "training": {"epochs": table.epochs, "verbose": 0}}
+            draft = read_draft(file | {"method": "bayes", "early_terminate": True} | keys)
+            try:
+                launch_on(lambda *_, replay=replay: replay, draft, Options(f"{scratch}/out"), time.time(), id)
+            except SweepError as error:
+                if "the replay is over" not in str(error):
+                    raise
+        regrets.append(table.regret(replay.completed))
+    return regrets
+
+
+Ran = Iterator[tuple[int, int]]  # each trial's row, and the epochs that it ran
+
+
+def tune_asha(table: Table, seed: int) -> Ran:
     from ray import tune
 
-    scheduler = tune.schedulers.ASHAScheduler(metric="loss", mode="min", max_t=EPOCHS, reduction_factor=eta)
-    generator, space = np.random.default_rng(seed), [tune.choice(values) for values in axes(curves).values()]
-    draws = (tuple(each.sample(random_state=generator) for each in space) for _ in range(MOST_PEER_TRIALS))
-    for number, config in enumerate(random.Random(seed).sample(list(curves), len(curves)) if grid else draws):
-        trial = _TuneTrial(str(number))
-        scheduler.on_trial_add(None, trial)
-        for epoch, loss in enumerate(curves[config], 1):
-            if scheduler.on_trial_result(None, trial, {"training_iteration": epoch, "loss": loss}) == scheduler.STOP:
+    grace = max(round(table.epochs / 9), 1)
+    scheduler = tune.schedulers.ASHAScheduler("epoch", "loss", "min", table.epochs, grace, reduction_factor=3)
+    generator, tried = np.random.default_rng(seed), list[int]()
+    space = {
+        name: tune.choice(law["values"])
+        if "values" in law
+        else (tune.loguniform if table.scales[name] == "log" else tune.uniform)(law["min"], law["max"])
+        for name, law in table.space.items()
+    }
+    while len(tried) < len(table.curves):
+        tried.append(
+            row := table.nearest({name: law.sample(random_state=generator) for name, law in space.items()}, tried)
+        )
+        scheduler.on_trial_add(None, trial := SimpleNamespace(trial_id=str(row)))
+        for epoch, loss in enumerate(table.curves[row], 1):
+            if math.isinf(loss) or scheduler.on_trial_result(None, trial, {"epoch": epoch, "loss": loss}) == "STOP":
                 break
-        yield config, epoch
+        yield row, epoch
 
 
-def optuna_hyperband(curves: Curves, seed: int) -> Iterator[Step]:
+def optuna_hyperband(table: Table, seed: int) -> Ran:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    pruner = optuna.pruners.HyperbandPruner(min_resource=1, max_resource=EPOCHS)
+    pruner = optuna.pruners.HyperbandPruner(max(round(table.epochs / 9), 1), table.epochs)
     study = optuna.create_study(study_name=str(seed), sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner)
-    for _ in range(MOST_PEER_TRIALS):
+    tried = list[int]()
+
+    def suggest(trial: optuna.Trial, name: str, law: dict[str, Any]) -> Any:
+        if "values" not in law:
+            return trial.suggest_float(name, law["min"], law["max"], log=table.scales[name] == "log")
+        if table.scales[name] == "categorical":
+            return trial.suggest_categorical(name, law["values"])
+        return law["values"][trial.suggest_int(name, 0, len(law["values"]) - 1)]
+
+    while len(tried) < len(table.curves):
         trial = study.ask()
-        config = tuple(values[trial.suggest_int(name, 0, len(values) - 1)] for name, values in axes(curves).items())
-        for epoch, loss in enumerate(curves[config], 1):
+        tried.append(
+            row := table.nearest({name: suggest(trial, name, law) for name, law in table.space.items()}, tried)
+        )
+        for epoch, loss in enumerate(table.curves[row], 1):
             trial.report(loss, epoch)
-            if epoch < EPOCHS and trial.should_prune():
+            if math.isinf(loss) or (epoch < table.epochs and trial.should_prune()):
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
                 break
         else:
-            study.tell(trial, min(curves[config]))
-        yield config, epoch
+            study.tell(trial, table.scores[row])
+        yield row, epoch
 
 
-Search = Callable[[Curves, int], Iterator[Step]]
-SEARCHES: dict[str, Search] = {
-    "ours (bayes)": partial(ours, method="bayes"),
-    "Tune random + ASHA, eta 4": partial(tune_asha, eta=4),
-    "Tune random + ASHA, eta 3": partial(tune_asha, eta=3),
-    "Optuna TPE + Hyperband": optuna_hyperband,
+def peer(search: Callable[[Table, int], Ran], table: Table, seed: int, budgets: list[int]) -> list[float]:
+    spent, completed = 0, {}
+    with contextlib.closing(search(table, seed)) as trials:
+        for row, epochs in trials:
+            if (spent := spent + epochs) > max(budgets) * table.epochs:
+                break
+            completed |= {row: spent} if epochs == table.epochs else {}
+    return [table.regret([row for row, at in completed.items() if at <= budget * table.epochs]) for budget in budgets]
+
+
+SEARCHES = {
+    "bayes": ours,
+    "bayes-4-workers": partial(ours, slots=4),
+    "bayes-no-pause": partial(ours, early_terminate={"pause": False}),
+    "tpe-no-pause": partial(ours, method="tpe", early_terminate={"pause": False}),
+    "sobol": partial(ours, method="sobol"),
+    "tune-asha": partial(peer, tune_asha),
+    "optuna": partial(peer, optuna_hyperband),
 }
-GRIDS: dict[str, Search] = {"ours": partial(ours, method="grid"), "Tune's ASHA": partial(tune_asha, eta=4, grid=True)}
 
 
-def regrets(task: str, name: str, seed: int) -> list[float]:
-    """The best loss seen less the grid's best, at each budget. A peer that draws settings again pays nothing for it."""
-    curves, trained, seen = curves_of(task), dict[Config, int](), list[float]()
-    for config, epochs in SEARCHES[name](curves, seed):
-        seen += curves[config][trained.get(config, 0) : epochs]
-        trained[config] = max(epochs, trained.get(config, 0))
-        if len(seen) >= BUDGETS[-1]:
-            break
-    best = min(map(min, curves.values()))
-    return [min(seen[:budget]) - best for budget in BUDGETS]
-
-
-def survival(task: str, name: str, warmup: float | None, seed: int) -> tuple[float, bool]:
-    """The share of a grid's epochs spent, and whether its winner ran to the end. For a winner with a given warm-up,
-    the settings that beat that warm-up's best are taken out of the grid."""
-    curves = curves_of(task)
-    winner = min((each for each in curves if warmup in (None, each[1])), key=lambda each: min(curves[each]))
-    curves = {config: curve for config, curve in curves.items() if min(curve) >= min(curves[winner])}
-    ran = dict(GRIDS[name](curves, seed))
-    return sum(ran.values()) / (len(curves) * EPOCHS), ran[winner] == EPOCHS
+def _regrets(search: str, budgets: list[int], path: Path, seed: int) -> list[float]:
+    return SEARCHES[search](read_table(path).for_seed(seed), seed, budgets)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=["mlp", "cnn", "transformer"])
-    parser.add_argument("--orders", type=int, default=50)
-    arguments = parser.parse_args()
-    seeds = range(arguments.orders)
-    with ProcessPoolExecutor() as pool:
-        print("task, grid with early stopping: epochs spent, winner kept; kept by the winner's warm-up")
-        for task, name in itertools.product(arguments.tasks, GRIDS):
-            warmups = [None, *axes(curves_of(task))["warmup_epochs"]]
-            whole, *parts = (np.mean(list(pool.map(partial(survival, task, name, each), seeds)), 0) for each in warmups)
-            by_warmup = ", ".join(f"{each:g}: {kept:.0%}" for each, (_, kept) in zip(warmups[1:], parts, strict=True))
-            print(f"{task}, {name}: {whole[0]:.0%}, {whole[1]:.0%}; {by_warmup}", flush=True)
-        print(f"\ntask, search: mean regret after {BUDGETS} epochs; their mean and its standard error")
-        for task in arguments.tasks:
-            means = []
-            for name in SEARCHES:
-                rows = list(pool.map(partial(regrets, task, name), seeds))
-                means.append(np.mean(rows))
-                error = stdev(map(fmean, rows)) / math.sqrt(len(rows))
-                print(f"{task}, {name}: {np.mean(rows, 0).round(4)}; {means[-1]:.4f} +- {error:.4f}", flush=True)
-            print(f"{task}: ours is {means[0] / min(means[1:]):.2f} of the best peer's")
+    parser.add_argument("places", nargs="*", type=Path, default=[ROOT / "benchmarks" / "curves"])
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--budgets", type=int, nargs="+", default=BUDGETS)
+    parser.add_argument("--searches", nargs="+", choices=SEARCHES, default=["bayes", "tune-asha", "optuna"])
+    given = parser.parse_args()
+    paths, seeds = find_tables(given.places), range(given.first_seed, given.first_seed + given.seeds)
+    with offline(), ProcessPoolExecutor() as pool:
+        for search in given.searches:
+            cases = zip(*itertools.product(paths, seeds), strict=True)
+            regrets = np.reshape(
+                list(pool.map(partial(_regrets, search, given.budgets), *cases)), (len(paths), len(seeds), -1)
+            )
+            shown = pd.DataFrame(regrets.mean(1), list(map(name_of, paths)), given.budgets)
+            shown.loc["mean"] = regrets.mean((0, 1))
+            shown.loc["standard error"] = regrets.mean(0).std(0, ddof=1) / math.sqrt(len(seeds))
+            print(f"{search}: regret after so many full trainings\n{shown.round(3)}\n", flush=True)
 
 
 if __name__ == "__main__":

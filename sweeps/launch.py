@@ -24,6 +24,7 @@ from sweeps.record.inputs import Inputs
 from sweeps.record.journal import FORMAT_FILE
 from sweeps.record.storage import Folder
 from sweeps.scheduling.adoption import adopt
+from sweeps.scheduling.averaging import averaged
 from sweeps.scheduling.scheduler import Scheduler
 from sweeps.spec.document import as_overrides
 from sweeps.spec.sweep import Draft, Sweep, SweepSource, complete, read_draft
@@ -73,6 +74,10 @@ def run_sweep(
 
 
 def no_winner(reports: "Reports") -> SweepError:
+    from sweeps.reporting.verdict import nearest_miss
+
+    if nearest := nearest_miss(reports.evidence):
+        return SweepError(nearest)
     return all_failed(reports.evidence.standings.ranked, "No trial gave a score")
 
 
@@ -153,14 +158,16 @@ def _open(
     adoption = adopt(record, sweep, inputs, options.keep_trials, options.retry_failed)
     record_launch(sweep, recorder, inputs, adoption, began, display.say)
     _be_patient(recorder.folder, display, interrupts)
-    scheduler = Scheduler(sweep, record.members.values(), adoption.specs)
+    scheduler = Scheduler(
+        sweep, (averaged(each, record, sweep.file) for each in record.members.values()), adoption.specs
+    )
     controller = Controller(sweep, recorder, scheduler, keeper, inputs.versions_for(record.members.values()), [display])
     controller.tidy(finished=False)
     done = len(scheduler.ranked)
     earlier = f", {done} of them done earlier" if done else ""
     planned = f"{counted(scheduler.planned, 'trial')} ({sweep.method})"
     display.say(f"{sweep.name}: {planned}{earlier}. Results go to {recorder.folder.shown}.")
-    if capped := capped_notice(sweep, done):
+    if capped := capped_notice(sweep, done - any(each.is_baseline for each in scheduler.ranked)):
         display.say(capped)
     return controller
 
@@ -190,8 +197,13 @@ def _train(
         with display.following(controller):
             reports.start()  # this fills the wait for Ray
             controller.run(backend, lambda: interrupts.received is not None)
-    if stages.out_of_time:
-        display.say("The time budget is spent. Raise time_budget and run again to go on.")
+    if interrupts.received:
+        return
+    budget, file = stages.budget, sweep.file
+    if spent := budget.spent() or (scheduler.backlog and budget.tightest):
+        display.say(f"The {spent.replace('_', ' ')} is spent. Raise {spent} and run again to go on.")
+    elif (file.epoch_budget or file.time_budget) and scheduler.planned >= sweep.run_cap and sweep.method != "grid":
+        display.say(f"run_cap ({sweep.run_cap}) ended the search before {budget.tightest} did. Raise it to go on.")
     elif scheduler.planned < sweep.run_cap and (sweep.method != "grid" or sweep.file.run_cap):
         size = counted(scheduler.planned, "trial")
         display.say(f"The search space holds only {size}, so the sweep ended before run_cap ({sweep.run_cap}).")

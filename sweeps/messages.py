@@ -7,7 +7,7 @@ from trainables.config import epoch_at
 from trainables.failures import Failure
 from trainables.performance import WorkerMetrics
 
-Purpose = Literal["search", "confirm", "retrain", "export", "test"]
+Purpose = Literal["search", "confirm", "average", "retrain", "export", "test"]
 
 
 @dataclass(frozen=True)

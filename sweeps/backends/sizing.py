@@ -44,7 +44,7 @@ class Sizing:
 
     @classmethod
     def of(cls, sweep: Sweep) -> "Sizing":
-        requests, resources = frozenset(spec.resources for spec in sweep.survey.specs), sweep.file.resources
+        requests, resources = frozenset(spec.resources for spec in sweep.specs), sweep.file.resources
         grouped = resources.executor == "train" or any(each.workers > 1 for each in requests)
         return cls(requests, 0.0, grouped, resources.max_concurrent)
 

@@ -33,17 +33,23 @@ class Results:
 
     @cached_property
     def _names(self) -> list[str]:
-        return list(read_space(Document({}, "the record"), self._file.parameters, router=None).parameters)
+        space = read_space(Document({}, "the record"), self._file.parameters, router=None)
+        return list(space.parameters | (self._file.baseline or {}))
 
     @cached_property
     def trials(self) -> pd.DataFrame:
         """A row per trial, the winner first."""
-        return tables.trials_table(self._standings, self._names)
+        return tables.trials_table(self._standings, self._names, self._file)
 
     @cached_property
     def epochs(self) -> pd.DataFrame:
         """A row per trial and epoch."""
         return tables.epochs_table(self._record.members.values())
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """A row per trial and value of `average_over`."""
+        return tables.runs_table(self._record, self._file)
 
     @cached_property
     def workers(self) -> pd.DataFrame:

@@ -6,8 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from sweeps.record.state import Trial
+from sweeps.record.state import Record, Trial
+from sweeps.scheduling.averaging import other_runs
 from sweeps.scheduling.standings import Finalist, Standings
+from sweeps.spec.schema import SweepFile
 from trainables.performance import ParallelPerformanceMetrics, WorkerMetrics
 
 TEXT = "object" if pd.__version__.startswith("2.") else "str"  # in pandas 2, "str" turns a gap into the word None
@@ -86,10 +88,16 @@ def _trial_row(trial: Trial) -> dict[str, Any]:
     }
 
 
-def trials_table(standings: Standings, parameters: list[str]) -> pd.DataFrame:
+def trials_table(standings: Standings, parameters: list[str], file: SweepFile) -> pd.DataFrame:
     trials = standings.ranked
     rows = [_trial_row(trial) for trial in trials]
     columns = _columns(rows, _LEADING | (_WITHIN_EPOCHS if _within_epochs(trials) else {}))
+    if file.baseline is not None:
+        columns["baseline"] = pd.Series([trial.is_baseline for trial in trials], dtype="bool")
+    if file.require:
+        columns["meets_require"] = pd.Series(
+            [None if each.score is None else not each.breach for each in trials], dtype="boolean"
+        )
     for name in parameters:
         if name != "seed":
             values = [trial.parameters.get(name) for trial in trials]
@@ -102,6 +110,25 @@ def trials_table(standings: Standings, parameters: list[str]) -> pd.DataFrame:
     for name, column in _columns(metrics, _metric_dtypes(metrics)).items():
         _add(columns, name, column, "figure_", _TRAILING)
     return pd.DataFrame(columns | _columns(rows, _TRAILING))
+
+
+def runs_table(record: Record, file: SweepFile) -> pd.DataFrame:
+    runs = [
+        (trial.id, record.trials[name], values)
+        for trial in _in_order(record.members.values())
+        for name, values in ({trial.id: file.runs[0]} | other_runs(trial, file)).items()
+        if name in record.trials
+    ]
+    rows = [_trial_row(run) | {"trial_id": owner, "run_id": run.id} for owner, run, _ in runs]
+    within = _WITHIN_EPOCHS if _within_epochs(run for _, run, _ in runs) else {}
+    columns = _columns(rows, {"trial_id": TEXT, "run_id": TEXT} | _LEADING | within)
+    for name in (each for each in file.average_over if each != "seed"):
+        given = [values[name] for _, _, values in runs]
+        _add(columns, name, pd.Series(given, dtype=_parameter_dtype(given)), "parameter_", ["error"])
+    metrics = [run.scoring_epoch.metrics if run.scoring_epoch and run.score is not None else {} for _, run, _ in runs]
+    for name, column in _columns(metrics, _metric_dtypes(metrics)).items():
+        _add(columns, name, column, "figure_", ["error"])
+    return pd.DataFrame(columns | _columns(rows, {"error": TEXT}))
 
 
 def _metric_dtypes(rows: Iterable[dict[str, float]]) -> dict[str, str]:

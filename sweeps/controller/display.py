@@ -108,8 +108,9 @@ class Display(Listener):
         if self._live is None or trial.score is None:
             error = trial.ending.get("error", "").partition("\n")[0]
             done, total = self._counts()
-            line = f"[{'rerun ' * (work.purpose == 'confirm')}{done}/{total}] {trial.id} {trial.status}: "
-            line += error or f"{trial.metric.name} {number(trial.score)}"
+            line = f"[{'rerun ' * (work.purpose == 'confirm')}{done}/{total}] {trial.id}"
+            line += f"{' (the baseline)' * trial.is_baseline} {'paused' if trial.paused else trial.status}: "
+            line += error or f"{trial.metric.name} {number(trial.score)}{', outside require' * bool(trial.breach)}"
             line += f" ({settings})" if (settings := self._settings(trial)) else ""
             self.say(line + self._outlook(" | "))
 
@@ -143,11 +144,11 @@ class Display(Listener):
         left = (total - done - under_way) * pace
         if stages.stage == "confirm":
             return left
-        return min(left, max(stages.seconds_left, 0)) + (confirm.top * confirm.seeds * pace if confirm else 0)
+        return min(left, max(stages.budget.seconds_left, 0)) + (confirm.top * confirm.seeds * pace if confirm else 0)
 
     def _outlook(self, separator: str) -> str:
         ranked, left = self._controller.scheduler.ranked, self._seconds_left()
-        scored = ranked and ranked[0].score is not None
+        scored = ranked and ranked[0].score is not None and not ranked[0].breach
         best = f"{separator}best {ranked[0].metric.name} {number(ranked[0].score)}" if scored else ""
         return best + (f"{separator}{duration(left)} left" if left else "")
 

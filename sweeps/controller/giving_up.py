@@ -45,3 +45,11 @@ def unknown_metric(sweep: Sweep, metrics: list[str]) -> InputError:
     hint = suggestion(name, metrics)
     problem = f"the task gives no metric `{name}`. It gives {', '.join(metrics) or 'none'}."
     return sweep.document.error(("metric", "name"), f"{problem} {hint if hint.endswith('?') else 'Name one of them'}")
+
+
+def check_limits(sweep: Sweep, metrics: list[str]) -> None:
+    for index, limit in enumerate(sweep.file.limits):
+        if limit.name not in metrics:
+            raise sweep.document.error(
+                ("require", index), f"the task gives no metric `{limit.name}`. {suggestion(limit.name, metrics)}"
+            )

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sweeps.backends import Backend
 from sweeps.controller.files import FileLedger
-from sweeps.controller.giving_up import FirstTrials, unknown_metric
+from sweeps.controller.giving_up import FirstTrials, check_limits, unknown_metric
 from sweeps.controller.listener import Listener
 from sweeps.controller.recovery import Recovery
 from sweeps.controller.stages import Stages, Work
@@ -17,6 +17,7 @@ from sweeps.messages import Completed, Ended, Failed, Files, Job, Message, Notic
 from sweeps.record.checkpoints import CheckpointKeeper, scoring_checkpoint
 from sweeps.record.folder import TRIAL_DIRS, Recorder
 from sweeps.record.state import Checkpoint, Trial, encode_metrics
+from sweeps.scheduling.averaging import averaged
 from sweeps.scheduling.scheduler import Scheduler, Stop
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.sweep import Sweep
@@ -86,13 +87,17 @@ class Controller:
         while recovery.room(backend.slots, list(self._running)) > 0:
             if not recovery.waiting and self._running and self._first.failing(each.trial for each in self.training):
                 break  # wait and see whether they all fail alike
-            work = recovery.waiting.popleft() if recovery.waiting else self.stages.next(bool(self._running))
+            work = (
+                recovery.waiting.popleft()
+                if recovery.waiting
+                else self.stages.next([each.work for each in self._running.values()])
+            )
             if work is None:
                 return bool(self._running)
             self._running[work.trial.id] = _Running(work)
             for each in self._running.values():
                 each.neighbours = max(each.neighbours, len(self._running) - 1)
-            if work.purpose in ("search", "confirm"):
+            if work.purpose not in _FOR_THE_WINNER:
                 self._recorder.write("start", trial=work.trial.id)
             if work.purpose == "search":
                 self._first.began(work.trial)
@@ -114,7 +119,7 @@ class Controller:
             checkpoint=checkpoint.name if checkpoint else None,
             checksums=checkpoint.checksums if checkpoint else {},
             maximize=self.sweep.file.metric.goal == "maximize",
-            rungs=list(self.sweep.rungs(work.spec)) if purpose == "search" else [],
+            rungs=[step for step in self.sweep.rungs(work.spec) if step > trial.passed] if purpose == "search" else [],
             last_step=scoring.number if scoring else None,
             timeout=self.sweep.file.trial_timeout,
             silence=max(SILENCE_SECONDS, 3 * self._longest_epoch),
@@ -149,6 +154,7 @@ class Controller:
                 running.settled = True
                 self._recorder.write("test", trial=trial.id, metrics=encode_metrics(metrics))
             case Completed(metrics):
+                self._check_limits({*metrics, *(name for each in trial.epochs for name in each.metrics)})
                 self._recorder.write(
                     "end", trial=trial.id, end={"status": "completed", "metrics": encode_metrics(metrics)}
                 )
@@ -156,6 +162,8 @@ class Controller:
 
     def _on_report(self, running: _Running, report: Report) -> None:
         work, trial = running.work, running.work.trial
+        if trial.counts:
+            self.stages.budget.spend(1 / report.per_epoch, report.seconds)
         ending = self._ending(work, report)
         self._recorder.write(
             "epoch",
@@ -186,15 +194,24 @@ class Controller:
         name = self.sweep.file.metric.name
         if report.step == 1 and name not in report.metrics:
             raise unknown_metric(self.sweep, list(report.metrics))
+        if (report.step == 1 and not self.sweep.has_own_loop) or (report.last and self.sweep.has_own_loop):
+            self._check_limits({*report.metrics, *(each for epoch in work.trial.epochs for each in epoch.metrics)})
         if not math.isfinite(report.metrics.get(name, 0.0)):
             return {"status": "diverged", "error": f"{name} was {report.metrics[name]} in epoch {report.epoch:g}"}
         if report.last:
             return {"status": "completed"}
         if work.purpose != "search":
             return None
-        if isinstance(decision := self.scheduler.on_report(work.trial, report), Stop):
-            return {"status": "stopped", "reason": "early_terminate", "rung": decision.rung}
-        return {"status": "stopped", "reason": "time_budget"} if self.stages.ends_budget(report.seconds) else None
+        budget, others = self.stages.budget, [(each.trial, each.spec) for each in self.training if each is not work]
+        if isinstance(decision := self.scheduler.on_report(work.trial, report, budget.epochs_left(others)), Stop):
+            paused = {"paused": True} if decision.paused else {}
+            return {"status": "stopped", "reason": "early_terminate", "rung": decision.rung, **paused}
+        spent = budget.spent(report.seconds)
+        return {"status": "stopped", "reason": spent} if spent and not work.trial.is_baseline else None
+
+    def _check_limits(self, given: set[str]) -> None:
+        if not any(each.score is not None and math.isfinite(each.breach) for each in self.scheduler.ranked[:1]):
+            check_limits(self.sweep, sorted(given))
 
     def _on_retrained(self, trial: Trial, report: Report) -> None:
         assert report.checkpoint
@@ -228,20 +245,35 @@ class Controller:
         self._on_end(running)
 
     def _on_end(self, running: _Running) -> None:
-        work, trial, ranked = running.work, running.work.trial, self.scheduler.ranked
-        running.settled, kept = True, self._kept(finished=False)
-        if trial.score is not None:
+        work, ranked, record = running.work, self.scheduler.ranked, self._recorder.record
+        running.settled, kept, first = True, self._kept(finished=False), work.first or work.trial
+        if work.trial.score is not None:
             self._recovery.on_success()
-        if work.purpose == "search":
+        if work.first:
+            self._keeper.prune(work.trial, keep_weights=False)
+        else:
+            self.stages.queue_other_runs(first)
+        if not (trial := averaged(first, record, self.sweep.file)).finished:
+            self._keeper.prune(first, keep_weights=first.confirms is None)
+            return
+        if first.confirms is None:
             self.scheduler.on_end(trial)
-        self._keeper.prune(trial, keep_weights=trial.score is not None and trial in ranked[:kept])
+        if trial.paused:
+            self._keeper.paused.add(trial.id)
+        for each in [trial, *ranked[kept : kept + 1], *self._release_paused()]:
+            self._keeper.prune(each, keep_weights=each.score is not None and each in ranked[:kept])
         for pushed_out in ranked[kept : kept + 1]:
-            self._keeper.prune(pushed_out, keep_weights=False)
             if pushed_out.id not in self._running:
                 self._prune_trial_dir(pushed_out)
         for listener in self._listeners:
-            listener.on_trial_end(work)
+            listener.on_trial_end(replace(work, trial=trial, purpose="confirm" if first.confirms else "search"))
         self._first.check(each.trial for each in self.training)
+
+    def _release_paused(self) -> list[Trial]:
+        """Those that lose their checkpoint, to keep within checkpoints.keep_paused."""
+        surplus = self.scheduler.least_promising(self._keeper.paused, self.sweep.file.checkpoints.keep_paused)
+        self._keeper.paused -= {each.id for each in surplus}
+        return surplus
 
     def _kept(self, finished: bool) -> int:
         file = self.sweep.file
@@ -254,11 +286,15 @@ class Controller:
     def tidy(self, finished: bool) -> None:
         """Leaves the weights of the best `keep_top` trials, and what unfinished ones resume from."""
         record = self._recorder.record
-        leaders = Standings.of(record, self.sweep.file).ranked[: self._kept(finished)]
-        best = {trial.id for trial in leaders if trial.score is not None}
+        ranked = Standings.of(record, self.sweep.file).ranked
+        best = {trial.id for trial in ranked[: self._kept(finished)] if trial.score is not None}
+        unfinished = {trial.id for trial in ranked if not trial.finished}
         self._keeper.rescan()
+        paused = () if finished else self.scheduler.paused
+        self._keeper.paused = {name for name in paused if self._keeper.resume_point(record.trials[name])}
+        self._release_paused()
         for trial in record.trials.values():
             if trial.id in record.members or trial.confirms:
-                self._keeper.prune(trial, keep_weights=trial.id in best or not (trial.finished or trial.confirms))
+                self._keeper.prune(trial, keep_weights=trial.id in best or trial.id in unfinished)
                 if trial.id not in best:
                     self._prune_trial_dir(trial)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from sweeps.controller.stages import budget_left
+from sweeps.controller.budget import Budget
 from sweeps.record.folder import SET_ASIDE, Recorder
 from sweeps.record.inputs import Inputs
+from sweeps.record.state import BUDGETS
 from sweeps.scheduling.adoption import Adoption
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.schema import SweepFile
@@ -16,8 +17,9 @@ def record_launch(
 ) -> None:
     record, way_back = recorder.record, _keep_way_back(recorder, adoption)
     members = [record.trials[name] for name in adoption.specs]
-    has_time = budget_left(sweep, record, members) > 0
-    cut_short = [trial.id for trial in members if has_time and trial.ending.get("reason") == "time_budget"]
+    baseline = (name for name, spec in adoption.specs.items() if spec is sweep.baseline)
+    spent = Budget(sweep, record, recorder.clock, adoption.specs).spent_earlier
+    cut_short = [trial.id for trial in members if not spent and trial.ending.get("reason") in BUDGETS]
     recorder.write(
         "launch",
         launch=recorder.launch,
@@ -25,14 +27,15 @@ def record_launch(
         sweep=sweep.to_mapping(),
         declared=inputs.declared,
         members={name: spec.point for name, spec in adoption.specs.items()},
+        baseline=next(baseline, None),
         reopened=adoption.reopened + cut_short,
         dropped=adoption.dropped,
         kept=adoption.kept,
         files=inputs.versions_for(record.trials[name] for name in adoption.kept),
     )
     for trial in members:
-        if not (has_time or trial.finished) and trial.score is not None:
-            recorder.write("end", trial=trial.id, end={"status": "stopped", "reason": "time_budget"})
+        if spent and not (trial.finished or trial.is_baseline) and trial.score is not None:
+            recorder.write("end", trial=trial.id, end={"status": "stopped", "reason": spent})
     if notice := adoption.notice():
         say(notice + way_back)
 

@@ -1,14 +1,16 @@
 """What a launch does next: search, confirm, and last see to the winner."""
 
-import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
+from sweeps.controller.budget import Budget
 from sweeps.messages import Purpose
 from sweeps.record.checkpoints import CheckpointKeeper, needs_export, read_export
 from sweeps.record.folder import Recorder
-from sweeps.record.state import Record, Trial
+from sweeps.record.state import Trial
+from sweeps.scheduling.averaging import averaged, other_runs
 from sweeps.scheduling.scheduler import Resume, Scheduler
 from sweeps.scheduling.standings import Standings, finalists, fresh_seeds, rerun_id
 from sweeps.spec.sweep import Sweep
@@ -20,13 +22,8 @@ class Work:
     trial: Trial
     spec: TrialSpec
     purpose: Purpose
-
-
-def budget_left(sweep: Sweep, record: Record, trials: list[Trial]) -> float:
-    """What earlier launches have left of `time_budget`."""
-    launches = {attempt.launch for trial in trials for attempt in trial.attempts}
-    spent = sum(launch.search_seconds for launch in record.launches if launch.number in launches)
-    return (sweep.file.time_budget or math.inf) - spent
+    first: Trial | None = None
+    """For another run of `average_over`, the setting's first."""
 
 
 class Stages:
@@ -45,78 +42,85 @@ class Stages:
         self.reruns = 0
         self._numbered = sum(trial.confirms is None for trial in self._record.trials.values())
         self._asked: set[tuple[str, Purpose]] = set()
-        self._budget = budget_left(sweep, self._record, list(self._record.members.values()))
-
-    @property
-    def seconds_left(self) -> float:
-        """The budget runs from a launch's first training step."""
-        began = self._record.launches[-1].search_began
-        return self._budget - (0 if began is None else self._recorder.clock() - began)
-
-    @property
-    def out_of_time(self) -> bool:
-        return self.seconds_left <= 0
-
-    def ends_budget(self, seconds: float) -> bool:
-        """For an epoch that took so long, and is not recorded yet."""
-        return self.seconds_left <= (seconds if self._record.launches[-1].search_began is None else 0)
+        self.budget = Budget(sweep, self._record, recorder.clock, self._record.members)
+        for trial in list(self._record.members.values()):
+            self.queue_other_runs(trial)
 
     @property
     def backlog(self) -> int:
         """How many jobs could start now if there were room."""
-        return len(self._waiting) + (self._scheduler.backlog if self.stage == "search" and not self.out_of_time else 0)
+        return len(self._waiting) + (
+            self._scheduler.backlog if self.stage == "search" and not self.budget.spent() else 0
+        )
 
     def has_work(self) -> bool:
-        return self.backlog > 0 or self._fill(others_running=False)
+        return self._fill([])
 
-    def next(self, others_running: bool) -> Work | None:
-        """None if nothing can start now. With no others running, that means that the launch is done."""
-        return self._waiting.popleft() if self._fill(others_running) else None
+    def next(self, running: Collection[Work]) -> Work | None:
+        """None if nothing can start now. With none running, that means that the launch is done."""
+        return self._waiting.popleft() if self._fill(running) else None
 
-    def _fill(self, others_running: bool) -> bool:
-        if not self._waiting and self.stage == "search" and not self.out_of_time:
-            self._search()
-        if not self._waiting and not others_running:
+    def _fill(self, running: Collection[Work]) -> bool:
+        if not self._waiting and self.stage == "search":
+            self._search(running)
+        if not self._waiting and not running:
             self._confirm()
             if not self._waiting:
                 self._see_to_winner()
         return bool(self._waiting)
 
-    def _search(self) -> None:
-        if (suggestion := self._scheduler.suggest()) is None:
+    def _search(self, running: Collection[Work]) -> None:
+        if self.budget.spent() and not self._scheduler.owes_baseline:
+            return
+        left = self.budget.epochs_left((each.trial, each.spec) for each in running)
+        if (suggestion := self._scheduler.suggest(left, {each.trial.id for each in running})) is None:
             return
         if isinstance(suggestion, Resume):
             trial = suggestion.trial
+            self._keeper.paused.discard(trial.id)
         else:
             self._numbered += 1
-            trial = self._enter(f"t{self._numbered:04d}", suggestion.spec)
+            about = {"baseline": True} if suggestion.spec is self._sweep.baseline else {}
+            trial = self._enter(f"t{self._numbered:04d}", suggestion.spec, None, **about)
             self._scheduler.on_start(trial, suggestion.spec)
         self._waiting.append(Work(trial, self._scheduler.specs[trial.id], "search"))
 
-    def _enter(self, trial_id: str, spec: TrialSpec, confirms: str | None = None) -> Trial:
+    def _enter(self, trial_id: str, spec: TrialSpec, confirms: str | None = None, **more: Any) -> Trial:
         about = {"settings": spec.settings.to_json(), "defaults": spec.defaults, "resources": list(spec.resources)}
-        self._recorder.write("trial", trial=trial_id, confirms=confirms, parameters=spec.point, **about)
+        self._recorder.write("trial", trial=trial_id, confirms=confirms, parameters=spec.point, **about, **more)
         return self._record.trials[trial_id]
+
+    def queue_other_runs(self, first: Trial) -> None:
+        """Those of `average_over`, once the first has completed."""
+        sweep, owner = self._sweep, first.confirms or first.id
+        for name, values in other_runs(first, sweep.file).items() if first.status == "completed" else ():
+            spec = sweep.maker.unconstrained(self._scheduler.specs[owner].point, values)
+            if isinstance(spec, str):
+                raise sweep.document.error(("average_over",), f"{name} cannot be trained: {spec}")
+            spec = spec.with_seed(first.settings["seed"], sweep.maker.router) if first.confirms else spec
+            run = self._record.trials.get(name) or self._enter(name, spec, owner, counts=first.counts)
+            if not run.finished:
+                self._waiting.append(Work(run, spec, "average", first))
 
     def _confirm(self) -> None:
         if self.stage != "search" or (confirm := self._sweep.file.confirm) is None:
             return
         self.stage = "confirm"
-        for seed in fresh_seeds(self._record.members.values(), confirm.seeds):
+        for seed in fresh_seeds(self._record.members.values(), self._sweep.file):
             for finalist in finalists(self._scheduler.ranked, confirm):
-                name, spec = (
-                    rerun_id(finalist, seed),
-                    self._scheduler.specs[finalist.id].with_seed(seed, self._sweep.maker.router),
-                )
+                name = rerun_id(finalist, seed)
+                spec = self._scheduler.specs[finalist.id].with_seed(seed, self._sweep.maker.router)
                 rerun = self._record.trials.get(name) or self._enter(name, spec, confirms=finalist.id)
+                self.reruns += not averaged(rerun, self._record, self._sweep.file).finished
                 if not rerun.finished:
                     self._waiting.append(Work(rerun, spec, "confirm"))
-        self.reruns = len(self._waiting)
+                self.queue_other_runs(rerun)
 
     def _see_to_winner(self) -> None:
         winner = Standings.of(self._record, self._sweep.file).winner
         if winner is None or self._sweep.has_own_loop or (winner.id, "test") in self._asked:
             return
+        winner = self._record.trials[winner.id]
         damaged, folder = self._keeper.drop_if_damaged(winner), self._recorder.folder
         if not self._keeper.weights_of(winner):
             self._retrain(winner, f"are damaged ({folder.show(damaged)})" if damaged else "were pruned earlier")

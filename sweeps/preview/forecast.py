@@ -32,6 +32,7 @@ class Forecast:
     epochs: float
     memory_mb: float
     disk_bytes: float
+    paused_bytes: float
 
 
 def specs_to_measure(sweep: Sweep, specs: list[TrialSpec]) -> list[TrialSpec]:
@@ -43,7 +44,7 @@ def specs_to_measure(sweep: Sweep, specs: list[TrialSpec]) -> list[TrialSpec]:
     if not all(meaning(each.name).startswith(_SAME_COST) for each in sweep.space.swept):
         others = [spec for spec in specs if spec not in chosen]
         chosen += random.Random(0).sample(others, min(len(others), _OTHER_SAMPLES))
-    return chosen
+    return [*chosen, *filter(None, [sweep.baseline])]
 
 
 def measure(templates: Templates, specs: list[TrialSpec], goal: Goal, at_once: int, import_seconds: float) -> Probe:
@@ -83,8 +84,9 @@ def _updates_per_epoch(spec: TrialSpec, like: TrialSpec, sample: Sample) -> floa
 def expected_epochs(sweep: Sweep, specs: list[TrialSpec]) -> list[float]:
     """For each trial, were the trials in a random order of merit that every rung sees alike."""
     generator = random.Random(0)
+    runs = len(sweep.file.runs)
     if sweep.file.early_terminate is None:
-        return [spec.settings.training.epochs for spec in specs]
+        return [spec.settings.training.epochs * runs for spec in specs]
     rounds, totals = math.ceil(_SIMULATED_TRIALS / len(specs)), [0.0] * len(specs)
     for _ in range(rounds):
         stopper = EarlyStopper()
@@ -94,9 +96,9 @@ def expected_epochs(sweep: Sweep, specs: list[TrialSpec]) -> list[float]:
             stops = (
                 at / sweep.per_epoch(spec)
                 for number, (at, eta) in enumerate(sweep.rungs(spec).items())
-                if not stopper.goes_on(str(index), number, badness, warmup > at / sweep.per_epoch(spec), eta)
+                if not stopper.goes_on(str(index), number, (False, badness), warmup > at / sweep.per_epoch(spec), eta)
             )
-            totals[index] += next(stops, training.epochs) / rounds
+            totals[index] += next(stops, training.epochs * runs) / rounds
     return totals
 
 
@@ -134,11 +136,12 @@ def forecast(
 ) -> Forecast:
     costs, epochs, file = _Costs(samples), expected_epochs(sweep, specs), sweep.file
     whole = fmean(costs.seconds(spec, spec.settings.training.epochs) for spec in specs)
+    share = min((file.epoch_budget or math.inf) / sum(epochs), 1)
     slots = min(slots, len(specs))
     # The last trials do not end together: on average the other slots stand idle for half a trial.
-    work = sum(map(costs.seconds, specs, epochs))
+    work = share * sum(map(costs.seconds, specs, epochs)) + whole * len(file.runs) * bool(sweep.baseline)
     search = (work + (slots - 1) * work / len(specs) / 2) / slots
-    reruns = min(file.confirm.top, len(specs)) * file.confirm.seeds if file.confirm else 0
+    reruns = min(file.confirm.top, len(specs)) * file.confirm.seeds * len(file.runs) if file.confirm else 0
     fixed = found.load_seconds + found.import_seconds * (_FIXED_IMPORTS_GROUPED if grouped else _FIXED_IMPORTS)
     weights = max(sample.weights_bytes for _, sample in samples)
     progress = max(sample.progress_bytes for _, sample in samples)
@@ -147,9 +150,11 @@ def forecast(
     checkpoints = (
         max(sample.model_bytes for _, sample in samples) + kept * weights + slots * (3 * weights + 2 * progress)
     )
+    paused = sweep.pauses * min(file.checkpoints.keep_paused, len(specs)) * (2 * weights + progress)
     return Forecast(
+        paused_bytes=paused,
         seconds=fixed + min(search, file.time_budget or math.inf) + math.ceil(reruns / slots) * whole,
-        epochs=sum(epochs),
+        epochs=share * sum(epochs),
         memory_mb=max(sample.memory_mb for _, sample in samples),
-        disk_bytes=checkpoints + _PAGE_BYTES + len(specs) * _TRIAL_BYTES + sum(epochs) * _EPOCH_BYTES,
+        disk_bytes=checkpoints + paused + _PAGE_BYTES + len(specs) * _TRIAL_BYTES + sum(epochs) * _EPOCH_BYTES,
     )

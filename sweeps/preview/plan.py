@@ -10,7 +10,7 @@ from dataclasses import replace
 from sweeps.backends.ray.backend import cluster_address
 from sweeps.backends.sizing import Node, Sizing, describe_nodes, refusal
 from sweeps.controller.display import Display
-from sweeps.controller.giving_up import unknown_metric
+from sweeps.controller.giving_up import check_limits, unknown_metric
 from sweeps.controller.opening import capped_notice
 from sweeps.errors import InputError, StorageError
 from sweeps.launch import Options, output_folder
@@ -136,6 +136,14 @@ def _search_lines(sweep: Sweep, specs: list[TrialSpec]) -> Iterator[str]:
         yield f"Early stopping lets trials go on: {', '.join(shown)}{', and so on' * (len(rungs) > 4)}."
     if file.confirm:
         yield f"Confirmation: the best {file.confirm.top} are retrained on {counted(file.confirm.seeds, 'fresh seed')}."
+    if sweep.pauses:
+        yield "The others pause, and may go on later."
+    if sweep.baseline:
+        yield f"The baseline runs first: {settings_text(sweep.baseline.point, sweep.baseline.point) or 'the defaults'}."
+    if file.average_over:
+        yield f"Each setting that completes is trained {len(file.runs)} times, over {' and '.join(file.average_over)}."
+    if file.epoch_budget:
+        yield f"Epoch budget: {file.epoch_budget:g}."
     if file.time_budget:
         yield f"Time budget: {duration(file.time_budget)}."
 
@@ -162,15 +170,20 @@ def _usable(sweep: Sweep, specs: list[TrialSpec], found: Probe, display: Display
     samples = [(spec, sample) for spec, sample in pairs if isinstance(sample, Sample)]
     for spec, failure in pairs:
         if isinstance(failure, Failure):
-            settings = settings_text(spec.point, spec.point)
-            text = f"a trial{f' with {settings}' if settings else ''} failed.\n{failure.traceback or failure.message}"
-            if not samples:
+            settings, who = (
+                settings_text(spec.point, spec.point),
+                "the baseline" if spec is sweep.baseline else "a trial",
+            )
+            text = f"{who}{f' with {settings}' if settings else ''} failed.\n{failure.traceback or failure.message}"
+            if not samples or spec is sweep.baseline:
                 raise InputError(text)
             display.say(f"In the dry run, {text}")
     for notice in dict.fromkeys(notice for _, sample in samples for notice in sample.notices):
         display.say(notice)
     if samples and not any(sweep.file.metric.name in sample.metrics for _, sample in samples):
         raise unknown_metric(sweep, samples[0][1].metrics)
+    if samples:
+        check_limits(sweep, [name for _, sample in samples for name in sample.metrics])
     return samples
 
 
@@ -207,10 +220,11 @@ def _forecast_lines(
 ) -> list[str]:
     expected = forecast(sweep, specs, samples, found, slots, sizing.grouped)
     workers = min(slots, len(specs)) * sizing.largest.workers
+    paused = f", {size_text(expected.paused_bytes)} of it for paused trials (checkpoints.keep_paused)" * sweep.pauses
     unknown = ", plus the workers' waiting for each other" if sizing.largest.workers > 1 else ""
     return [
         f"Forecast, from a few steps on {samples[0][1].device}:",
         f"  time    about {duration(expected.seconds)} for {counted(round(expected.epochs), 'epoch')}{unknown}",
         f"  memory  about {size_text(expected.memory_mb * 2**20)} for each of {counted(workers, 'worker')}",
-        f"  disk    up to {size_text(expected.disk_bytes)}",
+        f"  disk    up to {size_text(expected.disk_bytes)}{paused}",
     ]

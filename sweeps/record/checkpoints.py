@@ -76,6 +76,8 @@ class CheckpointKeeper:
         self._folder, self._record, self._wait_until_stored = folder, record, wait_until_stored
         self._deleter = ThreadPoolExecutor(1)  # off the driver's thread: on an object store each takes a round trip
         self._files: dict[str, set[str]] = {}
+        self.paused: set[str] = set()
+        """The paused trials that keep their checkpoint."""
 
     def rescan(self) -> None:
         """Finds what the record never heard of too: files that a killed worker had just written."""
@@ -109,8 +111,9 @@ class CheckpointKeeper:
 
     def prune(self, trial: Trial, keep_weights: bool) -> None:
         """Leaves what an unfinished trial resumes from, and the scoring epoch's weights if they are wanted."""
-        needed = {self.weights_of(trial)} if keep_weights else set()
-        if trial.may_go_on and (last := self.resume_point(trial)):
+        paused = trial.id in self.paused
+        needed = {self.weights_of(trial)} if keep_weights or paused else set()
+        if (trial.may_go_on or paused) and (last := self.resume_point(trial)):
             needed |= _both(last)
         files = self._files.get(trial.id, set())
         self.delete(files - needed)

@@ -19,6 +19,7 @@ _MOVING = f"{SET_ASIDE}/.moving"  # names the folder that --fresh is moving the 
 _REPORTS = (
     "trials.csv",
     "epochs.csv",
+    "runs.csv",
     "workers.csv",
     "confirmation.csv",
     "best.yaml",

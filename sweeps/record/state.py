@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from sweeps.digests import Versions
@@ -9,6 +10,7 @@ from sweeps.errors import InputError
 from sweeps.record import format_1
 from sweeps.record.journal import Event, Line, decode, read_lines
 from sweeps.record.storage import Folder
+from sweeps.spec.limits import Limit, breach
 from sweeps.spec.schema import Metric
 from sweeps.wording import encodable
 from trainables.config import epoch_at
@@ -17,6 +19,7 @@ from trainables.performance import WorkerMetrics
 Status = Literal["completed", "stopped", "diverged", "out_of_memory", "failed", "interrupted"]
 TRAINED_ONLY = ".trained"
 UNSCORED = ("diverged", "out_of_memory", "failed")
+BUDGETS = ("time_budget", "epoch_budget")
 MACHINES_FAULTS = ("lost", "unstarted", "disk_full")
 """Reasons for an ending that say nothing about the trial's settings."""
 
@@ -74,7 +77,11 @@ class Trial:
     resources: list[Any]
     metric: Metric
     confirms: str | None = None
-    """For a rerun on a fresh seed, the finalist's id."""
+    """For a rerun on a fresh seed, or another run of `average_over`: the id of the search's trial."""
+    counts: bool = True
+    """Against the budgets. A rerun on a fresh seed does not."""
+    limits: tuple[Limit, ...] = ()
+    is_baseline: bool = False
     defaults: dict[str, dict[str, Any]] | None = None
     """Of each function, when the trial ran. Format 1 did not record them."""
     versions: list[Versions] = field(default_factory=list)
@@ -91,6 +98,13 @@ class Trial:
     scoring_epoch: Epoch | None = None
     counted_from: int = 0
     """The first attempt whose epochs still stand."""
+    passed: int = 0
+    """The last rung from which it was resumed. If it starts over, it does not pause until after that."""
+    epochs_spent: float = 0
+    """Also those from before it started over."""
+    arrivals: list[int] = field(default_factory=list)
+    """The number of the event that first brought each evaluation."""
+    ended_at: int = 0
 
     def __post_init__(self) -> None:
         self.drawn = self.parameters  # a later launch lists it under the names of its own file
@@ -103,7 +117,21 @@ class Trial:
     def may_go_on(self) -> bool:
         """Whether a later launch may resume it. A failure before an attempt's first epoch may be the machine's."""
         unstarted = self.status in ("failed", "out_of_memory") and self.attempts[-1].began is None
-        return not self.finished or unstarted or self.ending.get("reason") in ("time_budget", *MACHINES_FAULTS)
+        return not self.finished or unstarted or self.ending.get("reason") in (*BUDGETS, *MACHINES_FAULTS)
+
+    @property
+    def paused(self) -> bool:
+        """It counts as stopped until it goes on."""
+        return bool(self.ending.get("paused"))
+
+    @property
+    def breach(self) -> float:
+        """By how much it breaks the limits of `require`."""
+        return breach(self.limits, self.scoring_epoch.metrics) if self.limits and self.scoring_epoch else 0.0
+
+    def reopen(self) -> None:
+        self.passed = self.ending["rung"] if self.paused else self.passed
+        self.status, self.ending = "interrupted", {}
 
     @property
     def seconds(self) -> float:
@@ -178,6 +206,10 @@ class Launch:
     search_began: float | None = None
     """On the launch's own clock."""
 
+    @cached_property
+    def limits(self) -> tuple[Limit, ...]:
+        return tuple(map(Limit.of, self.sweep.get("require", ())))
+
 
 @dataclass
 class Record:
@@ -229,12 +261,13 @@ class Record:
         for name in event.get("dropped", ()):
             del self.trials[name]
         for name in event["reopened"]:
-            self.trials[name].status, self.trials[name].ending = "interrupted", {}
+            self.trials[name].reopen()
         for name in event.get("kept", ()):
             versions, today = self.trials[name].versions, event["files"]
             paths = set().union(*versions) if versions else today
             versions.append({path: today[path] for path in paths if path in today} | declared)
         for trial in self.trials.values():
+            trial.limits, trial.is_baseline = self.launches[-1].limits, trial.id == event.get("baseline")
             if (trial.confirms or trial.id) in self.members:
                 trial.versions = [declared | each for each in trial.versions]
                 if trial.metric.model_dump() != metric.model_dump():
@@ -246,6 +279,9 @@ class Record:
             event["trial"],
             metric=Metric.model_validate(launch.sweep["metric"]),
             confirms=event["confirms"],
+            counts=event.get("counts", event["confirms"] is None),
+            limits=launch.limits,
+            is_baseline=event.get("baseline", False),
             defaults=event.get("defaults"),
             versions=[] if launch.code else [dict(launch.declared)],
             code=launch.code,
@@ -264,7 +300,7 @@ class Record:
 
     def _on_start(self, event: Event) -> None:
         trial = self.trials[event["trial"]]
-        trial.status, trial.ending = "interrupted", {}
+        trial.reopen()
         trial.attempts.append(Attempt(self.launches[-1].number, event["time"]))
 
     def _on_epoch(self, event: Event) -> None:
@@ -273,6 +309,9 @@ class Record:
             Epoch(event["step"], event["lr"], decode_metrics(event["metrics"]), event["seconds"], _checkpoint(event))
         )
         trial.facts |= event.get("facts", {})
+        trial.epochs_spent += 1 / trial.per_epoch
+        trial.arrivals += [self.events] * (len(trial.epochs) - len(trial.arrivals))
+        trial.ended_at = self.events
         attempt = trial.attempts[-1]
         if attempt.began is None:
             attempt.began = max(event["time"] - event["seconds"], attempt.requested)
@@ -281,7 +320,7 @@ class Record:
             attempt.workers.setdefault(worker.rank, WorkerMetrics(worker.rank, worker.node, worker.device)).absorb(
                 worker
             )
-        if trial.confirms is None:
+        if trial.counts:
             if launch.search_began is None:
                 launch.search_began = event["clock"] - min(event["seconds"], event["time"] - attempt.began)
             launch.search_seconds = event["clock"] - launch.search_began
@@ -292,6 +331,7 @@ class Record:
         trial = self.trials[event["trial"]]
         if trial.attempts and trial.attempts[-1].launch == self.launches[-1].number:
             trial.attempts[-1].ended = event["time"]
+        trial.ended_at = self.events
         trial.end(event["end"]["status"], event["end"])
 
     def _on_retrained(self, event: Event) -> None:

@@ -1,6 +1,7 @@
 """Plain rules that say what to try next. docs/results.md states each one's threshold."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -10,13 +11,15 @@ from typing import Any
 from sweeps.record.state import Trial
 from sweeps.reporting.evidence import Evidence, is_numeric, position
 from sweeps.reporting.widening import widened
-from sweeps.spec.distributions import Choice, Range
+from sweeps.spec.distributions import Choice, Distribution, Range, is_number
 from sweeps.spec.space import Parameter
 from sweeps.spec.values import RESOURCE_NAMES, meaning
 from sweeps.wording import counted, settings_text, value_text
 
 _EDGE_SHARE = 0.1
 _LEADERS = 5
+_LUCK = re.compile(r"(^|[._-])(seed|random[_-]state|k?fold)([_-]?(id|idx|index|no|num|number))?$", re.IGNORECASE)
+_MOST_AVERAGED = 10
 _FEWEST_FOR_NO_DIFFERENCE = 12
 _NO_DIFFERENCE_SHARE = 0.05
 
@@ -29,16 +32,21 @@ class Advice:
     """What next.yaml adds or replaces. A fixed setting becomes a parameter that keeps its old value, so that the
     trials so far still fit."""
     keys: dict[str, Any] = field(default_factory=dict)
+    averaged: dict[str, list[Any]] = field(default_factory=dict)
+    """The parameters that next.yaml moves to average_over."""
 
 
 def advise(evidence: Evidence) -> list[Advice]:
     winner = evidence.standings.winner
     if winner is None or not evidence.finished:
         return []
+    if outside := evidence.outside(winner):
+        return [*_beyond_the_ranges(winner, outside), *_tied(evidence)]
     idle = list(_no_difference(evidence, winner))
     unstable = list(_borders_on_divergence(evidence, winner))
     settled = {each.name for advice in idle for each in advice.parameters}
     return [
+        *_swept_for_luck(evidence),
         *_at_the_edge(evidence, winner, settled),
         *unstable,
         *_best_epoch(evidence, winner),
@@ -49,9 +57,43 @@ def advise(evidence: Evidence) -> list[Advice]:
 
 
 def _tuned(evidence: Evidence, winner: Trial) -> list[Parameter]:
-    """The swept parameters of the winner, less the seed and the resources, which nobody tunes for the score."""
+    """The swept parameters of the winner, less seeds, folds and the resources, which nobody tunes for the score."""
     applying = (each for each in evidence.space.swept if each.name in winner.parameters)
-    return [each for each in applying if meaning(each.name) not in ("seed", *RESOURCE_NAMES)]
+    return [each for each in applying if meaning(each.name) not in RESOURCE_NAMES and not _LUCK.search(each.name)]
+
+
+def _swept_for_luck(evidence: Evidence) -> Iterator[Advice]:
+    conditions = {name for each in evidence.space.parameters.values() for name in each.when}
+    for each in evidence.space.swept:
+        if _LUCK.search(each.name):
+            law, text = each.distribution, f"{each.name} is swept, so the winner may only have had the easiest one."
+            movable = law.size and law.size <= _MOST_AVERAGED and not (each.when or each.name in conditions)
+            moved = (
+                {each.name: [law.nth(index) for index in range(law.size or 0)]}
+                if movable and len(each.path) == 1
+                else {}
+            )
+            constrained = any(each.name in constraint for constraint in evidence.file.constraints)
+            yield Advice("average", f"{text} Move it to average_over.", averaged={} if constrained else moved)
+
+
+def _beyond_the_ranges(baseline: Trial, outside: list[Parameter]) -> Iterator[Advice]:
+    for each in outside:
+        law, value = each.distribution, baseline.parameters[each.name]
+        text = (
+            f"Your baseline wins, and its {each.name}, {value_text(value)}, lies outside the range. Search around it."
+        )
+        wider: list[Distribution] = [Choice((*law.values, value))] if isinstance(law, Choice) else []
+        if (
+            isinstance(law, Range)
+            and law.bounded
+            and is_number(value)
+            and not law.q
+            and (value > 0 or law.law == "uniform")
+        ):
+            wider = [replace(law, low=min(law.low, value), high=max(law.high, value))]
+        if not _LUCK.search(each.name):
+            yield Advice("edge", text, tuple(replace(each, distribution=law) for law in wider))
 
 
 def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterator[Advice]:
@@ -59,7 +101,8 @@ def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterat
         law, value = each.distribution, winner.parameters[each.name]
         if each.name in settled or not is_numeric(each) or (isinstance(law, Range) and not law.bounded):
             continue
-        tried = {trial.parameters[each.name] for trial in evidence.standings.ranked if each.name in trial.parameters}
+        placed = evidence.placed(evidence.standings.ranked)
+        tried = {trial.parameters[each.name] for trial in placed if each.name in trial.parameters}
         if len(tried) < 3:  # of two values, either is at an edge
             continue
         at, upward = position(each, value), position(each, value) > 0.5
@@ -80,7 +123,7 @@ def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterat
 
 def _neighbours(evidence: Evidence, winner: Trial) -> list[Trial]:
     """The trials at the next higher learning rate, or the nearest trials if the rate is not swept."""
-    others = [trial for trial in evidence.standings.ranked if trial is not winner and trial.finished]
+    others = [trial for trial in evidence.placed(evidence.standings.ranked) if trial is not winner and trial.finished]
     rate = evidence.swept_numbers("learning_rate")
 
     def distance(trial: Trial) -> float:
@@ -153,7 +196,12 @@ def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
     """Compares the best score of each value, or each third of a range, so that the other parameters are tuned away."""
     conditions = {name for each in evidence.space.parameters.values() for name in each.when}
     for each in _tuned(evidence, winner):
-        law, trials = each.distribution, [trial for trial in evidence.scored if each.name in trial.parameters]
+        law, trials = (
+            each.distribution,
+            [trial for trial in evidence.placed(evidence.scored) if each.name in trial.parameters],
+        )
+        if evidence.file.require:  # it may matter to a limit
+            return
         if len(trials) < _FEWEST_FOR_NO_DIFFERENCE or each.name in conditions:
             continue
         count = (

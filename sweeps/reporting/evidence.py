@@ -1,5 +1,6 @@
 """What the advice, the plots and the summary all read: the record, with its sweep and its ranking."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +33,14 @@ class Evidence:
     def scored(self) -> list[Trial]:
         """The trials that ended with a score, the best first."""
         return [trial for trial in self.standings.ranked if trial.finished and trial.score is not None]
+
+    def placed(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Without a baseline that lies outside the ranges, and so has no place on a parameter's axis."""
+        return [each for each in trials if not (each.is_baseline and self.outside(each))]
+
+    def outside(self, trial: Trial) -> list[Parameter]:
+        given = (each for each in self.space.swept if each.name in trial.parameters)
+        return [each for each in given if not each.distribution.holds(trial.parameters[each.name])]
 
     @property
     def swept_names(self) -> list[str]:

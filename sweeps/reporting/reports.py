@@ -50,6 +50,7 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
     makers = {
         "trials.csv": lambda: to_csv(results.trials),
         "epochs.csv": lambda: to_csv(results.epochs),
+        "runs.csv": lambda: to_csv(results.runs) if evidence.file.average_over else None,
         "workers.csv": lambda: to_csv(results.workers),
         "confirmation.csv": lambda: to_csv(results.confirmation) if evidence.standings.finalists else None,
         "best.yaml": lambda: best_file(evidence, winner) if winner else None,

@@ -24,7 +24,14 @@ def _ranking(reports: Reports) -> list[str]:
         epoch = f"{scoring}/{trial.epochs_run:g}"
         values = [value_text(trial.parameters[name]) if name in trial.parameters else "-" for name in names]
         rows.append(
-            [trial.id, trial.status, number(trial.score), *[means.get(trial.id, "")] * bool(means), epoch, *values]
+            [
+                trial.id + " (baseline)" * trial.is_baseline,
+                trial.status + ", outside require" * bool(trial.breach and trial.score is not None),
+                number(trial.score),
+                *[means.get(trial.id, "")] * bool(means),
+                epoch,
+                *values,
+            ]
         )
     return aligned(rows) + ([f"... and {len(ranked) - _ROWS:,} more in trials.csv"] if ranked[_ROWS:] else [])
 

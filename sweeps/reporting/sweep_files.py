@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from sweeps.record.state import Trial
+from sweeps.record.state import BUDGETS, Trial
 from sweeps.reporting.advice import Advice
 from sweeps.reporting.evidence import Evidence
 from sweeps.spec.schema import MOST_TRIALS, SweepFile
@@ -18,7 +18,17 @@ from sweeps.spec.values import meaning
 from sweeps.wording import printable
 from trainables.fields import as_switch, parse_number
 
-_SEARCH_KEYS = ("method", "run_cap", "time_budget", "constraints", "early_terminate", "confirm")
+_SEARCH_KEYS = (
+    "method",
+    "run_cap",
+    "time_budget",
+    "epoch_budget",
+    "constraints",
+    "baseline",
+    "require",
+    "early_terminate",
+    "confirm",
+)
 _FEWEST_NEW_TRIALS = 4
 _KEPT_TEXT = "!!str"
 
@@ -53,9 +63,8 @@ def dump_sweep(sweep: dict[str, Any], comments: list[str]) -> bytes:
 
 def best_file(evidence: Evidence, winner: Trial) -> bytes:
     sweep = {key: value for key, value in evidence.sweep.items() if key not in _SEARCH_KEYS}
-    values = {
-        name: {"value": winner.parameters[name]} for name in evidence.space.parameters if name in winner.parameters
-    }
+    names = evidence.space.parameters | winner.parameters  # a baseline may set more than is swept
+    values = {name: {"value": winner.parameters[name]} for name in names if name in winner.parameters}
     parameters = evidence.space.block(values, nested=evidence.file.task is None)
     sweep |= {"name": f"{sweep['name'][:48]}-best", "parameters": parameters}
     return dump_sweep(sweep, [f"Replays {winner.id}, which scored {winner.score!r}."])
@@ -67,6 +76,11 @@ def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
     sweep, parameters = copy.deepcopy(evidence.sweep), dict(evidence.space.parameters)
     for each in advice:
         sweep |= each.keys
+        for name, values in each.averaged.items():
+            del parameters[name]
+            sweep.setdefault("average_over", {})[name] = values
+            if isinstance(sweep.get("baseline"), dict):
+                sweep["baseline"].pop(name, None)
         for parameter in each.parameters:
             parameters[parameter.name] = parameter
             block, _, key = meaning(parameter.name).rpartition(".")
@@ -78,7 +92,6 @@ def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
     if evidence.file.method == "grid" and so_far >= (evidence.space.size or 0):
         run_cap = max(run_cap, Space(parameters).size or 0)  # a whole grid stays whole
     sweep["run_cap"] = min(run_cap, MOST_TRIALS)
-    if evidence.file.time_budget:
-        sweep["time_budget"] = 2 * evidence.file.time_budget
+    sweep |= {key: 2 * sweep[key] for key in BUDGETS if key in sweep}
     reuse = f"It allows {sweep['run_cap']:,} trials. While it lies in this folder, it reuses those that still fit."
     return dump_sweep(sweep, [*(each.text for each in advice), reuse])

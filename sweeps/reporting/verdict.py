@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from sweeps.reporting.baseline import against_baseline
 from sweeps.reporting.evidence import Evidence
 from sweeps.scheduling.standings import Finalist
 from sweeps.wording import counted, duration, number, settings_text
@@ -10,7 +11,10 @@ from sweeps.wording import counted, duration, number, settings_text
 def tally(evidence: Evidence) -> str:
     ranked = evidence.standings.ranked
     statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(trial.status for trial in ranked).items())
-    epochs = counted(round(sum(trial.epochs_run for trial in ranked)), "epoch")
+    runs = (each for each in evidence.record.trials.values() if each.counts)
+    epochs = counted(
+        round(sum(each.epochs_run for each in runs if (each.confirms or each.id) in evidence.record.members)), "epoch"
+    )
     trials = counted(len(ranked), "trial") + (f" ({statuses})" if ranked else "")
     text = f"{trials}, {epochs}, {duration(evidence.results.time.sum())}."
     return text if evidence.finished else f"{text} The sweep has not finished."
@@ -19,7 +23,7 @@ def tally(evidence: Evidence) -> str:
 def headline(evidence: Evidence) -> str:
     winner = evidence.standings.winner
     if winner is None or winner.scoring_epoch is None:
-        return "No winner: no finished trial has a score."
+        return f"No winner: no {'trial meets `require`' if nearest_miss(evidence) else 'finished trial has a score'}."
     settings = settings_text(winner.parameters, evidence.swept_names)
     score = f"{evidence.metric.name} {number(winner.score)} at epoch {winner.epoch_at(winner.scoring_epoch.number):g}"
     return f"{'Winner' if evidence.finished else 'Leading'}: {winner.id}, {score}" + (
@@ -27,10 +31,22 @@ def headline(evidence: Evidence) -> str:
     )
 
 
+def nearest_miss(evidence: Evidence) -> str | None:
+    """If trials have scores, and none meets `require`."""
+    nearest = evidence.scored[0] if evidence.scored else None
+    if nearest is None or nearest.scoring_epoch is None or not nearest.breach:
+        return None
+    metrics = nearest.scoring_epoch.metrics
+    broken = (each for each in nearest.limits if not each.holds(metrics))
+    misses = " and ".join(f"{each.name} {number(metrics.get(each.name))} for `{each.text}`" for each in broken)
+    settings = settings_text(nearest.parameters, evidence.swept_names)
+    return f"No trial meets `require`. The nearest is {nearest.id}{f' ({settings})' * bool(settings)}, with {misses}."
+
+
 def certainty(evidence: Evidence) -> list[str]:
     winner, finalists = evidence.standings.winner, evidence.standings.finalists
     if winner is None:
-        return []
+        return [nearest.partition(". ")[2]] if (nearest := nearest_miss(evidence)) else []
     lines = []
     if winner.scoring_epoch:
         others = {name: value for name, value in winner.scoring_epoch.metrics.items() if name.startswith("val_")}
@@ -40,16 +56,27 @@ def certainty(evidence: Evidence) -> list[str]:
                 "It also scored " + ", ".join(f"{name} {number(value)}" for name, value in metrics.items()) + "."
             )
     if winner.status == "stopped":
-        lines.append("No trial completed, so this is the best of those that were stopped.")
+        none = "No trial that meets `require`" if evidence.file.require else "No trial"
+        lines.append(f"{none} completed, so this is the best of those that were stopped.")
+    runs = len(evidence.file.runs) if winner.status == "completed" else 1
+    if runs > 1:
+        over = " and ".join(evidence.file.average_over)
+        lines.append(f"Its figures are means of {runs} runs, over {over}. Its epoch, weights and test are the first's.")
+    if ahead := [each for each in evidence.scored if each.breach and evidence.badness(each) < evidence.badness(winner)]:
+        lines.append(f"{counted(len(ahead), 'trial')} scored better, but broke `require`.")
+    lines += against_baseline(evidence)
     if not finalists:
         pending = (
             "Its reruns have not all ended."
             if evidence.file.confirm
             else "Set confirm to true to tell luck from merit."
         )
-        return [*lines, f"That is the score of one seed. {pending}"]
-    lines += _own_reruns(finalists[0]) + _rivals(finalists[0], finalists[1:])
-    if (lucky := min((each.trial for each in finalists), key=evidence.badness)) is not winner:
+        seeds = len(evidence.file.average_over.get("seed", [0])) if runs > 1 else 1
+        return [*lines, f"That is the score of {'one seed' if seeds == 1 else 'the seeds that chose it'}. {pending}"]
+    lines += _own_reruns(finalists[0]) + _rivals(
+        finalists[0], [each for each in finalists[1:] if not each.trial.is_baseline]
+    )
+    if (lucky := min((each.trial for each in finalists if not each.trial.breach), key=evidence.badness)) is not winner:
         lines.append(f"{lucky.id} led on its first seed, with {number(lucky.score)}, but not on the fresh ones.")
     if missing := [f"{each.missing} of {each.trial.id}" for each in finalists if each.missing]:
         lines.append(
@@ -70,6 +97,8 @@ def _own_reruns(best: Finalist) -> list[str]:
     low, high = best.interval
     spread = f" (95% interval {number(low)} to {number(high)})" if len(best.scores) > 1 else ""
     lines = [f"Retrained on {counted(len(best.scores), 'fresh seed')}, its mean is {number(best.mean)}{spread}."]
+    if outside := sum(bool(best.reruns[seed].breach) for seed in best.scores):
+        lines.append(f"It broke `require` on {outside} of them.")
     return lines + [f"It diverged or failed on {counted(best.broken, 'other seed')}."] * bool(best.broken)
 
 

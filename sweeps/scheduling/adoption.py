@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sweeps.record.inputs import Inputs
-from sweeps.record.state import MACHINES_FAULTS, Record, Trial
-from sweeps.scheduling.stopping import EarlyStopper, value_so_far
+from sweeps.record.state import BUDGETS, MACHINES_FAULTS, Record, Trial
+from sweeps.scheduling.stopping import EarlyStopper, scoring_so_far, standing_of
 from sweeps.spec.space import Parameter, Point
 from sweeps.spec.sweep import Sweep
 from sweeps.spec.trial_spec import TrialResources, TrialSpec, whole
-from sweeps.spec.values import RESOURCE_NAMES, meaning
-from trainables.routing import Settings, field_value
+from sweeps.spec.values import meaning
+from trainables.routing import Settings
 
 _MISSING = object()
 
@@ -84,6 +84,8 @@ def _respecify(trial: Trial, sweep: Sweep, edited: bool) -> TrialSpec | str:
         return "the metric changed"
     defaults = sweep.maker.defaults if trial.defaults is None else trial.defaults
     recorded = TrialSpec(trial.drawn, Settings.from_json(trial.settings), TrialResources(*trial.resources), defaults)
+    if sweep.baseline and not _difference(sweep.baseline, recorded, edited):
+        return sweep.baseline
     point: Point = {}
     for parameter in sweep.space.ordered:
         if parameter.applies(point):
@@ -93,14 +95,19 @@ def _respecify(trial: Trial, sweep: Sweep, edited: bool) -> TrialSpec | str:
     spec = sweep.maker.spec(point)
     if isinstance(spec, str):
         return "the combination is now left out"
-    changed = next((name for name, value in spec.loop.items() if recorded.loop.get(name) != value), None)
-    changed = changed or _changed_argument(spec, recorded, edited)
+    changed = _difference(spec, recorded, edited)
     if trial.defaults is None and edited:  # format 1 left out what equalled a default, which may since have changed
         then = {meaning(name): value for name, value in trial.drawn.items()}
         changed = changed or next(
             (name for name, value in point.items() if then.get(meaning(name), value) != value), None
         )
     return f"{changed} changed" if changed else spec
+
+
+def _difference(spec: TrialSpec, recorded: TrialSpec, edited: bool) -> str | None:
+    then = recorded.loop
+    changed = next((name for name, value in spec.loop.items() if then.get(name) != value), None)
+    return changed or _changed_argument(spec, recorded, edited)
 
 
 def _changed_argument(spec: TrialSpec, recorded: TrialSpec, edited: bool) -> str | None:
@@ -131,45 +138,33 @@ def _other_metric(trial: Trial, sweep: Sweep) -> bool:
 
 def _value_then(parameter: Parameter, recorded: TrialSpec, sweep: Sweep) -> Any:
     """The value that a recorded trial had, whether it was a parameter then, a fixed setting or a default."""
-    name, router = parameter.name, sweep.maker.router
+    name = parameter.name
     if not parameter.swept:
         return parameter.distribution.nth(0)
     then = {meaning(each): value for each, value in recorded.point.items()}
     if meaning(name) in then:
         return recorded.point.get(name, then[meaning(name)])
-    if name == "seed":
-        return recorded.settings.seed
-    if meaning(name) in RESOURCE_NAMES:
-        return recorded.resources[RESOURCE_NAMES.index(meaning(name))]
-    path = router.training_path(name)
-    if path and not router.replaced_by(path):
-        value = field_value(recorded.settings.training, path)
-        return recorded.loop[path[0]][path[1]] if value is None and len(path) == 2 else value
-    for function, argument in router.takers(name):
-        had = (
-            sweep.maker.defaults[function]
-            | recorded.defaults.get(function, {})
-            | recorded.settings.arguments.get(function, {})
-        )
-        if argument in had:
-            return had[argument]
-    return _MISSING
+    return sweep.maker.value_in(recorded, name).get(name, _MISSING)
 
 
 def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep) -> set[str]:
-    """The trials that another metric stopped, and that the present one lets go on."""
+    """The trials that another metric or other limits stopped, and that the present ones let go on."""
     metric, stopper, found = sweep.file.metric, EarlyStopper(), set[str]()
-    if all(trial.metric.model_dump() == metric.model_dump() for trial in trials):
+    if all((trial.metric.model_dump(), trial.limits) == (metric.model_dump(), sweep.file.limits) for trial in trials):
         return found
     for _ in range(2):  # the first round only fills the rungs
         found.clear()
         for trial in trials:
             for number, (step, eta) in enumerate(sweep.rungs(specs[trial.id]).items()):
-                if step > len(trial.epochs):
+                metrics = scoring_so_far(metric, (each.metrics for each in trial.epochs[:step]))
+                if step > len(trial.epochs) or metrics is None:
                     break
-                badness = value_so_far(metric, (each.metrics for each in trial.epochs[:step]))
                 passes = stopper.goes_on(
-                    trial.id, number, badness, sweep.is_warming(specs[trial.id], trial.facts, step), eta
+                    trial.id,
+                    number,
+                    standing_of(sweep.file, metrics),
+                    sweep.is_warming(specs[trial.id], trial.facts, step),
+                    eta,
                 )
                 if passes and trial.status == "stopped" and step == trial.ending.get("rung", len(trial.epochs)):
                     found.add(trial.id)
@@ -179,7 +174,8 @@ def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep) -
 def _goes_on(trial: Trial, spec: TrialSpec, sweep: Sweep, retry: bool) -> bool:
     if trial.status == "stopped":
         rung = trial.ending.get("rung", len(trial.epochs))
-        return trial.ending.get("reason") != "time_budget" and rung not in sweep.rungs(spec)
+        is_baseline = sweep.baseline is not None and spec.identity == sweep.baseline.identity
+        return is_baseline or (trial.ending.get("reason") not in BUDGETS and rung not in sweep.rungs(spec))
     if trial.ending.get("reason") == "timeout" and (sweep.file.trial_timeout or math.inf) > trial.ending["timeout"]:
         return True
     return trial.status in ("failed", "out_of_memory") and (retry or trial.ending.get("reason") in MACHINES_FAULTS)

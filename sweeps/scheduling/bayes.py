@@ -1,78 +1,103 @@
-"""Optuna's tree-structured Parzen estimator, told what really became of each trial."""
+"""`method: bayes`: one model chooses both the settings to start and the paused trials to resume."""
 
 import math
-import random
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-import optuna
-from optuna.trial import TrialState
+import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from sweeps.record.state import Trial
-from sweeps.scheduling.axes import Axis
-from sweeps.scheduling.samplers import SobolSampler
+from sweeps.scheduling.encoding import Encoding
+from sweeps.scheduling.gaussian_process import Floats, Inputs
+from sweeps.scheduling.merit import Kernels, Merit, Seen
+from sweeps.scheduling.samplers import MiddleFirstSampler, Observation
 from sweeps.spec.space import Point
 from sweeps.spec.sweep import Sweep
 from sweeps.spec.trial_spec import TrialSpec
 
-_FEWEST_STARTUP_TRIALS, _MOST_STARTUP_TRIALS = 3, 10
-_TRIES = 12
+_UNINFORMED_TRIALS = 5
+_RANDOM_CANDIDATES, _NEAR_CANDIDATES, _LEADERS = 768, 256, 4
+_MOST_AWAITED = 100
 
 
-class BayesSampler(SobolSampler):
-    """Starts with a Sobol draw per parameter, and falls back on those when the estimator offers nothing new."""
-
+class BayesSampler(MiddleFirstSampler):
     def __init__(self, sweep: Sweep) -> None:
         super().__init__(sweep)
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._axes = {each.name: Axis(each.distribution) for each in sweep.space.swept}
-        self._distributions = {name: axis.distribution for name, axis in self._axes.items()}
-        self.study = optuna.create_study(direction=sweep.file.metric.goal, sampler=optuna.samplers.RandomSampler(0))
-        self.study.ask()
-        self._asking = self.study.trials[0]  # a sampler wants a trial to sample for; this one never gets values
-        self._running: dict[str, optuna.Trial] = {}
-        self._told = 0
-
-    def _draws(self) -> Iterator[Point]:
-        """The middle of every range comes first: it is the user's own best guess, and sets the bar for stopping."""
-        space = self._sweep.space
-        yield space.at([0.5] * len(space.swept))
-        yield from super()._draws()
+        self._encoding = Encoding(sweep.space)
+        self._kernels, self._threads = Kernels(self._encoding.owners), ThreadpoolController()
+        self._numbers: dict[str, int] = {}
+        self._draws_of, self._rows = list[Floats](), list[Floats]()
+        self._taken = set[bytes]()
+        self._observations: dict[tuple[int, int | None], Observation] = {}
+        self._seen: Seen | None = None
+        self._running = dict[int, None]()
 
     def began(self, trial: Trial, spec: TrialSpec) -> None:
         super().began(trial, spec)
-        # A parameter that does not apply gets a random value, which favours none.
-        filler = random.Random(f"{self._sweep.file.seed} {trial.id}")
-        values = {each.name: each.distribution.at(filler.random()) for each in self._sweep.space.swept} | spec.point
-        self.study.enqueue_trial({name: axis.encode(values[name]) for name, axis in self._axes.items()})
-        self._running[trial.id] = self.study.ask(self._distributions)
+        if trial.id not in self._numbers and self._sweep.space.swept and (placed := self._encoding.place(spec.point)):
+            self._numbers[trial.id] = len(self._rows)
+            self._draws_of.append(placed[0])
+            self._rows.append(placed[1])
+            self._taken.add(placed[1].tobytes())
+        if trial.id in self._numbers:
+            self._running[self._numbers[trial.id]] = None
 
     def ended(self, trial: Trial) -> None:
-        told = self._running.pop(trial.id)
-        if trial.status == "completed" and trial.score is not None:
-            self.study.tell(told, trial.score)
-        elif trial.status == "failed":
-            self.study.tell(told, state=TrialState.FAIL)
-            return
-        else:  # Optuna ranks a pruned trial below all completed ones, by how far it came and then by its score
-            told.report(*((math.nan, 0) if trial.score is None else (trial.score, len(trial.epochs))))
-            self.study.tell(told, state=TrialState.PRUNED)
-        self._told += 1
+        self._running.pop(self._numbers.get(trial.id, -1), None)
+
+    def observe(self, trial: Trial, observation: Observation) -> None:
+        if trial.id in self._numbers:
+            self._observations[self._numbers[trial.id], observation.step] = observation
+            self._seen = None
+
+    def _all_seen(self) -> Seen:
+        if self._seen is None:
+            trials, observations = np.array([number for number, _ in self._observations]), self._observations.values()
+            inputs = Inputs(np.array(self._rows)[trials], np.array([each.time for each in observations]), trials)
+            values = np.array([(each.badness, *each.excesses) for each in observations])
+            self._seen = Seen(
+                inputs, values, np.array([each.step is None and math.isfinite(each.badness) for each in observations])
+            )
+        return self._seen
+
+    def merits(self, trials: Sequence[Trial]) -> list[float] | None:
+        numbers = np.array([self._numbers.get(trial.id, -1) for trial in trials])
+        if numbers.min() < 0:
+            return None
+        seen = self._all_seen()
+        with self._threads.limit(limits=1):  # the cores are the trials', and the result must not depend on their number
+            merit = Merit(seen, self._kernels.of(seen), numbers.tolist())
+            return list(merit(np.array([self._rows[number] for number in numbers]), numbers))
 
     def propose(self) -> TrialSpec | None:
-        startup = min(max(len(self._axes), _FEWEST_STARTUP_TRIALS), _MOST_STARTUP_TRIALS)
-        informed = self._axes and self._told and len(self._tried) >= startup
-        return (self._first_new(self._estimates(), _TRIES) if informed else None) or super().propose()
+        if len(self._rows) < _UNINFORMED_TRIALS or not self._observations:
+            return super().propose()
+        return self._first_new(self._by_merit(), _RANDOM_CANDIDATES + _NEAR_CANDIDATES) or super().propose()
 
-    def _estimates(self) -> Iterator[Point]:
-        # Seeded by the history's length, so that a resumed sweep draws what an unbroken one would.
-        seeds = random.Random(f"{self._sweep.file.seed} {len(self._tried)}")
-        for attempt in range(_TRIES):
-            with warnings.catch_warnings(action="ignore"):
-                # The best of many candidates is often a point already tried; the best of fewer lies near it.
-                candidates = max(24 >> attempt // 2, 1)
-                estimator = optuna.samplers.TPESampler(
-                    n_startup_trials=0, n_ei_candidates=candidates, multivariate=True, seed=seeds.getrandbits(32)
-                )
-                codes = estimator.sample_relative(self.study, self._asking, self._distributions)
-            yield self._sweep.space.point({name: axis.decode(codes[name]) for name, axis in self._axes.items()})
+    def _by_merit(self) -> Iterator[Point]:
+        seen, draws = self._all_seen(), self._candidates()
+        rows = self._encoding.rows(draws)
+        new = list({key: at for at, row in enumerate(rows) if (key := row.tobytes()) not in self._taken}.values())
+        if not new:
+            return
+        running = np.array(list(self._running)[-_MOST_AWAITED:], dtype=np.int64)
+        awaited = None
+        if len(running):  # so that workers that ask at once do not all get the same answer
+            first = min(self._observations.values(), key=lambda each: each.step or math.inf).time
+            awaited = Inputs(
+                np.array([self._rows[number] for number in running]), np.full(len(running), first), running
+            )
+        with self._threads.limit(limits=1):
+            merits = Merit(seen, self._kernels.of(seen), [], awaited)(rows[new], np.full(len(new), -1))
+        yield from (self._encoding.point(draws[new[at]]) for at in np.argsort(-merits, kind="stable"))
+
+    def _candidates(self) -> Floats:
+        """Random points thin out as parameters are added, so some lie near the best trials."""
+        generator = np.random.default_rng([self._sweep.file.seed, len(self._tried)])  # as in a resumed sweep
+        seen, width = self._all_seen(), len(self._sweep.space.swept)
+        order = np.lexsort((seen.values[:, 0], (seen.values[:, 1:] > 0).any(1)))
+        leaders = list(dict.fromkeys(seen.inputs.trials[order].tolist()))[:_LEADERS]
+        centres = np.array([self._draws_of[number] for number in generator.choice(leaders, _NEAR_CANDIDATES)])
+        steps = generator.normal(size=centres.shape) * generator.uniform(0.03, 0.3, (_NEAR_CANDIDATES, 1))
+        near = 1 - np.abs(1 - np.abs(centres + steps))  # reflected at the edges
+        return np.vstack([generator.random((_RANDOM_CANDIDATES, width)), near.clip(0, 1)])

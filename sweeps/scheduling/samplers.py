@@ -3,7 +3,8 @@
 import itertools
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from sweeps.record.state import Trial
 from sweeps.spec.distributions import same
@@ -17,6 +18,18 @@ _STEP_OVERHEAD = 32  # what an update costs beyond its examples, in examples; on
 VARIED_AT_FIRST = 3
 
 
+class Observation(NamedTuple):
+    """A trial's score so far."""
+
+    step: int | None
+    """None at its end."""
+    time: float
+    """The logarithm of the share of its training that is done."""
+    badness: float
+    excesses: tuple[float, ...]
+    """Over each limit of `require`."""
+
+
 class Sampler:
     """Independent random draws."""
 
@@ -27,14 +40,21 @@ class Sampler:
         self._rest = sweep.space.grid(sweep.file.seed)
 
     def began(self, trial: Trial, spec: TrialSpec) -> None:
-        """Told of every trial of the sweep, those of earlier launches too."""
+        """Told of every trial of the sweep, those of earlier launches too, and again when one is resumed."""
         self.exclude(spec)
 
     def exclude(self, spec: TrialSpec) -> None:
         self._tried.add(spec.identity)
 
     def ended(self, trial: Trial) -> None:
-        """Told how each of them ended."""
+        """Told how each of them ended, or that it paused."""
+
+    def observe(self, trial: Trial, observation: Observation) -> None:
+        """Told of each trial at each rung and at its end."""
+
+    def merits(self, trials: Sequence[Trial]) -> list[float] | None:
+        """How promising each of these paused trials is, if it can tell."""
+        return None
 
     def propose(self) -> TrialSpec | None:
         """None when nothing is left. After a resume the same draws come again, and those tried are passed over."""
@@ -68,6 +88,15 @@ class SobolSampler(Sampler):
             with warnings.catch_warnings(action="ignore"):  # it asks for a power of two in all
                 batch = sequence.random(64)
             yield from (space.at(positions[: len(space.swept)]) for positions in batch)
+
+
+class MiddleFirstSampler(SobolSampler):
+    """The middle of every range is the user's own best guess, and sets the bar for stopping."""
+
+    def _draws(self) -> Iterator[Point]:
+        space = self._sweep.space
+        yield space.at([0.5] * len(space.swept))
+        yield from super()._draws()
 
 
 class GridSampler(Sampler):
@@ -128,4 +157,8 @@ def make_sampler(sweep: Sweep) -> Sampler:
         from sweeps.scheduling.bayes import BayesSampler
 
         return BayesSampler(sweep)
+    if sweep.method == "tpe":
+        from sweeps.scheduling.tpe import TpeSampler
+
+        return TpeSampler(sweep)
     return {"grid": GridSampler, "random": Sampler, "sobol": SobolSampler}[sweep.method](sweep)

@@ -4,14 +4,16 @@ import bisect
 import math
 import re
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from sweeps.messages import Report
-from sweeps.record.state import Trial
-from sweeps.scheduling.samplers import GridSampler, make_sampler
+from sweeps.record.state import MACHINES_FAULTS, UNSCORED, Trial
+from sweeps.scheduling.promotion import Paused, Promotion
+from sweeps.scheduling.samplers import GridSampler, Observation, make_sampler
 from sweeps.scheduling.standings import rank_key
-from sweeps.scheduling.stopping import EarlyStopper, value_so_far
+from sweeps.scheduling.stopping import EarlyStopper, scoring_so_far, standing_of
 from sweeps.spec.sweep import Sweep
 from sweeps.spec.trial_spec import TrialSpec
 
@@ -34,77 +36,165 @@ class Continue:
 @dataclass(frozen=True)
 class Stop:
     rung: int
+    paused: bool = False
 
 
 class Scheduler:
+    """`epochs_left` is what the budgets leave, for one more trial."""
+
     def __init__(self, sweep: Sweep, trials: Iterable[Trial], specs: Mapping[str, TrialSpec]) -> None:
         """`trials` are those of earlier launches, from which all that it knows is rebuilt."""
         self._sweep, self._sampler, self._stopper = sweep, make_sampler(sweep), EarlyStopper()
+        self._promotion = Promotion(self._stopper, self._sampler.merits if sweep.method == "bayes" else None)
         self.specs: dict[str, TrialSpec] = {}
         self.ranked: list[Trial] = []
-        """The trials that have ended, the best first."""
+        """The trials that have ended or are paused, the best first."""
         self._unfinished: deque[Trial] = deque()
         self._doomed: dict[str, int] = {}
         self._longest, self._lengths = 0, set[int]()
+        self._training = min(spec.settings.training.epochs for spec in sweep.survey.specs)
+        self._replay(list(trials), specs)
+        known = {each.identity for each in self.specs.values()}
+        baseline = {sweep.baseline.identity} if sweep.baseline else set()
+        self._baseline = sweep.baseline if baseline - known else None
+        self.planned = max(sweep.run_cap, len(known - baseline)) + len(baseline)
+        if isinstance(self._sampler, GridSampler):
+            self.planned = min(self.planned, len({each.identity for each in self._sampler.specs} | known | baseline))
+        elif sweep.survey.exact:
+            self.planned = min(self.planned, len({each.identity for each in sweep.survey.specs} | known | baseline))
+
+    def _replay(self, trials: list[Trial], specs: Mapping[str, TrialSpec]) -> None:
+        """In the order in which it happened, on which the model's fits depend."""
+        happenings: list[tuple[int, Trial, int]] = []
         for trial in trials:
             self.on_start(trial, specs[trial.id])
-            for step in sweep.rungs(specs[trial.id]):
-                if step <= len(trial.epochs):
-                    self._passes(trial, step, [each.metrics for each in trial.epochs[:step]], trial.facts)
+            steps = (step for step in self._sweep.rungs(specs[trial.id]) if step <= len(trial.epochs))
+            last = len(trial.epochs) if trial.ending.get("status") in ("completed", "diverged") else None
+            happenings += [(trial.arrivals[step - 1], trial, step) for step in steps if step != last]
             self._longest = max(self._longest, len(trial.epochs))
             if trial.finished:
+                happenings.append((trial.ended_at, trial, 0))
+            elif not trial.ending:  # else only the other runs of its setting are left
+                (self._unfinished.appendleft if trial.is_baseline else self._unfinished.append)(trial)
+        for _, trial, step in sorted(happenings, key=lambda each: (each[0], not each[2])):
+            if not step:
                 self.on_end(trial)
-            else:
-                self._unfinished.append(trial)
-        self.planned = max(sweep.run_cap, len(self.specs))
-        if isinstance(self._sampler, GridSampler):
-            self.planned = min(
-                self.planned, len({each.identity for each in (*self._sampler.specs, *self.specs.values())})
-            )
-        elif sweep.survey.exact:
-            self.planned = min(self.planned, len(sweep.survey.specs))
+                continue
+            self._passes(trial, step, [each.metrics for each in trial.epochs[:step]], trial.facts)
+            if trial.paused and trial.ending["rung"] == step and self._sweep.pauses:
+                self._pause(trial, step)
 
     @property
     def backlog(self) -> int:
         return len(self._unfinished) + max(self.planned - len(self.specs), 0)
 
-    def suggest(self) -> Start | Resume | None:
+    @property
+    def owes_baseline(self) -> bool:
+        """It runs whatever the budget."""
+        return self._baseline is not None or any(each.is_baseline for each in self._unfinished)
+
+    @property
+    def paused(self) -> Collection[str]:
+        return self._promotion.paused.keys()
+
+    def suggest(self, epochs_left: float = math.inf, busy: Container[str] = ()) -> Start | Resume | None:
+        """A trial that is `busy` has paused, but its process has not ended yet."""
+        if spec := self._baseline:
+            self._baseline = None
+            return Start(spec)
         if self._unfinished:
             return Resume(self._unfinished.popleft())
-        if self.backlog and (spec := self._sampler.propose()):
+        if chosen := self._to_resume(epochs_left, busy):
+            del self._promotion.paused[chosen.trial.id]
+            self.ranked.remove(chosen.trial)
+            self._sampler.began(chosen.trial, self.specs[chosen.trial.id])
+            return Resume(chosen.trial)
+        if not self.backlog or (self.is_closing(epochs_left) and self.specs):
+            return None
+        if spec := self._sampler.propose():
             return Start(spec)
         self.planned = len(self.specs)
-        return None
+        return self.suggest(epochs_left, busy)
+
+    def is_closing(self, epochs_left: float) -> bool:
+        """Whether the budget holds no whole training. Only the built-in loop's length is known."""
+        return epochs_left < (1e-9 if self._sweep.has_own_loop else self._training + self._other_runs(self._training))
+
+    def _other_runs(self, epochs: float) -> float:
+        return (len(self._sweep.file.runs) - 1) * epochs
+
+    def _to_resume(self, epochs_left: float, busy: Container[str]) -> Paused | None:
+        if self.is_closing(epochs_left):
+            return self._promotion.last_call(epochs_left, busy)
+        return self._promotion.choose(epochs_left, self.planned > len(self.specs), busy)
+
+    def least_promising(self, among: Container[str], beyond: int) -> list[Trial]:
+        paused = [each for name, each in self._promotion.paused.items() if name in among]
+        return [each.trial for each in self._promotion.ranked(paused)[beyond:]] if len(paused) > beyond else []
 
     def on_start(self, trial: Trial, spec: TrialSpec) -> None:
         self.specs[trial.id] = spec
         self._sampler.began(trial, spec)
 
-    def on_report(self, trial: Trial, report: Report) -> Continue | Stop:
+    def on_report(self, trial: Trial, report: Report, epochs_left: float = math.inf) -> Continue | Stop:
         """For a report that is not recorded yet, and that is not known to be the trial's last."""
         step, self._longest = report.step, max(self._longest, report.step)
         if step == 1:
             self._doomed.pop(trial.id, None)
         if step in self._sweep.rungs(self.specs[trial.id]):
             curve = [*(each.metrics for each in trial.epochs[: step - 1]), report.metrics]
-            if not self._passes(trial, step, curve, trial.facts | report.facts):
+            passes = self._passes(trial, step, curve, trial.facts | report.facts)
+            if passes is None or trial.is_baseline or step <= trial.passed:
+                return Continue()
+            if self._sweep.pauses:
+                paused = self._pause(trial, step)
+                if self._to_resume(epochs_left, ()) is not paused and not self._is_last_hope(epochs_left):
+                    return Stop(step, paused=True)
+                del self._promotion.paused[trial.id]
+            elif not passes:
                 self._doomed.setdefault(trial.id, step)
         if trial.id in self._doomed and not self._may_be_last(trial, step):
             return Stop(self._doomed[trial.id])
         return Continue()
 
+    def _is_last_hope(self, epochs_left: float) -> bool:
+        """A budget too small for any trial to finish is still spent."""
+        return len(self.specs) == 1 and self.is_closing(epochs_left)
+
+    def _pause(self, trial: Trial, step: int) -> Paused:
+        spec = self.specs[trial.id]
+        rungs, training = self._sweep.rungs(spec), spec.settings.training
+        to_go = training.epochs - training.epoch_at(step) + self._other_runs(training.epochs)
+        paused = self._promotion.paused[trial.id] = Paused(trial, list(rungs).index(step), rungs[step], to_go)
+        return paused
+
     def on_end(self, trial: Trial) -> None:
+        """Also at a pause. With `average_over`, `trial` stands for all the runs of its setting."""
         self._sampler.ended(trial)
         bisect.insort(self.ranked, trial, key=rank_key)
-        if trial.status == "completed":
+        if trial.status == "completed" and trial.scoring_epoch:
             self._lengths.add(len(trial.epochs))
+            self._observe(trial, None, 0.0, trial.scoring_epoch.metrics)
+        elif trial.status in UNSCORED and trial.ending.get("reason") not in MACHINES_FAULTS:
+            self._observe(trial, None, 0.0, {})
 
-    def _passes(self, trial: Trial, step: int, curve: list[dict[str, float]], facts: dict) -> bool:
-        rungs, badness = self._sweep.rungs(self.specs[trial.id]), value_so_far(self._sweep.file.metric, curve)
-        warming = self._sweep.is_warming(self.specs[trial.id], facts, step)
-        return math.isnan(badness) or self._stopper.goes_on(
-            trial.id, list(rungs).index(step), badness, warming, rungs[step]
+    def _passes(self, trial: Trial, step: int, curve: list[dict[str, float]], facts: dict[str, Any]) -> bool | None:
+        """Enters it at a rung. None if it has no score yet."""
+        sweep, spec = self._sweep, self.specs[trial.id]
+        if (metrics := scoring_so_far(sweep.file.metric, curve)) is None:
+            return None
+        self._observe(trial, step, math.log(sweep.share_done(spec, facts, step)), metrics)
+        rungs, warming = sweep.rungs(spec), sweep.is_warming(spec, facts, step)
+        return self._stopper.goes_on(
+            trial.id, list(rungs).index(step), standing_of(sweep.file, metrics), warming, rungs[step]
         )
+
+    def _observe(self, trial: Trial, step: int | None, time: float, metrics: dict[str, float]) -> None:
+        file = self._sweep.file
+        if step is None or all(each.name in metrics for each in file.limits):
+            badness = file.metric.badness(metrics[file.metric.name]) if metrics else math.inf
+            excesses = tuple(each.excess(metrics) for each in file.limits)
+            self._sampler.observe(trial, Observation(step, time, badness, excesses))
 
     def _may_be_last(self, trial: Trial, step: int) -> bool:
         """A loop of the task's own may be about to save its model. If so, a stop saves nothing and loses that."""

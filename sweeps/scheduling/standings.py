@@ -8,37 +8,44 @@ from functools import cmp_to_key
 from statistics import mean, stdev
 
 from sweeps.record.state import Record, Trial
+from sweeps.scheduling.averaging import averaged
 from sweeps.spec.schema import Confirm, SweepFile
 
 _ORDER = {"completed": 0, "stopped": 1, "interrupted": 2}
 _FIRST_FRESH_SEED = 1_000_000
 
 
-def rank_key(trial: Trial) -> tuple[int, float, int, str]:
-    score = trial.score
-    standing = (len(_ORDER), 0.0) if score is None else (_ORDER[trial.status], trial.metric.badness(score))
-    return *standing, len(trial.id), trial.id
+def rank_key(trial: Trial) -> tuple[bool, bool, int, float, float, int, str]:
+    """Of those that break `require`, the nearest comes first."""
+    if (score := trial.score) is None:
+        return True, False, 0, 0.0, 0.0, len(trial.id), trial.id
+    breach = trial.breach
+    return False, breach > 0, _ORDER[trial.status], breach, trial.metric.badness(score), len(trial.id), trial.id
 
 
 def contenders(ranked: Sequence[Trial]) -> list[Trial]:
     """Those that can win: the completed trials, or the stopped ones if none completed."""
-    scored = [trial for trial in ranked if trial.finished and trial.score is not None]
+    scored = [trial for trial in ranked if trial.finished and trial.score is not None and not trial.breach]
     return [trial for trial in scored if trial.status == scored[0].status]
 
 
 def finalists(ranked: Sequence[Trial], confirm: Confirm) -> list[Trial]:
-    """The best distinct settings: where the seed is swept, trials that differ only in it are one finalist."""
+    """The best distinct settings: where the seed is swept, trials that differ only in it are one finalist.
+    The baseline is one too."""
     distinct: dict[str, Trial] = {}
     for trial in contenders(ranked):
         if len(distinct) < confirm.top:
             distinct.setdefault(json.dumps({**trial.parameters, "seed": None}, sort_keys=True), trial)
-    return list(distinct.values())
+    chosen = list(distinct.values())
+    baseline = [each for each in ranked if each.is_baseline and each.status == "completed" and each not in chosen]
+    return chosen + baseline * bool(chosen)
 
 
-def fresh_seeds(trials: Iterable[Trial], count: int) -> range:
+def fresh_seeds(trials: Iterable[Trial], file: SweepFile) -> range:
     """The same for every finalist, and used by no trial of the search."""
-    first = _FIRST_FRESH_SEED + max((trial.settings["seed"] for trial in trials), default=0)
-    return range(first, first + count)
+    used = [*(trial.settings["seed"] for trial in trials), *file.average_over.get("seed", ())]
+    first = _FIRST_FRESH_SEED + max((each for each in used if type(each) is int), default=0)
+    return range(first, first + (file.confirm.seeds if file.confirm else 0))
 
 
 def rerun_id(finalist: Trial, seed: int) -> str:
@@ -118,19 +125,21 @@ class Standings:
 
     @classmethod
     def of(cls, record: Record, file: SweepFile) -> "Standings":
-        ranked = sorted(record.members.values(), key=rank_key)
+        ranked = sorted((averaged(each, record, file) for each in record.members.values()), key=rank_key)
         confirmed = _confirmed(record, ranked, file) if file.confirm else []
-        leaders = {each.trial.id: each.trial for each in confirmed}
+        leaders = {each.trial.id: each.trial for each in confirmed if not each.trial.breach}
         ranked = [*leaders.values(), *(trial for trial in ranked if trial.id not in leaders)]
         return cls(ranked, ranked[0] if contenders(ranked[:1]) else None, confirmed)
 
 
 def _confirmed(record: Record, ranked: list[Trial], file: SweepFile) -> list[Finalist]:
     assert file.confirm
-    seeds, found = fresh_seeds(ranked, file.confirm.seeds), []
+    seeds, found = fresh_seeds(ranked, file), []
     for trial in finalists(ranked, file.confirm):
-        reruns = {seed: each for seed in seeds if (each := record.trials.get(rerun_id(trial, seed))) and each.finished}
-        if len(reruns) < len(seeds):
+        reruns = {
+            seed: averaged(each, record, file) for seed in seeds if (each := record.trials.get(rerun_id(trial, seed)))
+        }
+        if sum(each.finished for each in reruns.values()) < len(seeds):
             return []
         found.append(Finalist(trial, reruns))
     return sorted(found, key=cmp_to_key(_compare))
@@ -139,5 +148,9 @@ def _confirmed(record: Record, ranked: list[Trial], file: SweepFile) -> list[Fin
 def _compare(first: Finalist, second: Finalist) -> int:
     """Settings that diverge on some seeds do not hold up, whatever they score on the others. With no seed in common,
     the search's order stands."""
-    gap = first.broken - second.broken or mean(first.gaps_to(second) or [0])
+    gap = (
+        bool(first.trial.breach) - bool(second.trial.breach)
+        or first.broken - second.broken
+        or mean(first.gaps_to(second) or [0])
+    )
     return (gap > 0) - (gap < 0)

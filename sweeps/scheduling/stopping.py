@@ -5,13 +5,24 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from sweeps.spec.schema import Metric
+from sweeps.spec.schema import Metric, SweepFile
+
+Standing = tuple[bool, float]
+"""Whether a limit is broken, and the badness: lower is better."""
 
 
-def value_so_far(metric: Metric, curve: Iterable[dict[str, float]]) -> float:
-    """Turned so that lower is better. NaN if there is none."""
-    values = [metric.badness(each[metric.name]) for each in curve if math.isfinite(each.get(metric.name, math.nan))]
-    return (min(values) if metric.summary == "best" else values[-1]) if values else math.nan
+def scoring_so_far(metric: Metric, curve: Iterable[dict[str, float]]) -> dict[str, float] | None:
+    """The metrics of the evaluation that gives the score."""
+    finite = [each for each in curve if math.isfinite(each.get(metric.name, math.nan))]
+    if not finite:
+        return None
+    return min(finite, key=lambda each: metric.badness(each[metric.name])) if metric.summary == "best" else finite[-1]
+
+
+def standing_of(file: SweepFile, metrics: dict[str, float]) -> Standing:
+    """A loop of the task's own may give a limit's metric only at its end."""
+    broken = any(each.name in metrics and not each.holds(metrics) for each in file.limits)
+    return broken, file.metric.badness(metrics[file.metric.name])
 
 
 class EarlyStopper:
@@ -21,14 +32,23 @@ class EarlyStopper:
     """
 
     def __init__(self) -> None:
-        self._rungs: dict[tuple[int, bool], list[float]] = defaultdict(list)
-        self._entries: dict[tuple[str, int], tuple[bool, float]] = {}
+        self._rungs: dict[tuple[int, bool], list[Standing]] = defaultdict(list)
+        self._entries: dict[tuple[str, int], tuple[bool, Standing]] = {}
 
-    def goes_on(self, trial_id: str, number: int, badness: float, warming: bool, eta: float) -> bool:
+    def goes_on(self, trial_id: str, number: int, standing: Standing, warming: bool, eta: float) -> bool:
         """Enters a trial's result at a rung, and says whether it is among the best one in eta so far."""
         if earlier := self._entries.get((trial_id, number)):  # it started over, and must not compete with itself
             self._rungs[number, earlier[0]].remove(earlier[1])
-        self._entries[trial_id, number] = warming, badness
+        self._entries[trial_id, number] = warming, standing
+        bisect.insort(self._rungs[number, warming], standing)
+        ahead, count = self.standing(trial_id, number)
+        return ahead < math.ceil(count / eta)
+
+    def standing(self, trial_id: str, number: int) -> tuple[int, int]:
+        """How many of its like are ahead of it at a rung, and how many there are."""
+        warming, standing = self._entries[trial_id, number]
         rung = self._rungs[number, warming]
-        bisect.insort(rung, badness)
-        return bisect.bisect_left(rung, badness) < math.ceil(len(rung) / eta)
+        return bisect.bisect_left(rung, standing), len(rung)
+
+    def count(self, number: int) -> int:
+        return len(self._rungs[number, False]) + len(self._rungs[number, True])

@@ -43,6 +43,11 @@ def _block(model: type[Block]) -> Schema:
             schema["anyOf"].append({"const": "auto"})
         elif name in ("time_budget", "trial_timeout", "command"):
             schema["anyOf"] += [{"type": "string"}, *([{"type": "array"}] if name == "command" else [])]
+        elif name in ("baseline", "require"):
+            schema = {
+                "description": field.description,
+                "anyOf": [schema, _SWITCH if name == "baseline" else {"type": "string"}],
+            }
         elif name == "parameters":
             schema = {"description": field.description, **_PARAMETERS}
         properties[name] = schema

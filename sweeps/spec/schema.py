@@ -1,11 +1,14 @@
 """The keys of a sweep file."""
 
+import itertools
 import re
 import shlex
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
+from sweeps.spec.limits import Limit
 from trainables.fields import (
     Block,
     Count,
@@ -26,7 +29,7 @@ IGNORED_KEYS = (
 )
 """Weights & Biases' keys that mean nothing here."""
 
-Method = Literal["grid", "random", "sobol", "bayes"]
+Method = Literal["grid", "random", "sobol", "bayes", "tpe"]
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _UNIT = r"(days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
 
@@ -72,6 +75,10 @@ def _usable_pattern(pattern: str) -> str:
     if compiled.groups != 1 and not compiled.groupindex:
         raise ValueError(f"it has {compiled.groups} groups. Put brackets around the number alone: 'loss: ([0-9.e+-]+)'")
     return pattern
+
+
+def _limit(text: str) -> str:
+    return Limit.of(text).text
 
 
 def group_name(metric: str) -> str:
@@ -127,6 +134,8 @@ class EarlyTerminate(Block):
     """The number of rungs below max_iter."""
     eta: Annotated[float, Field(ge=1.1, le=1000), Numeric] = 3.0
     """One trial in eta goes on at each rung."""
+    pause: bool | None = None
+    """Whether a trial waits at a rung, and may go on later. Default: true for the built-in loop."""
 
     @model_validator(mode="after")
     def _rungs_are_set(self) -> Self:
@@ -160,6 +169,8 @@ class Resources(Block):
 class Checkpoints(Block):
     keep_top: PositiveCount = 3
     """How many of the best trials keep their weights."""
+    keep_paused: Count = 20
+    """How many paused trials keep a checkpoint. The others start over if they go on."""
     prune_trial_dirs: bool = False
     """Whether only those trials keep their trial_dir."""
 
@@ -181,18 +192,26 @@ class SweepFile(Block):
     """Seeds the search and every trial."""
     metric: Metric = Metric()
     """A name or a block."""
-    method: Annotated[Method, one_of("grid", "random", "sobol", "bayes", bayesian="bayes")] | None = None
+    method: Annotated[Method, one_of("grid", "random", "sobol", "bayes", "tpe", bayesian="bayes")] | None = None
     """Default: grid if every parameter is discrete, else sobol."""
     run_cap: Annotated[int, Field(ge=1, le=MOST_TRIALS), Numeric] | None = None
     """The number of trials. Default: the whole grid, else 20."""
     time_budget: Duration | None = None
     """How long the search may train, over all launches: 90s, 45m, 2h."""
+    epoch_budget: Positive | None = None
+    """How many epochs the search may train, over all trials and launches."""
     trial_timeout: Duration | None = None
     """A trial that has run this long is killed, and has failed."""
     parameters: OpenBlock = {}  # noqa: RUF012
     """The search space."""
     constraints: Annotated[list[str], BeforeValidator(_as_list)] = []  # noqa: RUF012
     """Expressions that every trial must satisfy."""
+    baseline: Annotated[dict[str, Any] | None, Switchable] = None
+    """Your present settings, which the winner is compared with. What it leaves out takes its default."""
+    average_over: OpenBlock = {}  # noqa: RUF012
+    """Lists of values, such as folds or seeds. A setting is trained once for each, and scored by the mean."""
+    require: Annotated[list[Annotated[str, AfterValidator(_limit)]], BeforeValidator(_as_list)] = []  # noqa: RUF012
+    """Limits on metrics at the scoring epoch, such as `val_latency_ms <= 5`."""
     training: OpenBlock = {}  # noqa: RUF012
     """Fixed training settings."""
     early_terminate: Annotated[EarlyTerminate | None, Switchable] = None
@@ -205,6 +224,17 @@ class SweepFile(Block):
     """What stays on disk."""
     retries: Count = 2
     """How often a trial goes on after losing a worker or a node."""
+
+    @cached_property
+    def limits(self) -> tuple[Limit, ...]:
+        return tuple(map(Limit.of, self.require))
+
+    @property
+    def runs(self) -> list[dict[str, Any]]:
+        """The values of `average_over` in each run of a setting."""
+        return [
+            dict(zip(self.average_over, each, strict=True)) for each in itertools.product(*self.average_over.values())
+        ]
 
 
 def problem_text(error: Any) -> str:

@@ -19,12 +19,13 @@ class ScriptRouter(Router):
 
     def settle(self, fixed: Mapping[str, Any], parameters: Mapping[str, Any], seed: int) -> Settings:
         values: dict[str, Any] = {}
-        for name, parameter in self.space.parameters.items():
+        for name in self.space.parameters | dict(parameters):
             if name in parameters and not canonical(name).startswith("resources."):
+                *outer, last = self.space.parameters[name].path if name in self.space.parameters else (name,)
                 inner = values
-                for key in parameter.path[:-1]:
+                for key in outer:
                     inner = inner.setdefault(key, {})
-                inner[parameter.path[-1]] = parameters[name]
+                inner[last] = parameters[name]
         own = parameters.get("seed")
         return Settings(
             self.training(fixed, parameters), {"train": values}, own if type(own) is int and own >= 0 else seed

@@ -78,17 +78,22 @@ def survey(document: Document, space: Space, maker: SpecMaker) -> Survey:
 
 
 def check_taken(document: Document, parameter: Parameter, router: Router, notices: list[str]) -> None:
-    """Whether anything reads a parameter of this name."""
-    name, path = parameter.name, router.training_path(parameter.name)
+    if problem := problem_of_taking(parameter.name, router):
+        _complain(document, parameter, problem, notices)
+
+
+def problem_of_taking(name: str, router: Router) -> str | None:
+    """None if anything reads a parameter of this name."""
+    path = router.training_path(name)
     own_loop = "train" in router.signatures
     if router.takers(name) or canonical(name) in RESOURCE_NAMES or name == "seed":
-        return
+        return None
     if path and (function := router.replaced_by(path)):
         problem = (
             f"the task's `{function}` replaces this setting and does not name it. Add `{path[-1]}` to its arguments"
         )
     elif path:
-        return
+        return None
     else:
         arguments = [each for signature in router.signatures.values() for each in signature.arguments]
         hint = suggestion(canonical(name), [*arguments, "seed", *RESOURCE_NAMES, *(() if own_loop else FIELDS)])
@@ -104,7 +109,7 @@ def check_taken(document: Document, parameter: Parameter, router: Router, notice
         elif not hint.endswith("?"):
             hint = "Add it to the arguments of one of the task's functions, or delete it."
         problem = f"no training setting and no function of the task takes this parameter. {hint}"
-    _complain(document, parameter, problem, notices)
+    return problem
 
 
 def check_effect(document: Document, parameter: Parameter, router: Router, found: Survey, notices: list[str]) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from sweeps.spec.constraints import Constraint
 from sweeps.spec.distributions import Range
 from sweeps.spec.document import Document
 from sweeps.spec.parameters import read_space
+from sweeps.spec.question import check_runs, read_average_over, read_baseline
 from sweeps.spec.rungs import place_rungs
 from sweeps.spec.schema import MOST_TRIALS, Method, SweepFile
 from sweeps.spec.script_router import ScriptRouter
@@ -48,6 +50,18 @@ class Draft:
 class Sweep(Draft):
     maker: SpecMaker
     survey: Survey
+    baseline: TrialSpec | None
+
+    @property
+    def specs(self) -> list[TrialSpec]:
+        """The survey's, and the baseline."""
+        return [*self.survey.specs, *filter(None, [self.baseline])]
+
+    @property
+    def pauses(self) -> bool:
+        return bool(
+            self.file.early_terminate and self.file.early_terminate.pause is not False and not self.has_own_loop
+        )
 
     @property
     def method(self) -> Method:
@@ -67,6 +81,17 @@ class Sweep(Draft):
 
     def rungs(self, spec: TrialSpec) -> dict[int, float]:
         """The evaluations after which this trial may be stopped, each with its eta."""
+        training = spec.settings.training
+        key = training.evaluations, training.epochs, "epochs" in training.model_fields_set
+        if key not in self._rungs:
+            self._rungs[key] = self._place_rungs(spec)
+        return self._rungs[key]
+
+    @cached_property
+    def _rungs(self) -> dict[tuple[int, int, bool], dict[int, float]]:
+        return {}
+
+    def _place_rungs(self, spec: TrialSpec) -> dict[int, float]:
         settings, training = self.file.early_terminate, spec.settings.training
         if settings is None:
             return {}
@@ -75,7 +100,11 @@ class Sweep(Draft):
         open_ended = self.has_own_loop and (placed or "epochs" not in training.model_fields_set)
         if open_ended and not placed:
             settings = settings.model_copy(update={"min_iter": 1})
-        return place_rungs(settings, _UNKNOWN_EPOCHS if open_ended else training.epochs * self.per_epoch(spec))
+        return place_rungs(
+            settings,
+            _UNKNOWN_EPOCHS if open_ended else training.epochs * self.per_epoch(spec),
+            by_rank=not (self.pauses and self.method == "bayes"),
+        )
 
     def per_epoch(self, spec: TrialSpec) -> int:
         """Evaluations."""
@@ -84,10 +113,20 @@ class Sweep(Draft):
     def is_warming(self, spec: TrialSpec, facts: Mapping[str, Any], step: int) -> bool:
         return facts.get("warmup_epochs", 0) > step / self.per_epoch(spec)
 
+    def share_done(self, spec: TrialSpec, facts: Mapping[str, Any], step: int) -> float:
+        """Of its training, by the sum of its rates so far: an epoch of warm-up moves the weights less."""
+        epoch, warmup, epochs = (
+            step / self.per_epoch(spec),
+            facts.get("warmup_epochs", 0),
+            spec.settings.training.epochs,
+        )
+        moved = epoch**2 / (2 * warmup) if epoch < warmup else epoch - warmup / 2
+        return moved / (max(epochs, 1.5 * epoch) if self.has_own_loop else epochs)
+
     def to_mapping(self) -> dict[str, Any]:
         """A sweep file that means the same from any folder."""
         given = self.file.model_dump(exclude_unset=True, exclude_none=True)
-        given |= {key: True for key in ("early_terminate", "confirm") if given.get(key) == {}}
+        given |= {key: True for key in ("early_terminate", "confirm", "baseline") if given.get(key) == {}}
         entries = {name: each.to_mapping() for name, each in self.space.parameters.items()}
         own: dict[str, Any] = {"name": self.name, "workdir": str(self.workdir), "method": self.method}
         own |= {"metric": self.file.metric.model_dump(exclude_none=True)}
@@ -119,6 +158,8 @@ def complete(draft: Draft, signatures: Signatures) -> Sweep:
     space = read_space(document, file.parameters, router)
     for parameter in space.parameters.values():
         check_taken(document, parameter, router, notices)
+    if file.average_over:
+        file = file.model_copy(update={"average_over": read_average_over(document, file, space, router)})
     try:
         maker = SpecMaker(file, router, _read_constraints(document, file, space, router))
         found = survey(document, space, maker)
@@ -130,7 +171,12 @@ def complete(draft: Draft, signatures: Signatures) -> Sweep:
     notices += _likely_slips(document, file, space)
     notices += _shared_names(document, space, router)
     notices += idle_settings(document, file.training, router, found)
-    sweep = Sweep(document, file, draft.name, draft.workdir, code, space, notices, maker, found)
+    check_runs(document, maker, found.specs[0])
+    baseline = None
+    if file.baseline is not None:
+        given, baseline = read_baseline(document, space, maker)
+        file = file.model_copy(update={"baseline": given})
+    sweep = Sweep(document, file, draft.name, draft.workdir, code, space, notices, maker, found, baseline)
     _check_trials(sweep)
     return sweep
 
@@ -228,7 +274,7 @@ def _check_grid(draft: Draft) -> None:
 
 
 def _check_trials(sweep: Sweep) -> None:
-    document, file, specs = sweep.document, sweep.file, sweep.survey.specs
+    document, file, specs = sweep.document, sweep.file, sweep.specs
     workers = max(spec.resources.workers for spec in specs)
     if workers > 1 and sweep.has_own_loop:
         raise document.error(
@@ -249,6 +295,10 @@ def _check_trials(sweep: Sweep) -> None:
             at = ("early_terminate", "min_iter" if file.early_terminate.min_iter else "max_iter")
             raise document.error(at, f"{problem}. It counts evaluations: change it, or train for longer")
         sweep.notices.append(f"early_terminate: {problem}.{hint}")
+    if file.early_terminate and file.early_terminate.pause and sweep.has_own_loop:
+        raise document.error(
+            ("early_terminate", "pause"), "only the built-in loop can go on from a checkpoint. Delete this"
+        )
     train = None if sweep.code.command else sweep.maker.router.signatures.get("train")
     if file.early_terminate and train and "report" not in train.supplied:
         raise document.error(

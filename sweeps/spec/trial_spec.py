@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from sweeps.spec.constraints import Constraint
 from sweeps.spec.schema import SweepFile, problem_text
 from sweeps.spec.space import Point
-from sweeps.spec.values import RESOURCE_NAMES
+from sweeps.spec.values import RESOURCE_NAMES, meaning
 from trainables.config import TrainingConfig
-from trainables.routing import Router, Settings, canonical, field_path
+from trainables.routing import Router, Settings, canonical, field_path, field_value
 
 
 class TrialResources(NamedTuple):
@@ -40,7 +40,7 @@ class TrialSpec:
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each function's own."""
 
-    @property
+    @cached_property
     def loop(self) -> dict[str, Any]:
         """All that decides the result beside the task's arguments, with each setting at its real value."""
         about = {"seed": self.settings.seed, "resources": self.resources}
@@ -99,15 +99,37 @@ class SpecMaker:
         for constraint in self.constraints:
             if not constraint.holds(point):
                 return f"`{constraint.text}` does not hold"
+        return self.unconstrained(point)
+
+    def unconstrained(self, point: Point, run: Mapping[str, Any] | None = None) -> TrialSpec | str:
+        """By default, as the first of the runs that `average_over` asks for."""
+        run = {name: values[0] for name, values in self.file.average_over.items()} | dict(run or {})
         resources = self._resources(point)
         if resources.workers < 1 or resources.cpus <= 0 or (resources.gpus or 0) < 0:
             return "a draw gives resources below their least value"
         try:
-            settings = self.router.settle(self.file.training, point, self.file.seed)
+            settings = self.router.settle(self.file.training, point | run, self.file.seed)
         except ValidationError as error:
             problem = error.errors()[0]
             return ("" if problem["type"] == "conflict" else f"{problem['loc'][-1]} ") + problem_text(problem)
         return TrialSpec(point, settings, resources, self.defaults) if settings.seed >= 0 else "a seed is below 0"
+
+    def value_in(self, spec: TrialSpec, name: str) -> Point:
+        """The value that a trial has under a name that is not in its point: a fixed setting or a default, if known."""
+        router = self.router
+        if name == "seed":
+            return {name: spec.settings.seed}
+        if meaning(name) in RESOURCE_NAMES:
+            return {name: spec.resources[RESOURCE_NAMES.index(meaning(name))]}
+        path = router.training_path(name)
+        if path and not router.replaced_by(path):
+            value = field_value(spec.settings.training, path)
+            return {name: spec.loop[path[0]][path[1]] if value is None and len(path) == 2 else value}
+        for function, argument in router.takers(name):
+            had = self.defaults[function] | spec.defaults.get(function, {}) | spec.settings.arguments.get(function, {})
+            if argument in had:
+                return {name: had[argument]}
+        return {}
 
     def _resources(self, point: Mapping[str, Any]) -> TrialResources:
         swept = {canonical(name): value for name, value in point.items() if name.startswith("resources.")}

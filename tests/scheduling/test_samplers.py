@@ -8,10 +8,10 @@ import pytest
 from optuna.trial import TrialState
 
 from sweeps.record.state import Epoch, Trial
-from sweeps.scheduling.samplers import make_sampler
+from sweeps.scheduling.samplers import Observation, make_sampler
 from tests.helpers import sweep_of
 
-METHODS = ["grid", "random", "sobol", "bayes"]
+METHODS = ["grid", "random", "sobol", "bayes", "tpe"]
 DISCRETE = """
 parameters:
   hidden: {min: 1, max: 4}
@@ -31,6 +31,7 @@ def search(sweep, count, outcome=lambda point: ("completed", len(str(point)))):
         trial.status, score = outcome(spec.point)
         trial.add_epoch(Epoch(1, None, {"val_loss": score}, 0, None))
         sampler.ended(trial)
+        sampler.observe(trial, Observation(None, 0.0, math.inf if math.isnan(score) else score, ()))
         points.append(spec.point)
     return points, sampler
 
@@ -91,16 +92,48 @@ def test_a_grid_starts_its_longest_trials_first():
     assert [each["epochs"] for each in points[3:]] == [9, 9, 9, 2, 2, 2, 1, 1, 1]
 
 
-def test_bayes_is_told_the_truth_and_moves_away_from_divergence():
+@pytest.mark.parametrize("method", ["bayes", "tpe"])
+def test_a_model_moves_away_from_divergence(method):
     def outcome(point):
         distance = abs(math.log10(point["lr"]) + 3)
         return (
             ("diverged", math.nan) if point["lr"] > 0.03 else ("stopped" if distance > 0.6 else "completed", distance)
         )
 
-    points, sampler = search(sweep_of(CONTINUOUS, "method=bayes"), 40, outcome)
-    told = [trial.state for trial in sampler.study.trials if trial.state.is_finished()]
-    assert told == [TrialState.COMPLETE if outcome(each)[0] == "completed" else TrialState.PRUNED for each in points]
+    points, sampler = search(sweep_of(CONTINUOUS, f"method={method}"), 40, outcome)
+    if method == "tpe":
+        told = [trial.state for trial in sampler.study().trials if trial.state.is_finished()]
+        assert told == [
+            TrialState.COMPLETE if outcome(each)[0] == "completed" else TrialState.PRUNED for each in points
+        ]
     statuses = [outcome(each)[0] for each in points[10:]]
     assert statuses.count("completed") >= 15  # random draws would give 9
     assert statuses.count("diverged") <= 5  # and 11 of these
+
+
+def test_bayes_finds_the_best_name_and_the_value_that_only_it_has():
+    text = """
+        method: bayes
+        parameters:
+          label: [a, b, c, d]
+          dropout: {min: 0.0, max: 1.0, when: {label: c}}
+          hidden: {min: 1, max: 5000}
+        constraints: ["hidden > 1000"]
+    """
+
+    def outcome(point):
+        return "completed", point["hidden"] / 10_000 + (abs(point["dropout"] - 0.7) if point["label"] == "c" else 0.6)
+
+    points, _ = search(sweep_of(text), 40, outcome)
+    assert min(point["hidden"] for point in points) > 1000
+    assert min(outcome(point)[1] for point in points) < 0.13  # one random draw in 180 is
+
+
+def test_bayes_spreads_the_workers_that_ask_at_once():
+    sweep = sweep_of("method: bayes\nparameters: {dropout: {min: 0.0, max: 1.0}}")
+    _, sampler = search(sweep, 5, lambda point: ("completed", abs(point["dropout"] - 0.3)))
+    asked = []
+    for number in range(4):
+        sampler.began(Trial(f"running{number}", {}, {}, [], sweep.file.metric), spec := sampler.propose())
+        asked.append(spec.point["dropout"])
+    assert max(asked) - min(asked) > 0.03

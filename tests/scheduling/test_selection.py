@@ -28,13 +28,15 @@ def test_where_the_checks_fall(written, epochs, rungs):
 
 def test_a_trial_in_warmup_is_judged_only_against_its_like():
     stopper = EarlyStopper()
-    assert [stopper.goes_on(name, 1, loss, False, 3) for name, loss in (("a", 1.0), ("b", 2.0), ("c", 0.5))] == [
+    assert [
+        stopper.goes_on(name, 1, (False, loss), False, 3) for name, loss in (("a", 1.0), ("b", 2.0), ("c", 0.5))
+    ] == [
         True,
         False,
         True,
     ]
-    assert stopper.goes_on("d", 1, 9.0, warming=True, eta=3)
-    assert not stopper.goes_on("e", 1, 9.5, warming=True, eta=3)
+    assert stopper.goes_on("d", 1, (False, 9.0), warming=True, eta=3)
+    assert not stopper.goes_on("e", 1, (False, 9.5), warming=True, eta=3)
 
 
 def test_a_loop_of_the_tasks_own_is_stopped_and_a_slow_starter_survives():

@@ -189,7 +189,7 @@ class SweepStopper(_OfSession, tune.Stopper):
 
 def _name(trial: Any) -> str:
     job = read_job(trial.config)[0]
-    return job.trial_id if job.purpose in ("search", "confirm") else f"{job.trial_id}-{job.purpose}"
+    return job.trial_id if job.purpose in ("search", "confirm", "average") else f"{job.trial_id}-{job.purpose}"
 
 
 def run(link: "Link", opening: protocol.Open) -> None:

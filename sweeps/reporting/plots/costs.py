@@ -59,6 +59,7 @@ def best_by_compute(evidence: Evidence) -> Plot:
         if (
             trial.finished
             and trial.score is not None
+            and not trial.breach
             and (best is None or evidence.badness(trial) < evidence.badness(best))
         ):
             best = trial

@@ -20,7 +20,9 @@ _MOST_BARS = 15
 def importances(evidence: Evidence) -> dict[str, float]:
     """By rank, so that stopped and diverged trials count as worse than all that completed."""
     axes = {each.name: Axis(each.distribution) for each in evidence.space.swept}
-    trials = style.drawn([trial for trial in evidence.standings.ranked if trial.finished and trial.status != "failed"])
+    trials = style.drawn(
+        [trial for trial in evidence.placed(evidence.standings.ranked) if trial.finished and trial.status != "failed"]
+    )
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study, standing, rank = optuna.create_study(sampler=optuna.samplers.RandomSampler()), None, 0
     for trial in trials:

@@ -53,7 +53,7 @@ def score_by_parameter(evidence: Evidence) -> Iterator[Plot]:
         title = f"Score against {parameter.name}"
         trials = [
             trial
-            for trial in style.drawn(evidence.standings.ranked)
+            for trial in style.drawn(evidence.placed(evidence.standings.ranked))
             if parameter.name in trial.parameters and trial.finished
         ]
         if len(trials) < 3 or trials[0].score is None:
@@ -103,7 +103,7 @@ def parallel_coordinates(evidence: Evidence) -> Plot:
     title, parameters, trials = (
         "Parallel coordinates",
         evidence.space.swept[:_MOST_PARAMETERS],
-        style.drawn(evidence.scored),
+        style.drawn(evidence.placed(evidence.scored)),
     )
     if len(trials) < 4 or len(parameters) < 2:
         return too_few(title, "4 trials with a score and 2 swept parameters")
@@ -137,7 +137,7 @@ def parallel_coordinates(evidence: Evidence) -> Plot:
     traces = [
         lines("others", by_score[quarter:], style.FAINT, 1),
         lines("best quarter", by_score[:quarter], style.PLAIN, 1.5),
-        lines("winner", [trials[0]], style.WINNER, 3.5),
+        lines("winner" if trials[0] is evidence.standings.winner else "first", [trials[0]], style.WINNER, 3.5),
     ]
     marks = [(index, at, label(value)) for index, each in enumerate(parameters) for at, value in _ticks(each)]
     marks += [

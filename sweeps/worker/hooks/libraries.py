@@ -21,10 +21,12 @@ RAY_FILE = "ray"
 
 
 class _AfterImport:
-    """A finder that finds nothing itself, and runs a function once a module has been imported."""
+    """A finder that finds nothing itself, and runs functions once a module has been imported."""
 
-    def __init__(self, name: str, then: Callable[[Any], None]) -> None:
-        self._name, self._then, self._looking = name, then, False
+    def __init__(self, name: str) -> None:
+        self._name, self._looking = name, False
+        self.functions: list[Callable[[Any], None]] = []
+        sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != self._name or self._looking:
@@ -40,17 +42,21 @@ class _AfterImport:
             def exec_module(module: Any) -> None:
                 spec.loader.exec_module = execute
                 execute(module)
-                self._then(module)
+                for function in self.functions:
+                    function(module)
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec
+
+
+_finder_for = functools.lru_cache(None)(_AfterImport)
 
 
 def after_import(name: str, then: Callable[[Any], None]) -> None:
     if name in sys.modules:
         then(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _AfterImport(name, then))
+        _finder_for(name).functions.append(then)
 
 
 def _before(owner: Any, name: str, first: Callable[..., None]) -> None:

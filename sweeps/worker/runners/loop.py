@@ -151,7 +151,11 @@ def _train(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
 def _checkpoint_files(job: Job, trainer: Trainer, name: str, last: bool) -> dict[str, bytes]:
     if last:
         whole = job.purpose == "retrain"  # which may be because build_model does not give the frozen weights again
-        return {} if job.purpose == "confirm" else {weights_file(name): checkpoint.dump_weights(trainer, whole)}
+        return (
+            {}
+            if job.purpose in ("confirm", "average")
+            else {weights_file(name): checkpoint.dump_weights(trainer, whole)}
+        )
     if job.purpose == "retrain":
         return {}
     return {

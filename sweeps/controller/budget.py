@@ -1,0 +1,59 @@
+"""What is left of `time_budget` and `epoch_budget`, over all launches."""
+
+import math
+from collections.abc import Callable, Container, Iterable
+
+from sweeps.record.state import Record, Trial
+from sweeps.spec.sweep import Sweep
+from sweeps.spec.trial_spec import TrialSpec
+
+_ROUNDING = 1e-6
+
+
+class Budget:
+    def __init__(self, sweep: Sweep, record: Record, clock: Callable[[], float], members: Container[str]) -> None:
+        self._sweep, self._record, self._clock = sweep, record, clock
+        trials = [each for each in record.trials.values() if each.counts and (each.confirms or each.id) in members]
+        launches = {attempt.launch for trial in trials for attempt in trial.attempts}
+        spent = sum(launch.search_seconds for launch in record.launches if launch.number in launches)
+        self._seconds = (sweep.file.time_budget or math.inf) - spent
+        self._epochs = (sweep.file.epoch_budget or math.inf) - sum(trial.epochs_spent for trial in trials)
+        self._trained, self._took = sum(each.epochs_run for each in trials), sum(each.seconds for each in trials)
+        self.spent_earlier = (
+            "time_budget" if self._seconds <= 0 else "epoch_budget" if self._epochs < _ROUNDING else None
+        )
+
+    def spend(self, epochs: float, seconds: float) -> None:
+        self._epochs -= epochs
+        self._trained, self._took = self._trained + epochs, self._took + seconds
+
+    @property
+    def seconds_left(self) -> float:
+        """The time runs from a launch's first training step."""
+        began = self._record.launches[-1].search_began
+        return self._seconds - (0 if began is None else self._clock() - began)
+
+    def spent(self, unrecorded: float = 0) -> str | None:
+        """The key of the budget that is spent. `unrecorded` are the seconds of an epoch that has just ended."""
+        if self.seconds_left <= (unrecorded if self._record.launches[-1].search_began is None else 0):
+            return "time_budget"
+        return "epoch_budget" if self._epochs < _ROUNDING else None
+
+    @property
+    def _epochs_in_time(self) -> float:
+        """Of one trial, at the pace so far."""
+        return self.seconds_left * self._trained / self._took if self._took else math.inf
+
+    @property
+    def tightest(self) -> str:
+        return (
+            "epoch_budget" if self._sweep.file.epoch_budget and self._epochs <= self._epochs_in_time else "time_budget"
+        )
+
+    def epochs_left(self, running: Iterable[tuple[Trial, TrialSpec]]) -> float:
+        """For one more trial. Those that are running keep what they need to finish."""
+        by_time = self._epochs_in_time if self._sweep.pauses else math.inf
+        if math.isinf(self._epochs) or self._sweep.has_own_loop:
+            return min(by_time, self._epochs)
+        owed = (spec.settings.training.epochs - trial.epochs_run for trial, spec in running if not trial.finished)
+        return min(by_time, self._epochs - sum(owed) + _ROUNDING)

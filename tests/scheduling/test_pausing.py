@@ -1,0 +1,124 @@
+"""Pausing, promotion and the budgets."""
+
+import contextlib
+import shutil
+import signal
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import search
+from benchmarks.harness import ROOT
+from benchmarks.tables import read_table
+from sweeps import load_results, run_sweep
+from sweeps.controller.display import Display
+from sweeps.errors import InputError, Interrupted
+from sweeps.record.checkpoints import CheckpointKeeper
+from tests.helpers import BLOBS, BOWL, events, read_sweep, started_in_last_launch
+from tests.trainables.support import curve, train
+
+pytestmark = pytest.mark.usefixtures("without_ray")
+OUT = Path("results/sweep")
+RATE = {"distribution": "log_uniform_values", "min": 1e-3, "max": 1}
+TRAINING = {"epochs": 9, "batch_size": 33}
+SWEEP = {"task": BLOBS, "parameters": {"lr": RATE, "warmup_epochs": [0, 2], "dropout": 0.2}, "training": TRAINING}
+SWEEP |= {"early_terminate": True, "run_cap": 14}
+
+
+def steps(folder=OUT):
+    return [(each["trial"], each["step"]) for each in events(folder, "epoch")]
+
+
+def resumed():
+    return [name for name, count in Counter(each["trial"] for each in events(OUT, "start")).items() if count > 1]
+
+
+@pytest.mark.parametrize("keep", [20, 0])
+@pytest.mark.parametrize("method", ["bayes", "tpe", "sobol"])
+def test_a_paused_trial_ends_with_the_bits_of_one_that_ran_straight_through(method, keep):
+    results = run_sweep(SWEEP | {"method": method, "checkpoints": {"keep_paused": keep}})
+    assert resumed()
+    assert set(results.trials.status) == {"completed", "stopped"}
+    assert (len(steps()) == len(set(steps()))) == bool(keep)
+    for trial in results.trials[results.trials.trial_id.isin(resumed())].to_dict("records"):
+        straight = train(parameters={name: trial[name] for name in SWEEP["parameters"]}, **TRAINING)
+        ours = results.epochs.val_loss[results.epochs.trial_id == trial["trial_id"]].tolist()
+        assert ours == curve(straight)[: trial["epochs_run"]]
+    assert not list(OUT.glob("checkpoints/*.progress.pt"))
+    run_sweep(SWEEP | {"method": method, "checkpoints": {"keep_paused": keep}})
+    assert started_in_last_launch(OUT) == []
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"method": "bayes", "epoch_budget": 50, "run_cap": 99, "checkpoints": {"keep_paused": 2}},
+        {"method": "bayes", "run_cap": 9, "baseline": {"lr": 0.01}, "average_over": {"seed": [0, 1]}},
+        {"method": "tpe", "run_cap": 8},
+    ],
+    ids=["budget", "averaged", "tpe"],
+)
+def test_a_sweep_that_is_interrupted_again_and_again_makes_the_same_decisions(more, monkeypatch):
+    unbroken = run_sweep(SWEEP | more, output="unbroken")
+    monkeypatch.setattr("sweeps.launch._write_reports", lambda recorder: None)
+    monkeypatch.setattr(Display, "on_report", lambda *_: len(steps()) % 2 or signal.raise_signal(signal.SIGINT))
+    while len(steps()) < len(steps("unbroken")) - 2:
+        with pytest.raises(Interrupted):
+            run_sweep(SWEEP | more)
+    monkeypatch.setattr(Display, "on_report", lambda *_: None)
+    with contextlib.suppress(AttributeError):  # there are no reports to return
+        run_sweep(SWEEP | more)
+    assert events(OUT, "close")[-1]["outcome"] == "finished"
+    assert steps() == steps("unbroken")
+    assert load_results(OUT).epochs.equals(unbroken.epochs)
+
+
+def test_paused_checkpoints_keep_to_their_bound(monkeypatch):
+    held = []
+
+    def count(*_):
+        held.append(len({each.name.partition(".")[0] for each in OUT.glob("checkpoints/*.progress.pt")}))
+
+    monkeypatch.setattr(CheckpointKeeper, "delete", lambda self, names: [self._folder.delete(name) for name in names])
+    monkeypatch.setattr(Display, "on_trial_end", count)
+    run_sweep(SWEEP | {"checkpoints": {"keep_paused": 3}})
+    assert max(held) == 3
+
+
+def test_raising_run_cap_resumes_a_trial_that_had_ended_as_stopped():
+    first = run_sweep(SWEEP | {"run_cap": 5}).trials
+    run_sweep(SWEEP | {"run_cap": 25})
+    assert set(first.trial_id[first.status == "stopped"]) & set(started_in_last_launch(OUT))
+
+
+def test_without_pausing_a_stop_is_final():
+    run_sweep(SWEEP | {"method": "bayes", "early_terminate": {"pause": False}})
+    assert not resumed()
+    with pytest.raises(InputError, match="early_terminate.pause: only the built-in loop"):
+        read_sweep({"task": BOWL, "early_terminate": {"pause": True}})
+
+
+@pytest.mark.parametrize("budget", [4, 30])
+@pytest.mark.parametrize(
+    "task", [SWEEP, {"task": BOWL, "parameters": {"x": {"min": 1.0, "max": 9.0}}}], ids=["ours", "own"]
+)
+def test_the_epoch_budget_is_kept_and_can_be_raised(task, budget, capsys):
+    sweep = task | {"method": "bayes", "run_cap": 99, "epoch_budget": budget}
+    run_sweep(sweep), run_sweep(sweep)
+    assert budget - 6 < len(steps()) <= budget
+    assert started_in_last_launch(OUT) == []
+    assert "Raise epoch_budget" in capsys.readouterr().err
+    assert run_sweep(OUT / "next.yaml").best.status == ("completed" if budget > 4 or task is not SWEEP else "stopped")
+    assert budget < len(steps()) <= 2 * budget
+    shutil.rmtree(OUT)
+    run_sweep(sweep | {"run_cap": 2, "epoch_budget": 100})
+    assert "run_cap (2) ended the search before epoch_budget did" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+def test_on_recorded_curves_the_model_beats_random_halving(slots):
+    table = read_table(ROOT / "benchmarks/curves/mlp.csv")
+    ours = [search.ours(table, seed, [15], slots) for seed in range(6)]
+    assert np.mean(ours) < 0.7 * np.mean([search.peer(search.tune_asha, table, seed, [15]) for seed in range(30)])
