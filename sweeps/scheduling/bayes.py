@@ -18,6 +18,7 @@ from sweeps.spec.trial_spec import TrialSpec
 _UNINFORMED_TRIALS = 5
 _RANDOM_CANDIDATES, _NEAR_CANDIDATES, _LEADERS = 768, 256, 4
 _MOST_AWAITED = 100
+_PULL = 30
 
 
 class BayesSampler(MiddleFirstSampler):
@@ -81,14 +82,12 @@ class BayesSampler(MiddleFirstSampler):
         if not new:
             return
         running = np.array(list(self._running)[-_MOST_AWAITED:], dtype=np.int64)
-        awaited = None
-        if len(running):  # so that workers that ask at once do not all get the same answer
-            first = min(self._observations.values(), key=lambda each: each.step or math.inf).time
-            awaited = Inputs(
-                np.array([self._rows[number] for number in running]), np.full(len(running), first), running
-            )
+        # So that workers that ask at once do not all get the same answer.
+        awaited = Inputs(np.array(self._rows)[running], np.zeros(len(running)), running) if len(running) else None
         with self._threads.limit(limits=1):
             merits = Merit(seen, self._kernels.of(seen), [], awaited)(rows[new], np.full(len(new), -1))
+        # The corners are always the least known, and are seldom best. This pull to the middle fades as trials come in.
+        merits -= _PULL / len(self._rows) * ((rows[new] - self._encoding.middle) ** 2).sum(1)
         yield from (self._encoding.point(draws[new[at]]) for at in np.argsort(-merits, kind="stable"))
 
     def _candidates(self) -> Floats:

@@ -58,6 +58,7 @@ class Encoding:
         self._space = space
         self._columns = {each.name: _Column(each.distribution) for each in space.swept}
         self.owners = np.repeat(np.arange(len(space.swept)), [len(each.absent) for each in self._columns.values()])
+        self.middle = np.array([code for each in self._columns.values() for code in each.absent])
 
     def place(self, point: Point) -> tuple[Floats, Floats] | None:
         """Its draws and its row. None for a baseline that lies outside the space."""

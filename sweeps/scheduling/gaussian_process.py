@@ -17,7 +17,7 @@ _TREND, _TREND_TIME = 0.5, 3.0  # what all trials share at a time
 _PRIOR = np.log(
     [1.0, 0.1, 8.0, 3.0]
 )  # the variance of the settings' part and of a trial's own, and how long each lasts
-_PRIOR_CUT = 3.0
+_PRIOR_SCALE, _PRIOR_CUT = 0.5, 3.0
 _FIT_STEPS = 15
 
 
@@ -47,7 +47,7 @@ class Kernel:
 
     @classmethod
     def prior(cls, owners: Ints) -> "Kernel":
-        return cls(owners, np.concatenate([_PRIOR, np.zeros(owners.max(initial=-1) + 1)]))
+        return cls(owners, np.concatenate([_PRIOR, np.full(owners.max(initial=-1) + 1, math.log(_PRIOR_SCALE))]))
 
     @cached_property
     def _scales(self) -> Floats:

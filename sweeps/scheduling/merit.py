@@ -88,6 +88,8 @@ class Merit:
             at_the_end = Inputs(inputs.settings, np.zeros_like(inputs.times), inputs.trials)
             means = self._score(at_the_end)[0]
             self._best = means.max() if self._limits and seen.final.any() else means.min()
+        if awaited is not None and not self._limits:  # what they are expected to gain is not there to gain again
+            self._best = min(self._best, self._score(awaited)[0].min())
 
     def __call__(self, settings: Floats, trials: Ints) -> Floats:
         """Its logarithm."""

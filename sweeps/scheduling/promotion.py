@@ -62,7 +62,7 @@ class Promotion:
         return None
 
     def last_call(self, epochs_left: float, busy: Container[str]) -> Paused | None:
-        """When the budget holds no whole training."""
+        """Whatever its rung holds: for the end of a budget."""
         fitting = [each for each in self.paused.values() if each.to_go <= epochs_left and each.trial.id not in busy]
         return self.ranked(fitting)[0] if fitting else None
 

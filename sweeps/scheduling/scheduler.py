@@ -17,6 +17,8 @@ from sweeps.scheduling.stopping import EarlyStopper, scoring_so_far, standing_of
 from sweeps.spec.sweep import Sweep
 from sweeps.spec.trial_spec import TrialSpec
 
+_KEPT_FOR_THE_END = 2.4  # trainings of a budget, which go to finishing the best paused trials
+
 
 @dataclass(frozen=True)
 class Start:
@@ -124,9 +126,11 @@ class Scheduler:
         return (len(self._sweep.file.runs) - 1) * epochs
 
     def _to_resume(self, epochs_left: float, busy: Container[str]) -> Paused | None:
-        if self.is_closing(epochs_left):
+        can_start, sweep = self.planned > len(self.specs), self._sweep
+        nothing_else_to_buy = not can_start and sweep.method == "bayes" and sweep.file.epoch_budget
+        if nothing_else_to_buy or self.is_closing(epochs_left / _KEPT_FOR_THE_END):
             return self._promotion.last_call(epochs_left, busy)
-        return self._promotion.choose(epochs_left, self.planned > len(self.specs), busy)
+        return self._promotion.choose(epochs_left, can_start, busy)
 
     def least_promising(self, among: Container[str], beyond: int) -> list[Trial]:
         paused = [each for name, each in self._promotion.paused.items() if name in among]

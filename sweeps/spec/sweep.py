@@ -114,12 +114,11 @@ class Sweep(Draft):
         return facts.get("warmup_epochs", 0) > step / self.per_epoch(spec)
 
     def share_done(self, spec: TrialSpec, facts: Mapping[str, Any], step: int) -> float:
-        """Of its training, by the sum of its rates so far: an epoch of warm-up moves the weights less."""
-        epoch, warmup, epochs = (
-            step / self.per_epoch(spec),
-            facts.get("warmup_epochs", 0),
-            spec.settings.training.epochs,
-        )
+        """Of its training. Early in a warm-up, the rate is low and an epoch counts for less."""
+        epoch, epochs = step / self.per_epoch(spec), spec.settings.training.epochs
+        warmup = (
+            facts.get("warmup_epochs", 0) / 2
+        )  # the whole of it draws the search to long warm-ups (benchmarks.search)
         moved = epoch**2 / (2 * warmup) if epoch < warmup else epoch - warmup / 2
         return moved / (max(epochs, 1.5 * epoch) if self.has_own_loop else epochs)
 

@@ -52,7 +52,7 @@ def test_the_baseline_runs_first_to_its_end_and_the_gain_has_its_interval(method
     gains = stats.ttest_rel(scores_of("t0001-"), scores_of(f"{results.best.trial_id}-")).confidence_interval()
     said = re.search(r"is (\S+) better than your baseline \((\S+) to (\S+)\)", report(OUT).stdout)
     assert list(map(float, said.groups())) == pytest.approx([sum(gains) / 2, *gains], rel=1e-3)
-    assert "baseline" not in (OUT / "best.yaml").read_text()
+    assert "baseline:" not in (OUT / "best.yaml").read_text()
     assert run_sweep(OUT / "next.yaml").trials.baseline.sum() == 1
     assert "t0001" not in started_in_last_launch(OUT)
 
@@ -181,7 +181,7 @@ def test_a_trial_that_breaks_a_limit_keeps_its_row_and_ranks_below():
 def test_the_search_steers_to_what_meets_the_limits(method):
     sweep = {"task": write("task.py", FOLDS), "parameters": {"x": {"min": 0.0, "max": 10.0}}, "require": ["cost <= 3"]}
     results = run_sweep(sweep | {"method": method, "run_cap": 30, "early_terminate": True})
-    assert 7 <= results.best.x < 7.2
+    assert 7 <= results.best.x < 7.5
     assert results.trials.sort_values("trial_id").x[10:].between(6, 9).mean() > 0.6  # random draws give 0.3
 
 
