@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
 from sweeps.record.state import Trial
@@ -18,7 +19,7 @@ from sweeps.spec.trial_spec import TrialSpec
 _UNINFORMED_TRIALS = 5
 _RANDOM_CANDIDATES, _NEAR_CANDIDATES, _LEADERS = 768, 256, 4
 _MOST_AWAITED = 100
-_PULL = 30
+_PULL, _TOO_NEAR = 30, 0.03
 
 
 class BayesSampler(MiddleFirstSampler):
@@ -88,6 +89,8 @@ class BayesSampler(MiddleFirstSampler):
             merits = Merit(seen, self._kernels.of(seen), [], awaited)(rows[new], np.full(len(new), -1))
         # The corners are always the least known, and are seldom best. This pull to the middle fades as trials come in.
         merits -= _PULL / len(self._rows) * ((rows[new] - self._encoding.middle) ** 2).sum(1)
+        if awaited:
+            merits[cdist(rows[new], awaited.settings).min(1) < _TOO_NEAR] = -np.inf
         yield from (self._encoding.point(draws[new[at]]) for at in np.argsort(-merits, kind="stable"))
 
     def _candidates(self) -> Floats:

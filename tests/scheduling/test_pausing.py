@@ -110,9 +110,7 @@ def test_the_epoch_budget_is_kept_and_can_be_raised(task, budget, capsys):
     assert budget - 6 < len(steps()) <= budget
     assert started_in_last_launch(OUT) == []
     assert "Raise epoch_budget" in capsys.readouterr().err
-    assert run_sweep(OUT / "next.yaml").best.status == (
-        "completed" if 2 * budget >= (9 if task is SWEEP else 7) else "stopped"
-    )
+    assert run_sweep(OUT / "next.yaml").best.status == ("completed" if budget > 4 else "stopped")
     assert budget < len(steps()) <= 2 * budget
     shutil.rmtree(OUT)
     run_sweep(sweep | {"run_cap": 2, "epoch_budget": 100})

@@ -49,8 +49,8 @@ def throughput_by_batch_size(evidence: Evidence) -> Plot:
 
 def best_by_compute(evidence: Evidence) -> Plot:
     title = "Best score against compute"
-    if len(evidence.scored) < 2:
-        return too_few(title, "2 trials with a score")
+    if len(evidence.scored) < 2 or evidence.standings.winner is None:
+        return too_few(title, "a winner, and 2 trials with a score")
     spent, steps, best = 0.0, [], None
     for trial in sorted(
         (each for each in evidence.standings.ranked if each.attempts), key=lambda each: each.attempts[-1].ended or 0
