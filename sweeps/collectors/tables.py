@@ -95,9 +95,7 @@ def trials_table(standings: Standings, parameters: list[str], file: SweepFile) -
     if file.baseline is not None:
         columns["baseline"] = pd.Series([trial.is_baseline for trial in trials], dtype="bool")
     if file.require:
-        columns["meets_require"] = pd.Series(
-            [None if each.score is None else not each.breach for each in trials], dtype="boolean"
-        )
+        columns["meets_require"] = pd.Series([each.meets_limits for each in trials], dtype="boolean")
     for name in parameters:
         if name != "seed":
             values = [trial.parameters.get(name) for trial in trials]

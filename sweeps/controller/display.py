@@ -110,7 +110,10 @@ class Display(Listener):
             done, total = self._counts()
             line = f"[{'rerun ' * (work.purpose == 'confirm')}{done}/{total}] {trial.id}"
             line += f"{' (the baseline)' * trial.is_baseline} {'paused' if trial.paused else trial.status}: "
-            line += error or f"{trial.metric.name} {number(trial.score)}{', outside require' * bool(trial.breach)}"
+            line += (
+                error
+                or f"{trial.metric.name} {number(trial.score)}{', outside require' * (trial.meets_limits is False)}"
+            )
             line += f" ({settings})" if (settings := self._settings(trial)) else ""
             self.say(line + self._outlook(" | "))
 

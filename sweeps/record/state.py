@@ -105,6 +105,8 @@ class Trial:
     arrivals: list[int] = field(default_factory=list)
     """The number of the event that first brought each evaluation."""
     ended_at: int = 0
+    final_step: int | None = None
+    """That of a report which itself completed the trial or showed it diverged, and so entered no rung."""
 
     def __post_init__(self) -> None:
         self.drawn = self.parameters  # a later launch lists it under the names of its own file
@@ -128,6 +130,12 @@ class Trial:
     def breach(self) -> float:
         """By how much it breaks the limits of `require`."""
         return breach(self.limits, self.scoring_epoch.metrics) if self.limits and self.scoring_epoch else 0.0
+
+    @property
+    def meets_limits(self) -> bool | None:
+        """None with no score, or if it was stopped before it gave their metrics."""
+        unknown = self.score is None or (self.status != "completed" and math.isinf(self.breach))
+        return None if unknown else not self.breach
 
     def reopen(self) -> None:
         self.passed = self.ending["rung"] if self.paused else self.passed
@@ -312,6 +320,7 @@ class Record:
         trial.epochs_spent += 1 / trial.per_epoch
         trial.arrivals += [self.events] * (len(trial.epochs) - len(trial.arrivals))
         trial.ended_at = self.events
+        trial.final_step = event["step"] if event.get("end", {}).get("status") in ("completed", "diverged") else None
         attempt = trial.attempts[-1]
         if attempt.began is None:
             attempt.began = max(event["time"] - event["seconds"], attempt.requested)

@@ -26,7 +26,7 @@ def _ranking(reports: Reports) -> list[str]:
         rows.append(
             [
                 trial.id + " (baseline)" * trial.is_baseline,
-                trial.status + ", outside require" * bool(trial.breach and trial.score is not None),
+                trial.status + ", outside require" * (trial.meets_limits is False),
                 number(trial.score),
                 *[means.get(trial.id, "")] * bool(means),
                 epoch,

@@ -62,7 +62,11 @@ def certainty(evidence: Evidence) -> list[str]:
     if runs > 1:
         over = " and ".join(evidence.file.average_over)
         lines.append(f"Its figures are means of {runs} runs, over {over}. Its epoch, weights and test are the first's.")
-    if ahead := [each for each in evidence.scored if each.breach and evidence.badness(each) < evidence.badness(winner)]:
+    if ahead := [
+        each
+        for each in evidence.scored
+        if each.meets_limits is False and evidence.badness(each) < evidence.badness(winner)
+    ]:
         lines.append(f"{counted(len(ahead), 'trial')} scored better, but broke `require`.")
     lines += against_baseline(evidence)
     if not finalists:

@@ -71,8 +71,7 @@ class Scheduler:
         for trial in trials:
             self.on_start(trial, specs[trial.id])
             steps = (step for step in self._sweep.rungs(specs[trial.id]) if step <= len(trial.epochs))
-            last = len(trial.epochs) if trial.ending.get("status") in ("completed", "diverged") else None
-            happenings += [(trial.arrivals[step - 1], trial, step) for step in steps if step != last]
+            happenings += [(trial.arrivals[step - 1], trial, step) for step in steps if step != trial.final_step]
             self._longest = max(self._longest, len(trial.epochs))
             if trial.finished:
                 happenings.append((trial.ended_at, trial, 0))

@@ -16,7 +16,7 @@ from sweeps import load_results, run_sweep
 from sweeps.controller.display import Display
 from sweeps.errors import InputError, Interrupted
 from sweeps.record.checkpoints import CheckpointKeeper
-from tests.helpers import BLOBS, BOWL, events, read_sweep, started_in_last_launch
+from tests.helpers import BLOBS, BOWL, events, read_sweep, started_in_last_launch, write
 from tests.trainables.support import curve, train
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -25,6 +25,16 @@ RATE = {"distribution": "log_uniform_values", "min": 1e-3, "max": 1}
 TRAINING = {"epochs": 9, "batch_size": 33}
 SWEEP = {"task": BLOBS, "parameters": {"lr": RATE, "warmup_epochs": [0, 2], "dropout": 0.2}, "training": TRAINING}
 SWEEP |= {"early_terminate": True, "run_cap": 14}
+DIVERGING = """
+def build_model():
+    model = nn.Linear(6, 3)
+    model.register_buffer("updates", torch.zeros(()))
+    return model
+
+def compute_loss(model, batch, blows_up=False):
+    model.updates += model.training
+    return nn.functional.cross_entropy(model(batch[0]), batch[1]) + (float("nan") if blows_up and model.updates > 2 else 0)
+"""
 
 
 def steps(folder=OUT):
@@ -57,10 +67,12 @@ def test_a_paused_trial_ends_with_the_bits_of_one_that_ran_straight_through(meth
         {"method": "bayes", "epoch_budget": 50, "run_cap": 99, "checkpoints": {"keep_paused": 2}},
         {"method": "bayes", "run_cap": 9, "baseline": {"lr": 0.01}, "average_over": {"seed": [0, 1]}},
         {"method": "tpe", "run_cap": 8},
+        {"method": "bayes", "parameters": {"lr": RATE, "blows_up": [False, True]}, "task": "task.py"},
     ],
-    ids=["budget", "averaged", "tpe"],
+    ids=["budget", "averaged", "tpe", "diverging"],
 )
 def test_a_sweep_that_is_interrupted_again_and_again_makes_the_same_decisions(more, monkeypatch):
+    write("task.py", Path(BLOBS).read_text() + DIVERGING)
     unbroken = run_sweep(SWEEP | more, output="unbroken")
     monkeypatch.setattr("sweeps.launch._write_reports", lambda recorder: None)
     monkeypatch.setattr(Display, "on_report", lambda *_: len(steps()) % 2 or signal.raise_signal(signal.SIGINT))
