@@ -1,11 +1,10 @@
 """What is left of `time_budget` and `epoch_budget`, over all launches."""
 
 import math
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container
 
-from sweeps.record.state import Record, Trial
+from sweeps.record.state import Record
 from sweeps.spec.sweep import Sweep
-from sweeps.spec.trial_spec import TrialSpec
 
 _ROUNDING = 1e-6
 
@@ -50,10 +49,6 @@ class Budget:
             "epoch_budget" if self._sweep.file.epoch_budget and self._epochs <= self._epochs_in_time else "time_budget"
         )
 
-    def epochs_left(self, running: Iterable[tuple[Trial, TrialSpec]]) -> float:
+    def epochs_left(self, owed: float) -> float:
         """For one more trial. Those that are running keep what they need to finish."""
-        by_time = self._epochs_in_time if self._sweep.pauses else math.inf
-        if math.isinf(self._epochs) or self._sweep.has_own_loop:
-            return min(by_time, self._epochs)
-        owed = (spec.settings.training.epochs - trial.epochs_run for trial, spec in running if not trial.finished)
-        return min(by_time, self._epochs - sum(owed) + _ROUNDING)
+        return min(self._epochs_in_time if self._sweep.pauses else math.inf, self._epochs - owed + _ROUNDING)

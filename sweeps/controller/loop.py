@@ -202,8 +202,8 @@ class Controller:
             return {"status": "completed"}
         if work.purpose != "search":
             return None
-        budget, others = self.stages.budget, [(each.trial, each.spec) for each in self.training if each is not work]
-        if isinstance(decision := self.scheduler.on_report(work.trial, report, budget.epochs_left(others)), Stop):
+        budget, others = self.stages.budget, [each for each in self.training if each is not work]
+        if isinstance(decision := self.scheduler.on_report(work.trial, report, self.stages.epochs_left(others)), Stop):
             paused = {"paused": True} if decision.paused else {}
             return {"status": "stopped", "reason": "early_terminate", "rung": decision.rung, **paused}
         spent = budget.spent(report.seconds)
@@ -273,6 +273,8 @@ class Controller:
         """Those that lose their checkpoint, to keep within checkpoints.keep_paused."""
         surplus = self.scheduler.least_promising(self._keeper.paused, self.sweep.file.checkpoints.keep_paused)
         self._keeper.paused -= {each.id for each in surplus}
+        for each in surplus:
+            self.scheduler.on_pruned(each.id)
         return surplus
 
     def _kept(self, finished: bool) -> int:
@@ -292,6 +294,8 @@ class Controller:
         self._keeper.rescan()
         paused = () if finished else self.scheduler.paused
         self._keeper.paused = {name for name in paused if self._keeper.resume_point(record.trials[name])}
+        for name in set(paused) - self._keeper.paused:
+            self.scheduler.on_pruned(name)
         self._release_paused()
         for trial in record.trials.values():
             if trial.id in record.members or trial.confirms:

@@ -1,7 +1,7 @@
 """What a launch does next: search, confirm, and last see to the winner."""
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +53,10 @@ class Stages:
             self._scheduler.backlog if self.stage == "search" and not self.budget.spent() else 0
         )
 
+    def epochs_left(self, running: Iterable[Work]) -> float:
+        works = [*running, *self._waiting] if self._sweep.file.epoch_budget else []
+        return self.budget.epochs_left(sum(self._scheduler.owed(each.trial, each.spec) for each in works))
+
     def has_work(self) -> bool:
         return self._fill([])
 
@@ -72,7 +76,7 @@ class Stages:
     def _search(self, running: Collection[Work]) -> None:
         if self.budget.spent() and not self._scheduler.owes_baseline:
             return
-        left = self.budget.epochs_left((each.trial, each.spec) for each in running)
+        left = self.epochs_left(running)
         if (suggestion := self._scheduler.suggest(left, {each.trial.id for each in running})) is None:
             return
         if isinstance(suggestion, Resume):

@@ -129,7 +129,17 @@ class Trial:
     @property
     def breach(self) -> float:
         """By how much it breaks the limits of `require`."""
-        return breach(self.limits, self.scoring_epoch.metrics) if self.limits and self.scoring_epoch else 0.0
+        return breach(self.limits, self.limited_metrics) if self.limits and self.scoring_epoch else 0.0
+
+    @property
+    def limited_metrics(self) -> dict[str, float]:
+        """The scoring epoch's. A limit's metric that a loop of the task's own gave at others comes from the nearest."""
+        assert self.scoring_epoch
+        metrics, at = self.scoring_epoch.metrics, self.scoring_epoch.number
+        for name in (each.name for each in self.limits if each.name not in metrics):
+            if giving := [epoch for epoch in self.epochs if name in epoch.metrics]:
+                metrics = metrics | {name: min(giving, key=lambda epoch: abs(epoch.number - at)).metrics[name]}
+        return metrics
 
     @property
     def meets_limits(self) -> bool | None:

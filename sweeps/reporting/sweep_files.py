@@ -13,7 +13,7 @@ from sweeps.record.state import BUDGETS, Trial
 from sweeps.reporting.advice import Advice
 from sweeps.reporting.evidence import Evidence
 from sweeps.spec.schema import MOST_TRIALS, SweepFile
-from sweeps.spec.space import Space
+from sweeps.spec.space import Parameter, Space
 from sweeps.spec.values import meaning
 from sweeps.wording import printable
 from trainables.fields import as_switch, parse_number
@@ -70,6 +70,22 @@ def best_file(evidence: Evidence, winner: Trial) -> bytes:
     return dump_sweep(sweep, [f"Replays {winner.id}, which scored {winner.score!r}."])
 
 
+def _keep_baseline(evidence: Evidence, sweep: dict[str, Any], parameter: Parameter, fixed: list[Any]) -> bool:
+    """Writes down a value that the baseline left out, and that the advice would change. False if it is not known."""
+    given = sweep.get("baseline") if isinstance(sweep.get("baseline"), dict) else {}
+    if (
+        "baseline" not in sweep
+        or meaning(parameter.name) in map(meaning, given or ())
+        or (parameter.swept and not fixed)
+    ):
+        return True
+    shown = (each.parameters for each in evidence.standings.ranked if each.is_baseline)
+    values = [each[parameter.name] for each in shown if parameter.name in each] + fixed
+    if values:
+        sweep["baseline"] = (given or {}) | {parameter.name: values[0]}
+    return bool(values)
+
+
 def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
     if not evidence.finished:
         return dump_sweep(evidence.sweep, ["The sweep has not finished. This file goes on with it."])
@@ -82,9 +98,11 @@ def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
             if isinstance(sweep.get("baseline"), dict):
                 sweep["baseline"].pop(name, None)
         for parameter in each.parameters:
-            parameters[parameter.name] = parameter
             block, _, key = meaning(parameter.name).rpartition(".")
-            sweep.get(block or "training", {}).pop(key, None)
+            fixed = sweep.get(block or "training", {})
+            if _keep_baseline(evidence, sweep, parameter, [fixed[key]] if key in fixed else []):
+                parameters[parameter.name] = parameter
+                fixed.pop(key, None)
     entries = {name: each.to_mapping() for name, each in parameters.items()}
     sweep["parameters"] = evidence.space.block(entries, nested=evidence.file.task is None)
     so_far = max(len(evidence.standings.ranked), evidence.file.run_cap or 0)

@@ -36,7 +36,7 @@ def nearest_miss(evidence: Evidence) -> str | None:
     nearest = evidence.scored[0] if evidence.scored else None
     if nearest is None or nearest.scoring_epoch is None or not nearest.breach:
         return None
-    metrics = nearest.scoring_epoch.metrics
+    metrics = nearest.limited_metrics
     broken = (each for each in nearest.limits if not each.holds(metrics))
     misses = " and ".join(f"{each.name} {number(metrics.get(each.name))} for `{each.text}`" for each in broken)
     settings = settings_text(nearest.parameters, evidence.swept_names)

@@ -19,7 +19,7 @@ class Paused:
     rung: int
     """Its number."""
     eta: float
-    to_go: float
+    to_go: Callable[[], float]
     """The epochs that it takes to finish."""
 
 
@@ -48,7 +48,7 @@ class Promotion:
         rungs, waiting = defaultdict(list), Counter[int]()
         for each in self.paused.values():
             waiting[each.rung] += 1
-            if each.to_go <= epochs_left and each.trial.id not in busy:
+            if each.to_go() <= epochs_left and each.trial.id not in busy:
                 rungs[each.rung].append(each)
         for rung in sorted(rungs, reverse=True):
             count, paused = self._stopper.count(rung), rungs[rung]
@@ -63,7 +63,7 @@ class Promotion:
 
     def last_call(self, epochs_left: float, busy: Container[str]) -> Paused | None:
         """Whatever its rung holds: for the end of a budget."""
-        fitting = [each for each in self.paused.values() if each.to_go <= epochs_left and each.trial.id not in busy]
+        fitting = [each for each in self.paused.values() if each.to_go() <= epochs_left and each.trial.id not in busy]
         return self.ranked(fitting)[0] if fitting else None
 
     def _is_among(self, each: Paused, eta: float, rounded_up: bool) -> bool:

@@ -5,7 +5,9 @@ import math
 import re
 from collections import deque
 from collections.abc import Collection, Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 from sweeps.messages import Report
@@ -54,7 +56,8 @@ class Scheduler:
         self._unfinished: deque[Trial] = deque()
         self._doomed: dict[str, int] = {}
         self._longest, self._lengths = 0, set[int]()
-        self._training = min(spec.settings.training.epochs for spec in sweep.survey.specs)
+        self._epochs_run: list[float] = []  # of the completed trials
+        self._shortest = min(sweep.survey.specs, key=lambda spec: spec.settings.training.epochs)
         self._replay(list(trials), specs)
         known = {each.identity for each in self.specs.values()}
         baseline = {sweep.baseline.identity} if sweep.baseline else set()
@@ -110,26 +113,42 @@ class Scheduler:
             self.ranked.remove(chosen.trial)
             self._sampler.began(chosen.trial, self.specs[chosen.trial.id])
             return Resume(chosen.trial)
-        if not self.backlog or (self.is_closing(epochs_left) and self.specs):
+        if not self.backlog or (self.specs and self._cost(self._shortest) > epochs_left):
             return None
         if spec := self._sampler.propose():
-            return Start(spec)
+            return None if self.specs and self._cost(spec) > epochs_left else Start(spec)
         self.planned = len(self.specs)
         return self.suggest(epochs_left, busy)
 
-    def is_closing(self, epochs_left: float) -> bool:
-        """Whether the budget holds no whole training. Only the built-in loop's length is known."""
-        return epochs_left < (1e-9 if self._sweep.has_own_loop else self._training + self._other_runs(self._training))
+    def _cost(self, spec: TrialSpec, done: float = 0) -> float:
+        """The epochs that a setting takes to finish, with its other runs. Where its length is not known, a little."""
+        training, length = spec.settings.training, float(spec.settings.training.epochs)
+        if self._sweep.has_own_loop:
+            return 1e-9
+        if training.patience:
+            length = min(length, fmean(self._epochs_run or [0]))
+        return max(length - done, training.epoch_at(1)) + (len(self._sweep.file.runs) - 1) * length
 
-    def _other_runs(self, epochs: float) -> float:
-        return (len(self._sweep.file.runs) - 1) * epochs
+    def owed(self, trial: Trial, spec: TrialSpec) -> float:
+        """The epochs that a running trial, or another run of a setting, needs to finish."""
+        others = self._cost(spec) - self._cost(spec) / len(self._sweep.file.runs)
+        return 0 if trial.finished else self._cost(spec, trial.epochs_run) - others * (trial.confirms is not None)
 
     def _to_resume(self, epochs_left: float, busy: Container[str]) -> Paused | None:
-        can_start, sweep = self.planned > len(self.specs), self._sweep
-        nothing_else_to_buy = not can_start and sweep.method == "bayes" and sweep.file.epoch_budget
-        if nothing_else_to_buy or self.is_closing(epochs_left / _KEPT_FOR_THE_END):
-            return self._promotion.last_call(epochs_left, busy)
-        return self._promotion.choose(epochs_left, can_start, busy)
+        can_start, file, training = self.planned > len(self.specs), self._sweep.file, self._cost(self._shortest)
+        nothing_else_to_buy = not can_start and self._sweep.method == "bayes" and file.epoch_budget
+        if not nothing_else_to_buy and epochs_left >= _KEPT_FOR_THE_END * training:
+            return self._promotion.choose(epochs_left, can_start, busy)
+        # A budget in which no trial can finish is still spent.
+        hopeless = epochs_left < training and not self._epochs_run and (len(self.specs) == 1 or not file.epoch_budget)
+        return self._promotion.last_call(epochs_left, busy) or (
+            self._promotion.last_call(math.inf, busy) if hopeless else None
+        )
+
+    def on_pruned(self, trial_id: str) -> None:
+        """A paused trial has lost its checkpoint, and would start over."""
+        paused = self._promotion.paused
+        paused[trial_id] = replace(paused[trial_id], to_go=partial(self._cost, self.specs[trial_id]))
 
     def least_promising(self, among: Container[str], beyond: int) -> list[Trial]:
         paused = [each for name, each in self._promotion.paused.items() if name in among]
@@ -151,7 +170,7 @@ class Scheduler:
                 return Continue()
             if self._sweep.pauses:
                 paused = self._pause(trial, step)
-                if self._to_resume(epochs_left, ()) is not paused and not self._is_last_hope(epochs_left):
+                if self._to_resume(epochs_left, ()) is not paused:
                     return Stop(step, paused=True)
                 del self._promotion.paused[trial.id]
             elif not passes:
@@ -160,14 +179,10 @@ class Scheduler:
             return Stop(self._doomed[trial.id])
         return Continue()
 
-    def _is_last_hope(self, epochs_left: float) -> bool:
-        """A budget too small for any trial to finish is still spent."""
-        return len(self.specs) == 1 and self.is_closing(epochs_left)
-
     def _pause(self, trial: Trial, step: int) -> Paused:
         spec = self.specs[trial.id]
         rungs, training = self._sweep.rungs(spec), spec.settings.training
-        to_go = training.epochs - training.epoch_at(step) + self._other_runs(training.epochs)
+        to_go = partial(self._cost, spec, training.epoch_at(step))
         paused = self._promotion.paused[trial.id] = Paused(trial, list(rungs).index(step), rungs[step], to_go)
         return paused
 
@@ -177,7 +192,8 @@ class Scheduler:
         bisect.insort(self.ranked, trial, key=rank_key)
         if trial.status == "completed" and trial.scoring_epoch:
             self._lengths.add(len(trial.epochs))
-            self._observe(trial, None, 0.0, trial.scoring_epoch.metrics)
+            self._epochs_run.append(trial.epochs_run)
+            self._observe(trial, None, 0.0, trial.limited_metrics)
         elif trial.status in UNSCORED and trial.ending.get("reason") not in MACHINES_FAULTS:
             self._observe(trial, None, 0.0, {})
 

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import signal
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,11 +14,16 @@ from benchmarks import search
 from benchmarks.harness import ROOT
 from benchmarks.tables import read_table
 from sweeps import load_results, run_sweep
+from sweeps.backends.inline import InlineBackend
 from sweeps.controller.display import Display
 from sweeps.errors import InputError, Interrupted
-from sweeps.record.checkpoints import CheckpointKeeper
+from sweeps.launch import Options, launch_on
+from sweeps.messages import Report
+from sweeps.record.checkpoints import CheckpointKeeper, progress_file, weights_file
+from sweeps.spec.sweep import read_draft
 from tests.helpers import BLOBS, BOWL, events, read_sweep, started_in_last_launch, write
 from tests.trainables.support import curve, train
+from trainables.task import load_task
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 OUT = Path("results/sweep")
@@ -134,3 +140,50 @@ def test_on_recorded_curves_the_model_beats_random_halving(slots):
     table = read_table(ROOT / "benchmarks/curves/mlp.csv")
     ours = [search.ours(table, seed, [15], slots) for seed in range(6)]
     assert np.mean(ours) < 0.7 * np.mean([search.peer(search.tune_asha, table, seed, [15]) for seed in range(30)])
+
+
+def on_slots(slots, sweep, seconds=0.0):
+    """Trials whose loss is their rate, until `patience` ends them after five epochs."""
+
+    def run(job, point, send):
+        training, first = job.settings["training"], int(job.checkpoint.partition(".")[2]) if job.checkpoint else 0
+        length = job.last_step or (5 if training["patience"] else training["epochs"])
+        for step in range(first + 1, length + 1):
+            time.sleep(seconds)
+            name = f"{job.trial_id}.{step}"
+            saved = {"checkpoint": name, "checksums": dict.fromkeys((weights_file(name), progress_file(name)), "")}
+            if not send(Report(step, {"val_loss": point["lr"]}, seconds=slots * seconds, last=step == length, **saved)):
+                return
+
+    backend = InlineBackend(lambda: load_task(BLOBS, Path.cwd()).signatures, run, slots)
+    draft = read_draft({"task": BLOBS, "parameters": {"lr": RATE}, "run_cap": 99} | sweep)
+    return launch_on(
+        lambda *_: backend, draft, Options(), time.time(), lambda recorder: list(recorder.record.members.values())
+    )
+
+
+@pytest.mark.parametrize("slots", [1, 6])
+@pytest.mark.parametrize(
+    ("sweep", "least"),
+    [
+        ({"training": {"epochs": 10}, "average_over": {"seed": [0, 1, 2, 3, 4]}}, 100),
+        ({"training": {"epochs": 200, "patience": 2}}, 95),
+        ({"parameters": {"lr": RATE, "epochs": [2, 30]}}, 70),
+    ],
+    ids=["averaged", "patience", "lengths"],
+)
+def test_the_epoch_budget_goes_to_trials_that_can_finish(slots, sweep, least):
+    trials = on_slots(slots, sweep | {"epoch_budget": 100})
+    assert least <= len(steps()) <= 100
+    assert {each.status for each in trials} == {"completed"}
+
+
+def test_a_time_budget_too_short_for_any_trial_is_still_spent():
+    trials = on_slots(4, {"training": {"epochs": 9000}, "early_terminate": {"min_iter": 2}, "time_budget": 1}, 0.002)
+    assert "time_budget" in {each.ending["reason"] for each in trials}
+
+
+def test_a_trial_that_must_start_over_is_costed_in_full():
+    run_sweep(SWEEP | {"method": "bayes", "run_cap": 8})
+    run_sweep(SWEEP | {"method": "bayes", "run_cap": 8, "epoch_budget": len(steps()) + 8})
+    assert started_in_last_launch(OUT) == []

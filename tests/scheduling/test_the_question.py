@@ -190,3 +190,26 @@ def test_a_limit_on_a_metric_that_never_appears_ends_the_sweep_at_once(task):
     with pytest.raises(InputError, match="require.* gives no metric `val_los`. Did you mean `val_loss`"):
         run_sweep({"task": task, "parameters": {"warmup_epochs": [0, 1, 2]}, "require": ["val_los < 1"]})
     assert len(events(OUT, "start")) == 1
+
+
+def test_next_yaml_keeps_the_baseline_as_it_was():
+    write("task.py", "def train(x=1.0, y=0.5):\n    return {'val_loss': x + 5 * (y == 0.5)}")
+    sweeps = [
+        {"task": "task.py", "parameters": {"x": [1, 2, 3, 4, 5, 6], "y": [0.1, 0.2]}, "baseline": {"x": 3}},
+        {"task": BLOBS, "parameters": {"lr": [0.001, 0.002]}, "training": {"epochs": 4}, "baseline": True},
+    ]
+    for sweep, advice in zip(sweeps, ("Fix it at", "Try 8 epochs"), strict=True):
+        run_sweep(sweep, fresh=True)
+        assert advice in (OUT / "next.yaml").read_text()
+        trials = run_sweep(OUT / "next.yaml").trials
+        assert trials.trial_id[trials.baseline].tolist() == ["t0001"]
+
+
+def test_a_limits_metric_that_is_given_only_once():
+    task = """
+        def train(report, x):
+            for loss in ([1, 0.5, 0.4], [1, 0.1, 0.2])[x]:
+                report({"val_loss": loss} | ({"latency": 1.0} if loss == 1 else {}))
+    """
+    results = run_sweep({"task": write("task.py", task), "parameters": {"x": [0, 1]}, "require": "latency <= 5"})
+    assert (results.best.x, results.trials.meets_require.all()) == (1, True)
