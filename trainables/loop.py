@@ -10,6 +10,7 @@ from torch import nn
 
 from trainables import building
 from trainables.batches import Reader
+from trainables.counters import Counters
 from trainables.data import load_datasets
 from trainables.failures import Diverged
 from trainables.frozen import TrainingMode, frozen_checksums
@@ -67,7 +68,14 @@ class Trainer:
             )
             averages = building.make_averages(task, settings, model, self._objective.trained, optimizer)
         self._patience = Patience(goal)
-        self.hooks: list[Hook] = [mode, self.rates, check, *averages, *[self._patience] * bool(config.patience)]
+        self.hooks: list[Hook] = [
+            mode,
+            Counters(task, model),
+            self.rates,
+            check,
+            *averages,
+            *[self._patience] * bool(config.patience),
+        ]
         precision = config.mixed_precision
         loss_scale = LossScale(precision, notices) if precision and self.dtype == torch.float16 else None
         self.updater = Updater(self._objective, optimizer, config, team, loss_scale, self.rates, self.hooks)

@@ -9,8 +9,8 @@ import torch
 
 from sweeps.errors import InputError
 from sweeps.record.checkpoints import MissingWeights, read_export, read_weights
-from sweeps.record.state import Trial
 from sweeps.record.storage import Folder
+from sweeps.record.trial import Trial
 from sweeps.spec.document import FUNCTIONS
 from sweeps.spec.functions import as_task
 from sweeps.spec.schema import SweepFile

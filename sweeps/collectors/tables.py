@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from sweeps.record.state import Record, Trial
+from sweeps.record.state import Record
+from sweeps.record.trial import Trial
 from sweeps.scheduling.averaging import other_runs
 from sweeps.scheduling.standings import Finalist, Standings
 from sweeps.spec.schema import SweepFile

@@ -5,7 +5,8 @@ from itertools import accumulate
 
 import pandas as pd
 
-from sweeps.record.state import Attempt, Launch, Record
+from sweeps.record.state import Launch, Record
+from sweeps.record.trial import Attempt
 
 CLOCKS = {"data": "data_secs", "compute": "compute_secs", "sync": "sync_secs", "checkpoints": "checkpoint_secs"}
 

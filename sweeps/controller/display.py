@@ -18,7 +18,7 @@ from rich.text import Text
 from sweeps.controller.listener import Listener
 from sweeps.controller.stages import Work
 from sweeps.messages import Report
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.wording import duration, number, printable, settings_text
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from sweeps.digests import Versions
 from sweeps.errors import SweepError
 from sweeps.messages import Files
 from sweeps.record.folder import Recorder
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 
 
 class FileLedger:

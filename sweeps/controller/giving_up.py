@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sweeps.errors import InputError, SweepError
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.scheduling.samplers import VARIED_AT_FIRST
 from sweeps.spec.sweep import Sweep
 from trainables.fields import suggestion

@@ -16,7 +16,7 @@ from sweeps.errors import InputError, StorageError
 from sweeps.messages import Completed, Ended, Failed, Files, Job, Message, Notice, Report, Tested
 from sweeps.record.checkpoints import CheckpointKeeper, scoring_checkpoint
 from sweeps.record.folder import TRIAL_DIRS, Recorder
-from sweeps.record.state import Checkpoint, Trial, encode_metrics
+from sweeps.record.trial import Checkpoint, Trial, encode_metrics
 from sweeps.scheduling.averaging import averaged
 from sweeps.scheduling.scheduler import Scheduler, Stop
 from sweeps.scheduling.standings import Standings

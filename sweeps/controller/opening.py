@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sweeps.controller.budget import Budget
 from sweeps.record.folder import SET_ASIDE, Recorder
 from sweeps.record.inputs import Inputs
-from sweeps.record.state import BUDGETS
+from sweeps.record.trial import BUDGETS
 from sweeps.scheduling.adoption import Adoption
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.schema import SweepFile

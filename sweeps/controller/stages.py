@@ -9,7 +9,7 @@ from sweeps.controller.budget import Budget
 from sweeps.messages import Purpose
 from sweeps.record.checkpoints import CheckpointKeeper, needs_export, read_export
 from sweeps.record.folder import Recorder
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.scheduling.averaging import averaged, other_runs
 from sweeps.scheduling.scheduler import Resume, Scheduler
 from sweeps.scheduling.standings import Standings, finalists, fresh_seeds, rerun_id

@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sweeps.digests import checksum
 from sweeps.errors import StorageError, SweepError
-from sweeps.record.state import TRAINED_ONLY, Checkpoint, Record, Trial
+from sweeps.record.state import Record
 from sweeps.record.storage import Folder
+from sweeps.record.trial import TRAINED_ONLY, Checkpoint, Trial
 
 CHECKPOINTS = "checkpoints"
 BEST = "best.pt"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from sweeps.digests import DECLARED, TASK, Digests, Versions, checksum, files_under
 from sweeps.record import format_1
-from sweeps.record.state import Record, Trial
+from sweeps.record.state import Record
+from sweeps.record.trial import Trial
 from sweeps.spec.sweep import Draft
 from trainables.task import BUILT_IN, is_path
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
 
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence, is_numeric, position
 from sweeps.reporting.widening import widened
 from sweeps.spec.distributions import Choice, Distribution, Range, is_number

@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from sweeps.collectors.results import Results
-from sweeps.record.state import Record, Trial
+from sweeps.record.state import Record
 from sweeps.record.storage import Folder
+from sweeps.record.trial import Trial
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.distributions import Choice, Range, is_number
 from sweeps.spec.document import Document

@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from sweeps.record.state import BUDGETS, Trial
+from sweeps.record.trial import BUDGETS, Trial
 from sweeps.reporting.advice import Advice
 from sweeps.reporting.evidence import Evidence
 from sweeps.spec.schema import MOST_TRIALS, SweepFile

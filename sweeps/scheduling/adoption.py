@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sweeps.record.inputs import Inputs
-from sweeps.record.state import BUDGETS, MACHINES_FAULTS, Record, Trial
+from sweeps.record.state import Record
+from sweeps.record.trial import BUDGETS, MACHINES_FAULTS, Trial
 from sweeps.scheduling.stopping import EarlyStopper, scoring_so_far, standing_of
 from sweeps.spec.space import Parameter, Point
 from sweeps.spec.sweep import Sweep

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from sweeps.digests import checksum
-from sweeps.record.state import Record, Trial
+from sweeps.record.state import Record
+from sweeps.record.trial import Trial
 from sweeps.spec.schema import SweepFile
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.scheduling.encoding import Encoding
 from sweeps.scheduling.gaussian_process import Floats, Inputs
 from sweeps.scheduling.merit import Kernels, Merit, Seen

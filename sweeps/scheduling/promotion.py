@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.scheduling.stopping import EarlyStopper
 
 _MOST_WEIGHED = 100

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.spec.distributions import same
 from sweeps.spec.space import Point
 from sweeps.spec.sweep import Sweep

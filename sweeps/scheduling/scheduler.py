@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from sweeps.messages import Report
-from sweeps.record.state import MACHINES_FAULTS, UNSCORED, Trial
+from sweeps.record.trial import MACHINES_FAULTS, UNSCORED, Trial
 from sweeps.scheduling.promotion import Paused, Promotion
 from sweeps.scheduling.samplers import GridSampler, Observation, make_sampler
 from sweeps.scheduling.standings import rank_key

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cmp_to_key
 from statistics import mean, stdev
 
-from sweeps.record.state import Record, Trial
+from sweeps.record.state import Record
+from sweeps.record.trial import Trial
 from sweeps.scheduling.averaging import averaged
 from sweeps.spec.schema import Confirm, SweepFile
 

@@ -1,6 +1,7 @@
 """Optuna's tree-structured Parzen estimator, told what really became of each trial."""
 
 import math
+import operator
 import random
 import warnings
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.scheduling.axes import Axis
 from sweeps.scheduling.samplers import MiddleFirstSampler
 from sweeps.spec.space import Point
@@ -29,6 +30,8 @@ class TpeSampler(MiddleFirstSampler):
         self._axes = {each.name: Axis(each.distribution) for each in sweep.space.swept}
         self._distributions = {name: axis.distribution for name, axis in self._axes.items()}
         self._trials: dict[str, FrozenTrial] = {}
+        self._study: optuna.Study | None = None
+        self._added: list[FrozenTrial] = []
 
     def began(self, trial: Trial, spec: TrialSpec) -> None:
         super().began(trial, spec)
@@ -56,11 +59,15 @@ class TpeSampler(MiddleFirstSampler):
         self._trials[trial.id] = create_trial(state=state, params=codes, distributions=self._distributions, **outcome)
 
     def study(self) -> optuna.Study:
-        """Made anew, since a study cannot take back what it was told of a trial that is then resumed."""
-        study = optuna.create_study(direction=self._sweep.file.metric.goal, sampler=optuna.samplers.RandomSampler(0))
-        study.ask()  # a sampler wants a trial to sample for; this one never gets values
-        study.add_trials(self._trials.values())
-        return study
+        """Made anew if a trial has changed, since a study cannot take back what it was told."""
+        trials = list(self._trials.values())
+        if self._study is None or not all(map(operator.is_, self._added, trials)):
+            direction, self._added = self._sweep.file.metric.goal, []
+            self._study = optuna.create_study(direction=direction, sampler=optuna.samplers.RandomSampler(0))
+            self._study.ask()  # a sampler wants a trial to sample for; this one never gets values
+        self._study.add_trials(trials[len(self._added) :])
+        self._added = trials
+        return self._study
 
     def propose(self) -> TrialSpec | None:
         startup = min(max(len(self._axes), _FEWEST_STARTUP_TRIALS), _MOST_STARTUP_TRIALS)

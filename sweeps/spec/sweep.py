@@ -1,7 +1,7 @@
 """A sweep file, checked in full against its task."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from sweeps.spec.constraints import Constraint
-from sweeps.spec.distributions import Range
 from sweeps.spec.document import Document
+from sweeps.spec.notices import likely_slips, overridden_notice, shared_names, written_value
 from sweeps.spec.parameters import read_space
 from sweeps.spec.question import check_runs, read_average_over, read_baseline
 from sweeps.spec.rungs import place_rungs
@@ -25,7 +25,7 @@ from sweeps.spec.validation import read_file_keys
 from sweeps.spec.values import RESOURCE_NAMES, Converter, meaning
 from trainables.config import TrainingConfig
 from trainables.failures import TaskError
-from trainables.routing import BARE, BLOCKS, FIELDS, Router, canonical, field_value
+from trainables.routing import BARE, FIELDS, Router, field_value
 from trainables.signatures import Signatures
 
 SweepSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -166,9 +166,9 @@ def complete(draft: Draft, signatures: Signatures) -> Sweep:
         raise document.error(("parameters",), f"{code.file or code.name}: {error}") from None
     for parameter in space.parameters.values():
         check_effect(document, parameter, router, found, notices)
-    notices += filter(None, [found.left_out_notice(), _overridden_notice(file, space, router)])
-    notices += _likely_slips(document, file, space)
-    notices += _shared_names(document, space, router)
+    notices += filter(None, [found.left_out_notice(), overridden_notice(file, space, router)])
+    notices += likely_slips(document, file, space)
+    notices += shared_names(document, space, router)
     notices += idle_settings(document, file.training, router, found)
     check_runs(document, maker, found.specs[0])
     baseline = None
@@ -189,7 +189,7 @@ def _read_constraints(document: Document, file: SweepFile, space: Space, router:
             fixed |= {meaning(name): field_value(training, path) for name, path in FIELDS.items()}
         except ValidationError:  # a conflict that the parameters resolve: read each field alone
             for name, path in FIELDS.items():
-                value = _written(file.training, path)
+                value = written_value(file.training, path)
                 convert = Converter(document, ".".join(path), router)
                 fixed[meaning(name)] = (
                     field_value(TrainingConfig(), path) if value is None else convert(value, ("training", *path))
@@ -198,62 +198,6 @@ def _read_constraints(document: Document, file: SweepFile, space: Space, router:
         Constraint(document, ("constraints", index), text, space, fixed, BARE)
         for index, text in enumerate(file.constraints)
     ]
-
-
-def _written(training: dict[str, Any], path: tuple[str, ...]) -> Any:
-    value = training.get(path[0])
-    if len(path) == 1:
-        return None if isinstance(value, dict) else value
-    block = BLOCKS[path[0]].expand(value)
-    return block.get(path[1]) if isinstance(block, dict) else None
-
-
-def _overridden_notice(file: SweepFile, space: Space, router: Router) -> str | None:
-    always = [name for name, each in space.parameters.items() if not each.when]
-    both = [
-        name for name in always if (path := router.training_path(name)) and _written(file.training, path) is not None
-    ]
-    both += [
-        name
-        for name in always
-        if canonical(name).removeprefix("resources.") in file.resources.model_fields_set and "." in name
-    ]
-    return (
-        f"Set both as a fixed setting and as a parameter, so the parameter counts: {', '.join(both)}." if both else None
-    )
-
-
-def _shared_names(document: Document, space: Space, router: Router) -> Iterator[str]:
-    for name, each in space.parameters.items():
-        path = router.training_path(name)
-        if (
-            router.yields(name)
-            and "train" not in router.signatures
-            and "build_scheduler" not in dict(router.takers(name))
-        ):
-            takers = " and ".join(function for function, _ in router.takers(name))
-            yield document.locate(
-                each.location, f"this goes only to {takers}. For the loop's setting, write training.{name}"
-            )
-        if path is None or len(path) == 1 or "train" in router.signatures:
-            continue
-        named = [at for at in router.takers(name) if at[1] in router.signatures[at[0]].arguments]
-        if others := [function for function, _ in named if function != router.replaced_by(path)]:
-            both = f"this sets both {'.'.join(path)} and the argument of {' and '.join(others)}"
-            yield document.locate(
-                each.location, f"{both}. For only one, write {'.'.join(path)}, or rename the argument"
-            )
-
-
-def _likely_slips(document: Document, file: SweepFile, space: Space) -> Iterator[str]:
-    if file.metric.name.lower().endswith("loss") and file.metric.goal == "maximize":
-        yield document.locate(("metric", "goal"), "the highest loss will win. If that is not meant, write minimize")
-    for each in space.swept:
-        if (
-            each.distribution == Range("int_uniform", 0, 1, q=1)
-            and (*each.location, "distribution") not in document.sources
-        ):
-            yield document.locate(each.location, "this draws only 0 and 1. For what lies between, write max: 1.0")
 
 
 def _check_grid(draft: Draft) -> None:

@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 from optuna.trial import TrialState
 
-from sweeps.record.state import Epoch, Trial
+from sweeps.record.trial import Epoch, Trial
 from sweeps.scheduling.samplers import Observation, make_sampler
 from tests.helpers import sweep_of
 

@@ -103,7 +103,7 @@ def test_a_small_space_ends_early_and_says_so(capsys):
 
 
 def test_a_stopped_trial_wins_only_if_none_completed():
-    from sweeps.record.state import Epoch, Trial
+    from sweeps.record.trial import Epoch, Trial
     from sweeps.scheduling.standings import rank_key
     from sweeps.spec.schema import Metric
 

@@ -433,3 +433,22 @@ def test_too_few_examples_or_updates_are_named():
         train(task, drop_last=True)
     with pytest.raises(TaskError, match=r"evaluations_per_epoch \(2\) is more"):
         train(task, evaluations_per_epoch=2)
+
+
+def test_counters_outside_the_state_dict_resume():
+    source = """
+        import torch
+        STEP, STATE = 0, {"calls": 0}
+        def load_data(): return torch.utils.data.TensorDataset(torch.randn(30, 2))
+        def build_model(): return torch.nn.Sequential(torch.nn.Linear(2, 1))
+        def compute_loss(model, batch):
+            global STEP
+            STEP, model[0].seen = STEP + 1, getattr(model[0], "seen", 0) + len(batch[0])
+            STATE["calls"] += 2
+            return (model(batch[0]) - STEP - STATE["calls"] - model[0].seen).square().mean()
+    """
+    unbroken, resumed = (trainer_of(write(name, source)) for name in ("first.py", "second.py"))
+    unbroken.advance()
+    saved = checkpoint.dump_weights(unbroken), checkpoint.dump_progress(unbroken)
+    checkpoint.restore(resumed, *map(saving.load, saved))
+    assert resumed.advance() == unbroken.advance()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence, is_numeric, position
 from sweeps.reporting.plots import style
 from sweeps.reporting.plots.style import Json, Plot, joined, label, short, too_few

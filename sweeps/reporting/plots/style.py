@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweeps.record.state import Trial
+from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence, is_logarithmic, is_numeric
 from sweeps.spec.distributions import Choice, Range
 from sweeps.spec.space import Parameter

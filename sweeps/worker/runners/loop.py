@@ -14,8 +14,8 @@ from sweeps.digests import checksum
 from sweeps.errors import SweepError
 from sweeps.messages import Job, Notice, Report, Tested
 from sweeps.record.checkpoints import BEST, is_whole, new_checkpoint, progress_file, weights_file
-from sweeps.record.state import Checkpoint
 from sweeps.record.storage import Folder
+from sweeps.record.trial import Checkpoint
 from sweeps.worker.preparation import Preparation, use_threads
 from sweeps.worker.trial import Assignment, Placement, Send
 from trainables import checkpoint

@@ -1,0 +1,201 @@
+"""One trial, as the record knows it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sweeps.digests import Versions
+from sweeps.spec.limits import Limit, breach
+from sweeps.spec.schema import Metric
+from sweeps.wording import encodable
+from trainables.config import epoch_at
+from trainables.performance import WorkerMetrics
+
+Status = Literal["completed", "stopped", "diverged", "out_of_memory", "failed", "interrupted"]
+TRAINED_ONLY = ".trained"
+UNSCORED = ("diverged", "out_of_memory", "failed")
+BUDGETS = ("time_budget", "epoch_budget")
+MACHINES_FAULTS = ("lost", "unstarted", "disk_full")
+"""Reasons for an ending that say nothing about the trial's settings."""
+
+
+def encode_metrics(metrics: dict[str, float]) -> dict[str, float | str]:
+    """JSON has no NaN or infinity, so they are written as text."""
+    return {name: value if math.isfinite(value) else repr(value) for name, value in metrics.items()}
+
+
+def decode_metrics(metrics: dict[str, float | str]) -> dict[str, float]:
+    return {encodable(name): float(value) if isinstance(value, str) else value for name, value in metrics.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    name: str
+    checksums: dict[str, str]
+    """By file."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its weights file is the model's state_dict, and so can be copied to best.pt."""
+        return not self.name.endswith(TRAINED_ONLY)
+
+
+@dataclass(slots=True)
+class Epoch:
+    """One evaluation. With several in an epoch, `Trial.epoch_at` turns its number into the epoch."""
+
+    number: int
+    lr: float | None
+    metrics: dict[str, float]
+    seconds: float
+    checkpoint: Checkpoint | None
+    exported: str | None = None
+    """The checksum of the best.pt that a worker made from a checkpoint that is not plain."""
+
+
+@dataclass
+class Attempt:
+    """One stretch of a trial on one set of processes. Times are the driver's."""
+
+    launch: int
+    requested: float
+    began: float | None = None
+    ended: float | None = None
+    workers: dict[int, WorkerMetrics] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Trial:
+    id: str
+    parameters: dict[str, Any]
+    settings: dict[str, Any]
+    resources: list[Any]
+    metric: Metric
+    confirms: str | None = None
+    """For a rerun on a fresh seed, or another run of `average_over`: the id of the search's trial."""
+    counts: bool = True
+    """Against the budgets. A rerun on a fresh seed does not."""
+    limits: tuple[Limit, ...] = ()
+    is_baseline: bool = False
+    defaults: dict[str, dict[str, Any]] | None = None
+    """Of each function, when the trial ran. Format 1 did not record them."""
+    versions: list[Versions] = field(default_factory=list)
+    """The files that it read. Each use of --keep-trials adds the versions that the user vouched for."""
+    code: str | None = None
+    """Format 1's fingerprint of the task."""
+    status: Status = "interrupted"
+    ending: dict[str, Any] = field(default_factory=dict)
+    epochs: list[Epoch] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What only the worker knows: `precision`, `warmup_epochs`, `has_test`, `follows_metric`."""
+    test: dict[str, float] | None = None
+    scoring_epoch: Epoch | None = None
+    counted_from: int = 0
+    """The first attempt whose epochs still stand."""
+    passed: int = 0
+    """The last rung from which it was resumed. If it starts over, it does not pause until after that."""
+    epochs_spent: float = 0
+    """Also those from before it started over."""
+    arrivals: list[int] = field(default_factory=list)
+    """The number of the event that first brought each evaluation."""
+    ended_at: int = 0
+    final_step: int | None = None
+    """That of a report which itself completed the trial or showed it diverged, and so entered no rung."""
+
+    def __post_init__(self) -> None:
+        self.drawn = self.parameters  # a later launch lists it under the names of its own file
+
+    @property
+    def finished(self) -> bool:
+        return self.status != "interrupted"
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether a later launch may resume it. A failure before an attempt's first epoch may be the machine's."""
+        unstarted = self.status in ("failed", "out_of_memory") and self.attempts[-1].began is None
+        return not self.finished or unstarted or self.ending.get("reason") in (*BUDGETS, *MACHINES_FAULTS)
+
+    @property
+    def paused(self) -> bool:
+        """It counts as stopped until it goes on."""
+        return bool(self.ending.get("paused"))
+
+    @property
+    def breach(self) -> float:
+        """By how much it breaks the limits of `require`."""
+        return breach(self.limits, self.limited_metrics) if self.limits and self.scoring_epoch else 0.0
+
+    @property
+    def limited_metrics(self) -> dict[str, float]:
+        """The scoring epoch's. A limit's metric that a loop of the task's own gave at others comes from the nearest."""
+        assert self.scoring_epoch
+        metrics, at = self.scoring_epoch.metrics, self.scoring_epoch.number
+        for name in (each.name for each in self.limits if each.name not in metrics):
+            if giving := [epoch for epoch in self.epochs if name in epoch.metrics]:
+                metrics = metrics | {name: min(giving, key=lambda epoch: abs(epoch.number - at)).metrics[name]}
+        return metrics
+
+    @property
+    def meets_limits(self) -> bool | None:
+        """None with no score, or if it was stopped before it gave their metrics."""
+        unknown = self.score is None or (self.status != "completed" and math.isinf(self.breach))
+        return None if unknown else not self.breach
+
+    def reopen(self) -> None:
+        self.passed = self.ending["rung"] if self.paused else self.passed
+        self.status, self.ending = "interrupted", {}
+
+    @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds for epoch in self.epochs)
+
+    @property
+    def score(self) -> float | None:
+        if self.status in UNSCORED or self.scoring_epoch is None:
+            return None
+        return self.scoring_epoch.metrics[self.metric.name]
+
+    @property
+    def per_epoch(self) -> int:
+        """Evaluations. The built-in loop is the one that tells its precision."""
+        return self.settings["training"].get("evaluations_per_epoch", 1) if "precision" in self.facts else 1
+
+    def epoch_at(self, step: int) -> float:
+        return epoch_at(step, self.per_epoch)
+
+    @property
+    def epochs_run(self) -> float:
+        return self.epoch_at(len(self.epochs))
+
+    def add_epoch(self, epoch: Epoch) -> None:
+        if epoch.number == 1:  # also when it had to start over
+            self.epochs, self.scoring_epoch, self.test, self.counted_from = [], None, None, len(self.attempts) - 1
+        if epoch.number != len(self.epochs) + 1:
+            raise ValueError("an epoch is missing or doubled")
+        self.epochs.append(epoch)
+        self._weigh(epoch)
+
+    def rescore(self, metric: Metric) -> None:
+        before, test = self.scoring_epoch, self.test
+        self.metric, self.scoring_epoch = metric, None
+        for epoch in self.epochs:
+            self._weigh(epoch)
+        self.test = test if self.scoring_epoch is before else None
+        self.end(self.status, self.ending)
+
+    def end(self, status: Status, ending: dict[str, Any]) -> None:
+        self.status = status
+        self.ending = {key: encodable(value) if isinstance(value, str) else value for key, value in ending.items()}
+        if epoch := self.scoring_epoch:  # what a loop of the task's own gave after its last epoch
+            epoch.metrics = decode_metrics(ending.get("metrics", {})) | epoch.metrics
+
+    def _weigh(self, epoch: Epoch) -> None:
+        metric, best = self.metric, self.scoring_epoch
+        value = epoch.metrics.get(metric.name, math.nan)
+        if math.isfinite(value) and (
+            best is None
+            or metric.summary == "last"
+            or metric.badness(value) < metric.badness(best.metrics[metric.name])
+        ):
+            self.scoring_epoch, self.test = epoch, None
