@@ -18,7 +18,7 @@ run: .venv/installed
 	.venv/bin/python -m sweeps.run sweep.yaml
 
 test: .venv/installed-extras
-	.venv/bin/python -m pytest
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/installed-extras
 	.venv/bin/ruff check .

@@ -19,6 +19,13 @@ def pytest_configure():
     _guards.enter_context(offline())  # before any test module imports Ray
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share its imports and fixtures. Those with clusters take turns: Ray has fixed ports."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("runtime" if item.path.parent.name == "runtime" else item.path.stem))
+
+
 def pytest_unconfigure():
     _guards.close()
 
