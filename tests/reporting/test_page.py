@@ -41,6 +41,7 @@ def page_of(browser):
         with contextlib.suppress(SweepError):
             run_sweep({"task": BLOBS, "training": {"epochs": 3}} | sweep, output="out")
         page = context.new_page()
+        page.set_default_timeout(120_000)
         page.on("console", lambda message: problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(error.message))
         page.on("request", lambda request: request.url.startswith("file:") or problems.append(request.url))

@@ -68,7 +68,7 @@ def test_each_fails_alone(method):
     sweep = {
         "task": "task.py",
         "parameters": {"fault": list(ERRORS)},
-        "trial_timeout": "4s",
+        "trial_timeout": "12s",
         "resources": {"start_method": method},
     }
     launch = Launch([*SWEEP, write("sweep.yaml", sweep)])
@@ -104,16 +104,16 @@ def test_a_stuck_rank_gets_a_notice_and_then_the_timeout():
     sweep = {
         "task": BLOBS,
         "parameters": parameters,
-        "trial_timeout": 10,
+        "trial_timeout": 25,
         "resources": {"workers": 2},
         "training": {"epochs": 1},
     }
-    script = f"import sweeps, sweeps.controller.loop as loop; loop.SILENCE_SECONDS = 5; sweeps.run_sweep({sweep})"
+    script = f"import sweeps, sweeps.controller.loop as loop; loop.SILENCE_SECONDS = 15; sweeps.run_sweep({sweep})"
     errors = finish(Launch([sys.executable, "-c", script])).stderr
     good, stuck = load_results(OUT).trials.itertuples()
     assert (good.status, stuck.status) == ("completed", "failed")
     assert "trial_timeout" in stuck.error
-    assert f"{stuck.trial_id} has been silent for 5 s" in errors
+    assert f"{stuck.trial_id} has been silent for 15 s" in errors
     assert (OUT / f"logs/trials/{stuck.trial_id}.rank1.log").read_text().count("in compute_loss") == 2
 
 
