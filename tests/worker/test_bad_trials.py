@@ -50,7 +50,7 @@ ERRORS = {
     "none": "",
     "flood": "",
     "crash": "crashed with SIGSEGV",
-    "hang": "ran past trial_timeout (4 s)",
+    "hang": "ran past trial_timeout (12 s)",
     "exit": "sys.exit(3)",
     "vanish": "exited with status 0",
     "mute": "Mute",
