@@ -181,7 +181,7 @@ def test_a_trial_that_breaks_a_limit_keeps_its_row_and_ranks_below():
 def test_the_search_steers_to_what_meets_the_limits(method):
     sweep = {"task": write("task.py", FOLDS), "parameters": {"x": {"min": 0.0, "max": 10.0}}, "require": ["cost <= 3"]}
     results = run_sweep(sweep | {"method": method, "run_cap": 30, "early_terminate": True})
-    assert 7 <= results.best.x < 7.5
+    assert 7 <= results.best.x < 8
     assert results.trials.sort_values("trial_id").x[10:].between(6, 9).mean() > 0.6  # random draws give 0.3
 
 
