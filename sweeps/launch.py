@@ -134,6 +134,7 @@ def launch_on(
             recorder.write(
                 "close",
                 outcome="interrupted" if isinstance(ending, Interrupted) else "gave_up" if ending else "finished",
+                search_seconds=controller.stages.budget.seconds_used_up if controller.scheduler.backlog else 0,
             )
             controller.tidy(finished=ending is None)
             conclusion = conclude(recorder)

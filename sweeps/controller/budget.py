@@ -19,7 +19,7 @@ class Budget:
         self._epochs = (sweep.file.epoch_budget or math.inf) - sum(trial.epochs_spent for trial in trials)
         self._trained, self._took = sum(each.epochs_run for each in trials), sum(each.seconds for each in trials)
         self.spent_earlier = (
-            "time_budget" if self._seconds <= 0 else "epoch_budget" if self._epochs < _ROUNDING else None
+            "time_budget" if self._seconds < _ROUNDING else "epoch_budget" if self._epochs < _ROUNDING else None
         )
 
     def spend(self, epochs: float, seconds: float) -> None:
@@ -32,9 +32,14 @@ class Budget:
         began = self._record.launches[-1].search_began
         return self._seconds - (0 if began is None else self._clock() - began)
 
+    @property
+    def seconds_used_up(self) -> float:
+        """All that this launch had, if it ran out. That may be between two trials, where no report marks it."""
+        return self._seconds if self.seconds_left <= 0 else 0
+
     def spent(self, unrecorded: float = 0) -> str | None:
         """The key of the budget that is spent. `unrecorded` are the seconds of an epoch that has just ended."""
-        if self.seconds_left <= (unrecorded if self._record.launches[-1].search_began is None else 0):
+        if self.seconds_left - _ROUNDING <= (unrecorded if self._record.launches[-1].search_began is None else 0):
             return "time_budget"
         return "epoch_budget" if self._epochs < _ROUNDING else None
 

@@ -172,7 +172,9 @@ class Record:
         self.trials[event["trial"]].test = decode_metrics(event["metrics"])
 
     def _on_close(self, event: Event) -> None:
-        self.launches[-1].outcome = event["outcome"]
+        launch = self.launches[-1]
+        launch.outcome = event["outcome"]
+        launch.search_seconds = max(launch.search_seconds, event.get("search_seconds", 0))
 
 
 def _checkpoint(event: Event) -> Checkpoint | None:

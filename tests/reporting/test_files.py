@@ -79,8 +79,10 @@ def test_columns_dtypes_and_full_precision():
         str(pd.Series([""]).dtype),
     ]
     for name in ("epochs", "workers"):
-        pd.testing.assert_frame_equal(pd.read_csv(OUT / f"{name}.csv"), getattr(results, name), check_exact=True)
-    trials = pd.read_csv(OUT / "trials.csv")
+        pd.testing.assert_frame_equal(
+            pd.read_csv(OUT / f"{name}.csv", float_precision="round_trip"), getattr(results, name), check_exact=True
+        )
+    trials = pd.read_csv(OUT / "trials.csv", float_precision="round_trip")
     assert trials.lr.tolist() == results.trials.lr.tolist()
     assert json.loads(trials.memory_usage_mb[0]) == results.best.memory_usage_mb
     launch = results._record.launches[0]
