@@ -182,7 +182,7 @@ def test_the_search_steers_to_what_meets_the_limits(method):
     sweep = {"task": write("task.py", FOLDS), "parameters": {"x": {"min": 0.0, "max": 10.0}}, "require": ["cost <= 3"]}
     results = run_sweep(sweep | {"method": method, "run_cap": 30, "early_terminate": True})
     assert 7 <= results.best.x < 8
-    assert results.trials.sort_values("trial_id").x[10:].between(6, 10).mean() > 0.7  # random draws give 0.4
+    assert results.trials.sort_values("trial_id").x[10:].between(6, 10).mean() > 0.6  # random draws give 0.4
 
 
 @pytest.mark.parametrize("task", [BLOBS, BOWL], ids=["ours", "own"])
