@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sweeps.errors import SweepError
+from sweeps.errors import SweepError, check_system
 
 if TYPE_CHECKING:
     from sweeps.collectors.results import Results, load_results
@@ -24,4 +24,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'sweeps' has no attribute {name!r}")
+    if name == "run_sweep":
+        check_system()
     return getattr(import_module(f"sweeps.{_HOMES[name]}"), name)

@@ -1,4 +1,4 @@
-"""What the two commands share: errors as messages, and the exit status."""
+"""What the commands share: errors as messages, and the exit status."""
 
 import contextlib
 import gc
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from sweeps.errors import Interrupted, SweepError
+from sweeps.errors import Interrupted, SweepError, check_system
 from sweeps.wording import printable
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's own 700, collecting is a fifth of the imports' time
@@ -29,6 +29,7 @@ def run_command(command: Callable[[], None]) -> NoReturn:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status, message = 0, ""
     try:
+        check_system()
         command()
     except SweepError as error:
         status, message = error.exit_status, f"error: {error}"

@@ -1,6 +1,7 @@
 """Errors whose message is all that the user needs, each with its exit status."""
 
 import signal
+import sys
 
 
 class SweepError(Exception):
@@ -28,3 +29,11 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int = signal.SIGINT) -> None:
         super().__init__("Interrupted. Run the same command to go on.")
         self.exit_status = 128 + number
+
+
+def check_system() -> None:
+    """Before any import that only Unix has."""
+    if sys.platform == "win32":
+        raise InputError(
+            "ray-sweeps runs on Linux and macOS. On Windows, use WSL: `wsl --install`, and install it there."
+        )

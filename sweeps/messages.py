@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from sweeps.spec.trial_spec import TrialResources
 from trainables.config import epoch_at
 from trainables.failures import Failure
 from trainables.performance import WorkerMetrics
@@ -32,6 +33,10 @@ class Job:
     timeout: float | None = None
     silence: float = float("inf")
     """After so many seconds without a sign of life, the user is told."""
+
+    @property
+    def resources(self) -> TrialResources:
+        return TrialResources(self.workers, self.cpus, self.gpus)
 
 
 @dataclass(frozen=True)

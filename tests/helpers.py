@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 import textwrap
@@ -64,6 +65,11 @@ def wait_until(condition, launch=None, seconds=120):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def events(folder, kind=None):

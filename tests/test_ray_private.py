@@ -103,6 +103,7 @@ PRIVATE_RAY = """
         assert ray.get([forked.origin.remote(), plain.origin.remote()]) == [({forks}, "1"), (False, None)]
         assert private.local_resources()["CPU"] == ray.cluster_resources()["CPU"]
         private.greet_cluster(address, 5)
+        assert private.draining_nodes() == set()
         ray.get(forked.reserve.remote())
         assert private.orphaned_placement_groups() == []
         ray.kill(forked)

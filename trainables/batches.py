@@ -54,10 +54,10 @@ class Reader:
 
     def of_indices(self, dataset: Any, batches: Iterable[Indices], processes: int, seed: int) -> Iterator[Share]:
         shares = (self._own(batch) for batch in batches)
-        if processes:
+        tensors = None if self.collate else as_tensors(dataset)
+        if processes and not tensors:  # taking rows is quicker than receiving them, and a fork cannot use CUDA
             yield from self._from_processes(dataset, [share.tolist() for share in shares], processes, seed)
             return
-        tensors = None if self.collate else as_tensors(dataset)
         read = partial(_select_rows, *tensors) if tensors else partial(_read_examples, dataset, self.collate)
         for share in shares:
             yield Share(len(share), partial(self._deliver, read, share))
@@ -97,7 +97,7 @@ class Reader:
 
 def _select_rows(tensors: tuple[torch.Tensor, ...], rows: torch.Tensor | None, share: Indices) -> list[torch.Tensor]:
     index = torch.from_numpy(share) if rows is None else rows[torch.from_numpy(share)]
-    return [tensor.index_select(0, index) for tensor in tensors]
+    return [tensor.index_select(0, index if tensor.is_cpu else to_device(index, tensor.device)) for tensor in tensors]
 
 
 def _read_examples(dataset: Any, collate: Callable[[list[Any]], Any] | None, share: Indices) -> Any:

@@ -181,7 +181,7 @@ def as_tensors(dataset: Any) -> tuple[tuple[torch.Tensor, ...], torch.Tensor | N
     """The tensors behind a dataset and the rows of them that it shows, if its examples are nothing but those rows."""
     getter = getattr(type(dataset), "__getitem__", None)
     if getter is TensorDataset.__getitem__ and not hasattr(dataset, "__getitems__"):
-        return (dataset.tensors, None) if all(tensor.is_cpu for tensor in dataset.tensors) else None
+        return dataset.tensors, None
     if getter is Subset.__getitem__ and type(dataset).__getitems__ is Subset.__getitems__:
         inner = as_tensors(dataset.dataset)
         if inner:

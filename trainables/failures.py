@@ -21,7 +21,18 @@ _LOADER_KILLED = re.compile(
 _LONGEST_MESSAGE = 2000
 
 FailureKind = Literal[
-    "error", "contract", "import", "diverged", "timeout", "out_of_memory", "disk_full", "lost", "unstarted", "storage"
+    "error",
+    "contract",
+    "import",
+    "diverged",
+    "timeout",
+    "out_of_memory",
+    "disk_full",
+    "lost",
+    "unstarted",
+    "storage",
+    "no_gpu",
+    "moved",
 ]
 
 

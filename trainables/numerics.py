@@ -8,7 +8,6 @@ import torch
 
 @contextlib.contextmanager
 def trial_numerics() -> Iterator[None]:
-    deterministic, torch.backends.cudnn.deterministic = torch.backends.cudnn.deterministic, True
     # Adam's moments decay into denormal numbers, on which a CPU is many times slower.
     torch.set_flush_denormal(True)
     try:
@@ -16,4 +15,13 @@ def trial_numerics() -> Iterator[None]:
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.backends.cudnn.deterministic = deterministic
+
+
+@contextlib.contextmanager
+def deterministic_cudnn() -> Iterator[None]:
+    """Around the task's import too, so that the task may choose otherwise."""
+    before, torch.backends.cudnn.deterministic = torch.backends.cudnn.deterministic, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.deterministic = before

@@ -13,7 +13,7 @@ from trainables.failures import TaskError
 from trainables.fields import suggestion
 from trainables.goal import goal_of
 from trainables.loop import Trainer
-from trainables.numerics import trial_numerics
+from trainables.numerics import deterministic_cudnn, trial_numerics
 from trainables.performance import ParallelPerformanceMetrics, WorkerMetrics
 from trainables.remedies import remedy_if_unknown
 from trainables.saving import load
@@ -23,6 +23,7 @@ from trainables.team import join_team
 _KEYS = ("task", "training", "parameters", "seed", "metric")
 
 
+@deterministic_cudnn()
 def train_loop_per_worker(config: dict[str, Any]) -> None:
     """`config` holds `task` and, if wanted, `training`, `parameters`, `seed` and `metric`, as for `train_task`.
 

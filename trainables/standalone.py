@@ -21,7 +21,7 @@ from trainables.failures import TaskError
 from trainables.fields import suggestion
 from trainables.goal import goal_of
 from trainables.loop import Evaluation, Trainer
-from trainables.numerics import trial_numerics
+from trainables.numerics import deterministic_cudnn, trial_numerics
 from trainables.own_loop import run_own_loop
 from trainables.performance import ParallelPerformanceMetrics
 from trainables.randomness import seed_globals
@@ -59,6 +59,7 @@ def prepare(task: TaskName, config: AnyConfig, parameters: Mapping[str, Any], se
     return loaded, router.settle(fixed, parameters, seed)
 
 
+@deterministic_cudnn()
 def train_task(
     task: TaskName,
     config: AnyConfig = None,

@@ -1,13 +1,20 @@
 """How many trials fit on a set of nodes. Plain arithmetic, so that a dry run can use it without Ray."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sweeps.spec.sweep import Draft, Sweep
 from sweeps.spec.trial_spec import TrialResources
+from sweeps.wording import duration
 
 Node = Mapping[str, float]
+
+APPLE_NOTICE = (
+    "On Apple Silicon, gpus_per_worker: auto uses the CPUs, a trial on each. "
+    "Set it to 1 for the GPU, or to 0.25 for four trials that share it."
+)
 
 
 def workers_on(node: Node, resources: TrialResources) -> int:
@@ -41,16 +48,23 @@ class Sizing:
     grouped: bool
     """If any trial needs a Ray Train group, all get one: warm actors holding CPUs could starve a group."""
     most_concurrent: int | None
+    node_timeout: float
 
     @classmethod
     def of(cls, sweep: Sweep) -> "Sizing":
         requests, resources = frozenset(spec.resources for spec in sweep.specs), sweep.file.resources
         grouped = resources.executor == "train" or any(each.workers > 1 for each in requests)
-        return cls(requests, 0.0, grouped, resources.max_concurrent)
+        return cls(requests, 0.0, grouped, resources.max_concurrent, resources.node_timeout)
+
+    @property
+    def has_auto(self) -> bool:
+        return any(each.gpus is None for each in self.requests)
 
     def on(self, nodes: Sequence[Node]) -> "Sizing":
-        """With `auto` settled."""
-        auto_gpus = float(any(node.get("GPU") for node in nodes))
+        """With `auto` settled. Ray counts a Mac as one GPU, which would leave all its cores but one idle."""
+        return self.with_auto(float(any(node.get("GPU") for node in nodes) and sys.platform != "darwin"))
+
+    def with_auto(self, auto_gpus: float) -> "Sizing":
         requests = frozenset(each._replace(gpus=auto_gpus) if each.gpus is None else each for each in self.requests)
         return replace(self, requests=requests, auto_gpus=auto_gpus)
 
@@ -74,6 +88,12 @@ def may_need_groups(draft: Draft) -> bool:
     return swept or draft.file.resources.workers > 1 or draft.file.resources.executor == "train"
 
 
-def refusal(sweep: Sweep, resources: TrialResources, nodes: Sequence[Node]) -> Exception:
+def refusal(sweep: Sweep, resources: TrialResources, nodes: Sequence[Node], waited: float = 0) -> Exception:
     problem = f"a trial needs {resources}, and there {'is' if len(nodes) == 1 else 'are'} {describe_nodes(nodes)}"
-    return sweep.document.error(("resources",), f"{problem}. Ask for less, or give --address a larger cluster")
+    remedy = (
+        f" after {duration(waited)} of waiting. Ask for less, see in `ray status` why no node comes, or raise "
+        "resources.node_timeout. Nothing is lost: the same command goes on"
+        if waited
+        else ". Ask for less, or give --address a larger cluster"
+    )
+    return sweep.document.error(("resources",), problem + remedy)

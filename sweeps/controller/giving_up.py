@@ -47,6 +47,11 @@ def unknown_metric(sweep: Sweep, metrics: list[str]) -> InputError:
     return sweep.document.error(("metric", "name"), f"{problem} {hint if hint.endswith('?') else 'Name one of them'}")
 
 
+def unusable_gpu(sweep: Sweep, cause: str) -> InputError:
+    remedy = "Install a build of torch that fits the GPU and its driver, or set this to 0"
+    return sweep.document.error(("resources", "gpus_per_worker"), f"{cause}. {remedy}")
+
+
 def check_limits(sweep: Sweep, metrics: list[str]) -> None:
     for index, limit in enumerate(sweep.file.limits):
         if limit.name not in metrics:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sweeps.backends import Backend
 from sweeps.controller.files import FileLedger
-from sweeps.controller.giving_up import FirstTrials, check_limits, unknown_metric
+from sweeps.controller.giving_up import FirstTrials, check_limits, unknown_metric, unusable_gpu
 from sweeps.controller.listener import Listener
 from sweeps.controller.recovery import Recovery
 from sweeps.controller.stages import Stages, Work
@@ -115,7 +115,7 @@ class Controller:
             purpose,
             work.spec.settings.to_json(),
             self.sweep.file.metric.name,
-            *work.spec.resources,
+            *self._recovery.resources(work),
             checkpoint=checkpoint.name if checkpoint else None,
             checksums=checkpoint.checksums if checkpoint else {},
             maximize=self.sweep.file.metric.goal == "maximize",
@@ -228,6 +228,8 @@ class Controller:
             raise StorageError(failure.message)
         if failure.kind == "import":
             raise InputError(failure.message)
+        if failure.kind == "no_gpu":
+            raise unusable_gpu(self.sweep, failure.message)
         if self._recovery.tries_again(work, failure, running.neighbours):
             return
         if doing := _FOR_THE_WINNER.get(work.purpose):

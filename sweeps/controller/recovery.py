@@ -1,16 +1,19 @@
 """Telling the machine's faults from the trial's, and trying again after the machine's."""
 
 import math
+import re
 import time
 from collections import Counter, deque
 from collections.abc import Callable
 
 from sweeps.controller.stages import Work
 from sweeps.errors import StorageError
+from sweeps.spec.trial_spec import TrialResources
 from sweeps.wording import counted
 from trainables.failures import Failure
 
 _LONGEST_PAUSE = 15
+_GPU_MEMORY = re.compile("CUDA|CUBLAS|HIP|MPS")
 
 
 class Recovery:
@@ -23,13 +26,20 @@ class Recovery:
         self._limits: dict[str, int] = {}  # by the trial whose running out of memory set it
         self._alone: set[str] = set()
         self._gave_up_on_disk = False
+        self._shares: dict[str, tuple[float, float]] = {}  # of a GPU: what a trial now gets, and what it asked for
+
+    def resources(self, work: Work) -> TrialResources:
+        given = work.spec.resources
+        return given._replace(gpus=self._shares[work.trial.id][0]) if work.trial.id in self._shares else given
 
     def room(self, slots: int, running: list[str]) -> int:
         """How many more jobs may start now."""
         next_alone = self.waiting and self.waiting[0].trial.id in self._alone
         if time.monotonic() < self._paused_until or self._alone.intersection(running) or (next_alone and running):
             return 0
-        return int(min(slots, *self._limits.values(), math.inf)) - len(running)
+        return int(min(slots, *self._limits.values(), math.inf)) - sum(
+            round(now / asked) for now, asked in (self._shares.get(name, (1, 1)) for name in running)
+        )
 
     def tries_again(self, work: Work, failure: Failure, neighbours: int) -> bool:
         """`neighbours` is the most other jobs that ran beside it."""
@@ -42,18 +52,31 @@ class Recovery:
                 self._say(
                     f"{name}: {failure.message}. Going on from its last epoch (retry {count} of {self._retries})."
                 )
+        elif again := kind == "moved":
+            if failure.message:
+                self._say(f"{name}: {failure.message}. Going on elsewhere, from its last epoch.")
+        elif kind == "out_of_memory" and _GPU_MEMORY.search(failure.message):
+            again = self._widen_share(work)
         elif kind == "out_of_memory":
-            again = self._make_room(work, failure, neighbours, count)
+            again = self._make_room(name, neighbours, count)
         else:
             again = kind in ("unstarted", "disk_full") and self._wait(name, failure, count)
         if again:
             self.waiting.appendleft(work)
         return again
 
-    def _make_room(self, work: Work, failure: Failure, neighbours: int, count: int) -> bool:
-        name, gpus = work.trial.id, work.spec.resources.gpus
-        own_gpu = "CUDA" in failure.message and (gpus is None or gpus >= 1)
-        if own_gpu or not neighbours:
+    def _widen_share(self, work: Work) -> bool:
+        """A share is also a limit, so half as many neighbours means twice the memory."""
+        name, asked, share = work.trial.id, work.spec.resources.gpus, self.resources(work).gpus
+        if not (asked and share and share < 1):
+            return False
+        wider = math.floor(1e4 / max(int(1 / share + 1e-9) // 2, 1)) / 1e4  # Ray counts in ten-thousandths
+        self._shares[name] = wider, asked
+        self._say(f"{name} ran out of memory in {share:g} of a GPU. Trying it again with {wider:g}.")
+        return True
+
+    def _make_room(self, name: str, neighbours: int, count: int) -> bool:
+        if not neighbours:
             self._limits.pop(name, None)  # it does not fit by itself, so the others were not too many
             return False
         limit = min(self._limits.values(), default=math.inf)

@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from sweeps.preview.probe import Probe, Sample, last_share, take_sample
@@ -11,12 +11,13 @@ from sweeps.scheduling.stopping import EarlyStopper
 from sweeps.spec.sweep import Sweep
 from sweeps.spec.trial_spec import TrialSpec
 from sweeps.spec.values import meaning
+from sweeps.worker.gpus import hidden_at_import
 from sweeps.worker.inspection import result_of, start_call
 from sweeps.worker.templates import Templates, is_readable
 from trainables.failures import Failure
 from trainables.goal import Goal
 
-_MOST_PROBES = 4
+MOST_PROBES = 4
 _OTHER_SAMPLES = 3
 _SAME_COST = ("learning_rate", "batch_size", "epochs", "seed", "schedule", "optimizer.")
 _SIMULATED_TRIALS = 2000
@@ -47,15 +48,18 @@ def specs_to_measure(sweep: Sweep, specs: list[TrialSpec]) -> list[TrialSpec]:
     return [*chosen, *filter(None, [sweep.baseline])]
 
 
-def measure(templates: Templates, specs: list[TrialSpec], goal: Goal, at_once: int, import_seconds: float) -> Probe:
-    """In as many processes as will train at once, since they slow each other down."""
-    samples, load_seconds = list[Sample | Failure](), 0.0
+def measure(
+    templates: Templates, specs: list[TrialSpec], goal: Goal, auto_gpus: float, at_once: int, import_seconds: float
+) -> Probe:
+    """In as many processes as will train at once, on the CPUs or on one GPU, since they slow each other down."""
+    samples, load_seconds, at_once = list[Sample | Failure](), 0.0, min(at_once, MOST_PROBES)
     for spec in specs:
-        began = time.perf_counter()
-        for template in templates.prepare({}, spec.settings.arguments_of("load_data")):
+        spec = replace(spec, resources=spec.resources._replace(gpus=auto_gpus)) if spec.resources.gpus is None else spec
+        began, devices = time.perf_counter(), {} if spec.resources.gpus else hidden_at_import()
+        for template in templates.prepare(devices, spec.settings.arguments_of("load_data")):
             is_readable(template.line, 1)
         in_template = time.perf_counter() - began
-        processes = [start_call(templates, take_sample, spec, goal) for _ in range(min(at_once, _MOST_PROBES))]
+        processes = [start_call(templates, devices, take_sample, spec, goal, at_once) for _ in range(at_once)]
         found, *_ = map(result_of, processes)
         samples.append(found if isinstance(found, Failure) else found[1])
         load_seconds = load_seconds if isinstance(found, Failure) else max(load_seconds, in_template + found[0])
@@ -71,7 +75,7 @@ def with_shortest_batch(specs: list[TrialSpec], measured: list[TrialSpec], found
     """The trial whose last batch is the shortest, now that the number of examples is known, unless it was measured."""
     examples = next((each.examples for each in found.samples if isinstance(each, Sample)), None)
     shortest = min([*measured, *specs], key=lambda spec: last_share(spec, examples)) if examples else None
-    return None if shortest in measured else shortest
+    return shortest if shortest and all(shortest.point is not each.point for each in measured) else None
 
 
 def _updates_per_epoch(spec: TrialSpec, like: TrialSpec, sample: Sample) -> float:

@@ -1,21 +1,23 @@
 """The plan that a dry run prints."""
 
 import contextlib
+import math
 import random
 import shlex
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from sweeps.backends.ray.backend import cluster_address
-from sweeps.backends.sizing import Node, Sizing, describe_nodes, refusal
+from sweeps.backends.sizing import APPLE_NOTICE, Node, Sizing, describe_nodes, refusal
 from sweeps.controller.display import Display
-from sweeps.controller.giving_up import check_limits, unknown_metric
+from sweeps.controller.giving_up import check_limits, unknown_metric, unusable_gpu
 from sweeps.controller.opening import capped_notice
 from sweeps.errors import InputError, StorageError
 from sweeps.launch import Options, output_folder
-from sweeps.preview.forecast import forecast, measure, specs_to_measure, with_shortest_batch
-from sweeps.preview.probe import Probe, Sample
+from sweeps.preview.forecast import MOST_PROBES, forecast, measure, specs_to_measure, with_shortest_batch
+from sweeps.preview.probe import Probe, Sample, check_gpu
 from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.inputs import Inputs
 from sweeps.record.journal import has_record
@@ -26,8 +28,8 @@ from sweeps.spec.sweep import Draft, Sweep, complete
 from sweeps.spec.trial_spec import TrialSpec
 from sweeps.wording import aligned, counted, duration, settings_text, size_text, value_text
 from sweeps.worker.code import Code
-from sweeps.worker.inspection import inspect_task
-from sweeps.worker.templates import Templates
+from sweeps.worker.inspection import inspect_task, result_of, start_call
+from sweeps.worker.templates import Templates, is_readable
 from trainables.failures import Failure
 from trainables.goal import Goal
 
@@ -56,18 +58,21 @@ def _show(
     show("\n".join([*_search_lines(sweep, specs), *earlier, "", *_sample_lines(sweep, left)]))
     on_cluster = cluster_address(options.address) is not None
     machine = _this_machine()
-    sizing = Sizing.of(sweep).on([machine])
+    sizing = _settled(sweep, machine, templates, on_cluster, display)
     if not on_cluster and (resources := sizing.unmet([machine])):
         raise refusal(sweep, resources, [machine])
     slots, measured = sizing.slots([machine]), specs_to_measure(sweep, specs)
-    at_once = 1 if sizing.largest.gpus else min(slots, len(specs)) * sizing.largest.workers
+    at_once = min(slots, len(specs)) * sizing.largest.workers
+    if sizing.largest.gpus:
+        at_once = min(at_once, _per_gpu(sizing))
+    if on_cluster and not machine["GPU"]:  # the GPUs are elsewhere
+        measured = [replace(each, resources=each.resources._replace(gpus=0)) for each in measured]
     goal = Goal(sweep.file.metric.name, sweep.file.metric.goal == "maximize")
-    found = measure(templates, measured, goal, at_once, import_seconds)
+    found = measure(templates, measured, goal, sizing.auto_gpus, at_once, import_seconds)
     if more := with_shortest_batch(specs, measured, found):
-        measured, found = (
-            [*measured, more],
-            replace(found, samples=found.samples + measure(templates, [more], goal, 1, 0).samples),
-        )
+        more = replace(more, resources=more.resources._replace(gpus=measured[0].resources.gpus))
+        further = measure(templates, [more], goal, sizing.auto_gpus, 1, 0)
+        measured, found = [*measured, more], replace(found, samples=found.samples + further.samples)
     samples = _usable(sweep, measured, found, display)
     lines = ["", *_batch_lines(samples), _placement(sizing, machine, on_cluster), ""]
     if command := sweep.code.command:
@@ -84,6 +89,26 @@ def _show(
     else:
         lines += _forecast_lines(sweep, left, samples, found, sizing, slots)
     show("\n".join(lines))
+
+
+def _settled(sweep: Sweep, machine: Node, templates: Templates, on_cluster: bool, display: Display) -> Sizing:
+    """With the GPUs as a real run on this machine would find them."""
+    asked = Sizing.of(sweep)
+    if asked.has_auto and machine["GPU"] and sys.platform == "darwin":
+        display.say(APPLE_NOTICE)
+    if (sizing := asked.on([machine])).largest.gpus and machine["GPU"]:
+        for template in templates.prepare({}, None):
+            is_readable(template.line, 1)
+        if failure := result_of(start_call(templates, {}, check_gpu)):
+            if not (sizing := asked.with_auto(0)).largest.gpus:
+                display.say(f"{failure.message}. So gpus_per_worker: auto uses the CPUs.")
+            elif not on_cluster:
+                raise unusable_gpu(sweep, failure.message)
+    return sizing
+
+
+def _per_gpu(sizing: Sizing) -> int:
+    return max(int(1 / (sizing.largest.gpus or 1) + 1e-9), 1)
 
 
 def _trials(sweep: Sweep) -> list[TrialSpec]:
@@ -165,6 +190,10 @@ def _this_machine() -> Node:
     return local_resources()
 
 
+def _is_baseline(sweep: Sweep, spec: TrialSpec) -> bool:
+    return sweep.baseline is not None and spec.point is sweep.baseline.point
+
+
 def _usable(sweep: Sweep, specs: list[TrialSpec], found: Probe, display: Display) -> list[tuple[TrialSpec, Sample]]:
     pairs = list(zip(specs, found.samples, strict=True))
     samples = [(spec, sample) for spec, sample in pairs if isinstance(sample, Sample)]
@@ -172,10 +201,10 @@ def _usable(sweep: Sweep, specs: list[TrialSpec], found: Probe, display: Display
         if isinstance(failure, Failure):
             settings, who = (
                 settings_text(spec.point, spec.point),
-                "the baseline" if spec is sweep.baseline else "a trial",
+                "the baseline" if _is_baseline(sweep, spec) else "a trial",
             )
             text = f"{who}{f' with {settings}' if settings else ''} failed.\n{failure.traceback or failure.message}"
-            if not samples or spec is sweep.baseline:
+            if not samples or _is_baseline(sweep, spec):
                 raise InputError(text)
             display.say(f"In the dry run, {text}")
     for notice in dict.fromkeys(notice for _, sample in samples for notice in sample.notices):
@@ -218,7 +247,9 @@ def _forecast_lines(
     sizing: Sizing,
     slots: int,
 ) -> list[str]:
-    expected = forecast(sweep, specs, samples, found, slots, sizing.grouped)
+    # More trials on one GPU than were measured together are taken to gain nothing.
+    useful = max(min(slots, math.ceil(slots / _per_gpu(sizing)) * MOST_PROBES), 1)
+    expected = forecast(sweep, specs, samples, found, useful, sizing.grouped)
     workers = min(slots, len(specs)) * sizing.largest.workers
     paused = f", {size_text(expected.paused_bytes)} of it for paused trials (checkpoints.keep_paused)" * sweep.pauses
     unknown = ", plus the workers' waiting for each other" if sizing.largest.workers > 1 else ""

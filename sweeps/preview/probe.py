@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweeps.spec.trial_spec import TrialSpec
+from sweeps.worker.gpus import claim_gpu
 from sweeps.worker.preparation import Preparation, use_threads
 from trainables.failures import Diverged, Failure, TaskError
 from trainables.goal import Goal
@@ -30,6 +31,7 @@ class Sample:
     validation_seconds: float
     setup_seconds: float
     memory_mb: float
+    """On a GPU, the GPU's: the tensors, and what CUDA takes for itself."""
     model_bytes: int
     weights_bytes: int
     progress_bytes: int
@@ -45,16 +47,21 @@ class Probe:
     samples: list[Sample | Failure]
 
 
-def take_sample(preparation: Preparation, spec: TrialSpec, goal: Goal) -> tuple[float, Sample]:
-    """With the seconds that load_data took."""
+def check_gpu(preparation: Preparation) -> None:
+    claim_gpu(1)
+
+
+def take_sample(preparation: Preparation, spec: TrialSpec, goal: Goal, sharing: int) -> tuple[float, Sample]:
+    """With the seconds that load_data took. `sharing` processes take one at the same time."""
+    claim_gpu(spec.resources.gpus or 0)
     began = time.perf_counter()
     preparation.load_data(spec.settings.arguments_of("load_data"))
     seconds = time.perf_counter() - began
     use_threads(spec.resources.cpus)
-    return seconds, _sample(preparation.task, spec, goal)
+    return seconds, _sample(preparation.task, spec, goal, sharing)
 
 
-def _sample(task: Any, spec: TrialSpec, goal: Goal) -> Sample:
+def _sample(task: Any, spec: TrialSpec, goal: Goal, sharing: int) -> Sample:
     import numpy as np
     import torch
     from torch.utils.data import IterableDataset, Subset
@@ -66,7 +73,7 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal) -> Sample:
     from trainables.saving import load
     from trainables.team import Team
 
-    device = best_device() if spec.resources.gpus != 0 and torch.cuda.is_available() else torch.device("cpu")
+    device = best_device() if spec.resources.gpus else torch.device("cpu")
     began, team = time.perf_counter(), Team(device)
     team.size = workers = spec.resources.workers  # so that it takes one worker's share of each batch
     trainer = Trainer(task, spec.settings, team, goal)
@@ -97,6 +104,10 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal) -> Sample:
     trainer.begin_training()
     timed(update, _WARM_UP_SECONDS)
     update_seconds = timed(update, _TIMED_SECONDS)
+    context_mb = 0.0
+    if device.type == "cuda":  # now, while the others still run
+        free, whole_device = torch.cuda.mem_get_info()
+        context_mb = max((whole_device - free) / sharing - torch.cuda.memory_reserved(), 0) / 2**20
     if examples := trainer.windows.examples:
         last = np.arange(last_share(spec, examples) * workers) % len(trainer.datasets.train)
         update(list(trainer.reader.of_indices(trainer.datasets.train, [last], 0, 0)))
@@ -122,7 +133,7 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal) -> Sample:
     if device.type == "cuda":
         torch.cuda.synchronize()  # so that an error of the device shows here
     return Sample(
-        device=torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU",
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else f"the {device.type.upper()}",
         examples=examples,
         updates=trainer.windows.steps_per_epoch,
         update_seconds=update_seconds,
@@ -132,7 +143,7 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal) -> Sample:
         + sum(each.nbytes for name, each in trainer.model.state_dict().items() if name in trainer.frozen),
         weights_bytes=len(weights),
         progress_bytes=len(progress),
-        memory_mb=memory_mb,
+        memory_mb=memory_mb + context_mb,
         metrics=list(metrics),
         notices=trainer.take_notices(),
     )

@@ -164,6 +164,8 @@ class Resources(Block):
     """train runs even one worker in a Ray Train group."""
     start_method: Annotated[Literal["auto", "fork", "spawn"], one_of("auto", "fork", "spawn")] = "auto"
     """How a trial's process starts: as a fork of a warm template, or as a new interpreter."""
+    node_timeout: Duration = 900.0
+    """How long to wait for a cluster to grow nodes that can hold a trial."""
 
 
 class Checkpoints(Block):

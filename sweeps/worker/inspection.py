@@ -26,7 +26,7 @@ def inspect_task(draft: Draft, templates: Templates, on_cluster: bool) -> Signat
     if draft.code.signatures:
         return draft.code.signatures
     timeout = draft.file.trial_timeout and max(draft.file.trial_timeout, LEAST_PREPARATION_SECONDS)
-    found = wait_for_import(templates, timeout) or result_of(start_call(templates, signatures_of))
+    found = wait_for_import(templates, timeout) or result_of(start_call(templates, {}, signatures_of))
     if not isinstance(found, Failure):
         return dict(found)
     if on_cluster and found.kind == "import" and draft.code.file:
@@ -51,8 +51,8 @@ def wait_for_import(templates: Templates, seconds: float | None) -> Failure | No
     return None
 
 
-def start_call(templates: Templates, function: Callable[..., Any], *arguments: Any) -> Process:
-    process = templates.start({})
+def start_call(templates: Templates, devices: dict[str, str], function: Callable[..., Any], *arguments: Any) -> Process:
+    process = templates.start(devices)
     with contextlib.suppress(OSError):
         process.channel.send(Call(function, arguments))
     return process

@@ -51,6 +51,11 @@ def use_threads(cpus: float) -> None:
         threadpool_limits(threads, "blas")
 
 
+def _prefer_determinism(torch: Any) -> None:
+    """Before the task's own statements, which may choose otherwise."""
+    torch.backends.cudnn.deterministic = True
+
+
 def import_compiler() -> None:
     """torch's optimizers import it on first use, which takes seconds."""
     if torch := sys.modules.get("torch"):
@@ -84,6 +89,7 @@ class Preparation:
         sys.path += [each for each in code.paths if each not in sys.path]
         sys.argv[:] = [code.file or code.task]
         seed_everything(IMPORT_SEED)
+        hooks.after_import("torch", _prefer_determinism)
         with _importing():
             if code.functions:
                 import pickle

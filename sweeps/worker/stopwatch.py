@@ -1,6 +1,7 @@
 """The reports of a loop that is not ours, of which only the time and the memory can be seen."""
 
 import contextlib
+import sys
 import time
 
 import psutil
@@ -9,13 +10,15 @@ from sweeps.messages import Report
 from sweeps.worker.trial import Assignment
 from trainables.performance import WorkerMetrics, peak_resident_bytes
 
+_GPU = "mps" if sys.platform == "darwin" else "cuda:0"
+
 
 class Stopwatch:
     def __init__(self, given: Assignment, pid: int) -> None:
         training = given.job.settings["training"]
         schedule = training["schedule"]
         self._facts = {"warmup_epochs": schedule["warmup_epochs"] or schedule["warmup_ratio"] * training["epochs"]}
-        self._node, self._device = given.placement.node, "cuda:0" if given.job.gpus else "cpu"
+        self._node, self._device = given.placement.node, _GPU if given.job.gpus else "cpu"
         self._pid, self._memory = pid, 0
         self._lap = self._working = time.perf_counter()
 

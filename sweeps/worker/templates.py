@@ -125,7 +125,7 @@ class Templates:
                 if self._is_unsafe(address, depth):
                     break
                 order = {"role": "template", "address": address, "data": data if depth == 2 else None}
-                self._held.append(self._connect(address, order | {"gpu": bool(devices)}, devices))
+                self._held.append(self._connect(address, order | {"gpu": any(devices.values())}, devices))
             template = self._held[depth]
             if template.pid is None:
                 while depth and not is_readable(template.line):

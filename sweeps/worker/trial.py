@@ -13,8 +13,11 @@ from sweeps.errors import SweepError
 from sweeps.messages import Ended, Failed, Job, Message, Report
 from sweeps.worker import hooks
 from sweeps.worker.code import Output
+from sweeps.worker.gpus import claim_gpu
 from sweeps.worker.preparation import Preparation, use_threads
 from trainables.failures import Failure, TrialEnded, describe, text_of
+
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 Send = Callable[[Message], bool]
 """For a report, it returns once the controller has recorded it, and says whether the trial goes on."""
@@ -72,6 +75,8 @@ def run_trial(channel: Connection, preparation: Preparation) -> int:
     try:
         if failure:
             raise TrialEnded(failure)
+        if isinstance(given, Assignment):
+            claim_gpu(given.job.gpus or 0, given.placement.gpu_index)
         if isinstance(given, Call):
             channel.send(given.function(preparation, *given.arguments))
         elif preparation.code.command:

@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps import load_results
-from tests.helpers import BLOBS, BOWL, events, finish, run, wait_until, write
+from tests.helpers import BLOBS, BOWL, events, finish, free_port, run, wait_until, write
 
 OUT = Path("results/sweep")
 GPU_TASK = """
@@ -21,11 +22,6 @@ GPU_TASK = """
             time.sleep(0.05)
         return {"val_loss": index, "gpu": int(os.environ["CUDA_VISIBLE_DEVICES"]), "began": began, "ended": time.time()}
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +59,49 @@ def test_each_trial_gets_its_own_gpu_or_its_share(cluster, resources, gpus):
         assert sharing.sum() <= len(gpus) / 2
 
 
+CPU_BUILD = pytest.mark.skipif(torch.backends.cuda.is_built(), reason="needs a CPU build of torch")
+
+
+@CPU_BUILD
+def test_gpus_that_torch_cannot_use_are_refused_or_with_auto_left_for_every_cpu(cluster):
+    write(
+        "task.py",
+        GPU_TASK.replace("import os,", "import torch, os,").replace(
+            'int(os.environ["CUDA_VISIBLE_DEVICES"])', 'len(os.environ["CUDA_VISIBLE_DEVICES"])'
+        ),
+    )
+    write("together", "4")
+    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"index": list(range(4))}})
+    refused = run(sweep, "--set=resources.gpus_per_worker=1", "--output=asked", status=2, env=cluster).stderr
+    assert "is built without CUDA. Install a build of torch" in refused
+    assert run(sweep, env=cluster).stderr.count("is built without CUDA. So gpus_per_worker: auto uses the CPUs.") == 1
+    trials = load_results(OUT).trials
+    assert trials.gpu.tolist() == [0] * 4
+    assert trials.began.max() < trials.ended.min()
+
+
+def test_a_trial_that_outgrows_its_share_gets_a_whole_gpu_while_others_wait(cluster):
+    task = """
+        import os, time
+
+        def train(index):
+            if index == 1 and not os.path.exists("failed"):
+                open("failed", "w").close()
+                raise RuntimeError("CUDA out of memory")
+            began = time.time()
+            time.sleep(1)
+            return {"val_loss": index, "gpu": int(os.environ["CUDA_VISIBLE_DEVICES"]), "began": began, "ended": time.time()}
+    """
+    write("task.py", task)
+    resources = {"gpus_per_worker": 0.5, "cpus_per_worker": 0.5}
+    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"index": list(range(16))}, "resources": resources})
+    assert "ran out of memory in 0.5 of a GPU. Trying it again with 1." in run(sweep, env=cluster).stderr
+    trials = load_results(OUT).trials
+    large = trials.set_index("index").loc[1]
+    assert ((trials.gpu == large.gpu) & (trials.began < large.ended) & (trials.ended > large.began)).sum() == 1
+    assert large.began < trials.began.max()
+
+
 def test_after_stops_errors_and_kills_the_next_trial_runs_and_every_cpu_comes_back(cluster):
     cases = "(fault == 'none') or (offset == 0)"
     parameters = {"fault": ["none", "raise", "nan", "die_once"], "offset": [0, 5, 6, 7], "rank": 1, "fault_step": 5}
@@ -98,7 +137,7 @@ def test_waiting_trials_are_demand_that_an_autoscaler_sees(cluster):
         import os, time
         from ray.autoscaler.v2.sdk import get_cluster_status
         for _ in range(200):
-            demand = get_cluster_status(os.environ["RAY_ADDRESS"]).resource_demands.ray_task_actor_demand
+            demand = get_cluster_status(os.environ["RAY_ADDRESS"]).resource_demands.placement_group_demand
             count = sum(each.count for row in demand for each in row.bundles_by_count if each.bundle == {"CPU": 2})
             if count >= 3:
                 break
@@ -164,9 +203,9 @@ def test_bad_input_is_reported_before_any_training(cluster):
             "cannot join a Ray cluster"
             in run(sweep, "--address", f"127.0.0.1:{silent.getsockname()[1]}", status=2, env=cluster).stderr
         )
-    assert (
-        "4 CPUs (at most 2 on one)" in run(sweep, "--set", "resources.cpus_per_worker=3", status=2, env=cluster).stderr
-    )
+    said = run(sweep, "--set=resources.cpus_per_worker=3", "--set=resources.node_timeout=2s", status=2, env=cluster)
+    assert "Waiting up to 2 s (resources.node_timeout) for nodes that can hold 1 worker with 3 CPUs" in said.stderr
+    assert "4 CPUs (at most 2 on one) and 2 GPUs (at most 2 on one) after 2 s of waiting" in said.stderr
     assert not events(OUT, "start")
 
 

@@ -45,7 +45,7 @@ class TwoHosts(contextlib.ExitStack):
     def launch(self, host, *command, **options):
         return Launch(["ip", "netns", "exec", self._names[host], *command], env=self.env, **options)
 
-    def _serve(self, host, name, ready, *command, hidden=()):
+    def serve(self, host, name, ready, *command, hidden=()):
         """With process ids of its own, so that killing it ends all that it started."""
         log, mounts = self.scratch / f"{name}.log", "".join(f"mount -t tmpfs tmpfs {each} && " for each in hidden)
         contained = [
@@ -78,7 +78,7 @@ class TwoHosts(contextlib.ExitStack):
             "-volume.max=20",
             f"-dir={self.scratch / 's3'}",
         ]
-        self.s3 = self._serve(
+        self.s3 = self.serve(
             HEAD, "s3", "Start Seaweed S3 API Server", self.weed, "server", "-s3", f"-ip={HEAD}", *options
         )
 
@@ -106,7 +106,7 @@ class TwoHosts(contextlib.ExitStack):
             "--object-store-memory=100000000",
             "--block",
         ]
-        return self._serve(
+        return self.serve(
             host,
             host,
             "Ray runtime started",

@@ -149,3 +149,18 @@ def test_reports_are_written_whatever_the_task_gives(without_ray):
     assert results.best.score < -1e308
     assert "no file caf\\udce9" in (OUT / "trials.csv").read_text()
     assert "Winner" in (OUT / "report.html").read_text()
+
+
+def test_a_share_of_a_gpu_grows_until_the_trial_fits_or_has_it_all():
+    shares = {}
+
+    def run(job, point, send):
+        shares.setdefault(point["x"], []).append(job.gpus)
+        fits = job.gpus >= point["x"]
+        send(Report(1, {"val_loss": 0}, last=True) if fits else Failed(Failure("out_of_memory", "CUDA out of memory")))
+
+    sweep = {"task": BOWL, "parameters": {"x": [0.1, 0.3, 2]}, "resources": {"gpus_per_worker": 0.15}}
+    backend = InlineBackend(lambda: read_sweep(sweep).maker.router.signatures, run, 6)
+    reports = launch_on(lambda *_: backend, read_draft(sweep), Options(), time.time(), _write_reports)
+    assert shares == {0.1: [0.15], 0.3: [0.15, 0.3333], 2: [0.15, 0.3333, 1]}
+    assert reports.evidence.results.trials.status.tolist() == ["completed", "completed", "out_of_memory"]

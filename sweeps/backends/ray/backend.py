@@ -31,8 +31,10 @@ from sweeps.spec.space import Point
 from sweeps.spec.sweep import Draft, Sweep
 from sweeps.worker.code import PROBE_FILE, Code, Output, write_whole
 from sweeps.worker.endings import last_lines
+from sweeps.worker.gpus import has_gpu_driver
 from sweeps.worker.inspection import inspect_task
 from sweeps.worker.templates import Templates, is_readable, short_temporary_folder
+from sweeps.worker.trial import ON_LOOPBACK
 from trainables import accelerators
 from trainables.failures import Failure
 from trainables.signatures import Signatures
@@ -51,8 +53,7 @@ _PRIVATE_SETTINGS = {
     "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
     "RAY_AUTH_MODE": "token",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build an environment for each worker
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
+    **ON_LOOPBACK,
 }
 _ENGINE_SETTINGS = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
 _ROOT = str(Path(__file__).parents[3])
@@ -146,11 +147,10 @@ class RayBackend:
         self._send(self._opening)
 
     def _load_ahead(self) -> None:
-        """While Ray starts, if the trials are sure to want it. Those on a GPU have templates of their own."""
+        """While Ray starts, if the trials are sure to want it. Beside a GPU they have templates of their own."""
         specs = self._sweep.survey.specs
         data = [spec.settings.arguments.get("load_data", {}) for spec in specs]
-        on_cpus = all(spec.resources.gpus == 0 for spec in specs) or not os.path.exists("/dev/nvidiactl")
-        if not on_cpus:
+        if has_gpu_driver():
             self._templates.release(1)
         elif not self._sweep.has_own_loop and all(each == data[0] for each in data):
             for template in self._templates.prepare({}, data[0]):
@@ -189,8 +189,9 @@ class RayBackend:
                 self._gcs = address
             case Notice(text):
                 self._say(text)
-            case protocol.Unmet(request, nodes):
-                raise refusal(self._sweep, request, nodes)
+            case protocol.Unmet(request, nodes, waited):
+                self._finish_by, self.slots = 0, 0
+                raise refusal(self._sweep, request, nodes, waited)
             case InputError() if self._restarts:
                 raise self._gone()
             case SweepError():

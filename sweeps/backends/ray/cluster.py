@@ -1,5 +1,7 @@
-"""The nodes of a running Ray: checking them before the start, and following them as they come and go."""
+"""The nodes of a running Ray: waiting for them, checking them, and following them as they come and go."""
 
+import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,22 +11,21 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweeps.backends.ray import private
+from sweeps.backends.ray.demand import MOST_DEMANDED, Demand
 from sweeps.backends.ray.protocol import Context, Slots, Unmet
-from sweeps.backends.sizing import Node, Sizing, describe_nodes, workers_on
+from sweeps.backends.sizing import APPLE_NOTICE, Node, Sizing, describe_nodes, trials_on, workers_on
 from sweeps.errors import InputError, SweepError
 from sweeps.messages import Notice
+from sweeps.spec.trial_spec import TrialResources
+from sweeps.wording import duration
 from sweeps.worker.code import Output
 from trainables.accelerators import works
 
-_JOINING_SECONDS = 15
 _PROBE_SECONDS = 25
 _LOOK_SECONDS = 1
 _PATIENCE_SECONDS = 5
-_MOST_DEMANDED = 256
-
-
-def live_nodes() -> dict[str, Node]:
-    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+_LEAST_WAIT_FOR_GPUS = 15
+_GROUP_OVERHEAD_BYTES = 400 * 2**20
 
 
 def _try_storage(output: Output) -> str | None:
@@ -38,40 +39,111 @@ def _try_storage(output: Output) -> str | None:
     return None
 
 
-def _nothing() -> None:
-    """A task whose only purpose is to be seen waiting."""
+def _pending_groups() -> set[str]:
+    return {name for name, each in ray.util.placement_group_table().items() if each["state"] == "PENDING"}
 
 
 class Cluster:
     def __init__(self, sizing: Sizing, context: Context, send: Callable[[Any], None]) -> None:
-        self._context, self._send = context, send
-        self._nodes, self._looked, self._slots = live_nodes(), 0.0, 0
-        self.sizing, self._own = sizing.on(list(self._nodes.values())), ray.get_runtime_context().get_node_id()
-        own = (name for name in self._nodes[self._own] if name.startswith("node:") and "__" not in name)
-        self.group_host = next(own) if sizing.grouped else None
+        self._asked, self._context, self._send = sizing, context, send
+        self._own, self._looked, self._slots = ray.get_runtime_context().get_node_id(), 0.0, 0
         self._frees_orphans = sizing.grouped and works(
             "the table of placement groups", private.orphaned_placement_groups
         )
-        self._demand: list[Any] = []
+        self._sees_draining = not context.private and works("the list of draining nodes", private.draining_nodes)
+        self.drained: set[str] = set()
+        """The nodes that Ray has said are about to go."""
+        self._demand = Demand()
         self._waiting_since: float | None = None
+        self._unmet_since: float | None = None
         self._said_waiting = False
+        self._read_nodes()
 
-    def check(self) -> bool:
-        """Refuses a request that no node can meet, and a results folder that some node does not share."""
-        deadline, said = time.monotonic() + (0 if self._context.private else _JOINING_SECONDS), False
-        while request := self.sizing.unmet(list(self._nodes.values())):
-            if time.monotonic() >= deadline:
-                self._send(Unmet(request, list(self._nodes.values())))
-                return False
-            if not said:
-                self._send(Notice(f"Waiting up to {_JOINING_SECONDS} s for nodes that can hold {request}."))
-                said = True
-            time.sleep(0.5)
-            self._nodes = live_nodes()
+    def _read_nodes(self) -> None:
+        self.drained |= private.draining_nodes() if self._sees_draining else set()
+        alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        if self._own not in alive:
+            raise RuntimeError("Ray has ended on the driver's node")
+        self._own_node = alive[self._own]
+        self._nodes = {name: node for name, node in alive.items() if name not in self.drained}
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(self._nodes.values())
+
+    def _say(self, text: str) -> None:
+        self._send(Notice(text))
+
+    def check(self) -> None:
+        """Waits for nodes that can hold every kind of trial, and refuses a results folder that one does not share."""
+        self.sizing = self._settle_auto()
+        while self._is_waiting_for(request := self.sizing.unmet(self.nodes)) and request:
+            self._pause([request])
+        self._demand.show([], set())
         if not self._context.private:
             self._check_storage()
         self.look_again()
+
+    def _pause(self, trials: list[TrialResources]) -> None:
+        self._demand.show(trials, _pending_groups())
+        time.sleep(0.5)
+        self._read_nodes()
+
+    def _settle_auto(self) -> Sizing:
+        """Ray does not say what a cluster can grow into. With no worker up, both kinds are asked for."""
+        asked = self._asked
+        if asked.has_auto and not self._context.private:
+            on_cpus, on_gpus = asked.with_auto(0).largest, asked.with_auto(1).largest
+            began = deadline = time.monotonic()
+            while not any(node.get("GPU") for node in self.nodes):
+                if not trials_on(self.nodes, on_cpus):
+                    self._is_waiting_for(on_cpus, "a GPU is asked for too, since gpus_per_worker is auto")
+                    # A GPU node gets as long again as the other took.
+                    deadline = time.monotonic() + max(time.monotonic() - began, _LEAST_WAIT_FOR_GPUS)
+                elif time.monotonic() >= min(deadline, began + asked.node_timeout):
+                    self._say(
+                        "No node has a GPU, so gpus_per_worker: auto uses the CPUs. "
+                        "Set it to 1 to wait for GPU nodes, or to 0 not to look for them."
+                    )
+                    break
+                self._pause([on_gpus, *[on_cpus] * (not trials_on(self.nodes, on_cpus))])
+        if asked.has_auto and sys.platform == "darwin" and any(node.get("GPU") for node in self.nodes):
+            self._say(APPLE_NOTICE)
+        return asked.on(self.nodes)
+
+    def _is_waiting_for(self, request: TrialResources | None, remark: str = "") -> bool:
+        """For a request that the nodes cannot hold, if there is one. Too long a wait ends the launch."""
+        if request is None:
+            self._unmet_since = None
+            return False
+        longest = 0 if self._context.private else self._asked.node_timeout
+        if self._unmet_since is None and longest:
+            self._say(
+                f"Waiting up to {duration(longest)} (resources.node_timeout) for nodes that can hold {request}"
+                f"{remark and f'; {remark}'}. The cluster has {describe_nodes(self.nodes)}."
+            )
+        self._unmet_since = self._unmet_since or time.monotonic()
+        if time.monotonic() - self._unmet_since >= longest:
+            self._send(Unmet(request, self.nodes, longest))
+            threading.Event().wait()  # the driver now ends this process
         return True
+
+    def give_up_gpus(self, cause: str) -> None:
+        """For `auto`, once a trial has found its GPU of no use."""
+        if self.sizing.auto_gpus:
+            self.sizing = self._asked.with_auto(0)
+            self._say(f"{cause}. So gpus_per_worker: auto uses the CPUs.")
+            self.look_again()
+
+    @property
+    def group_host(self) -> dict[str, Any] | None:
+        """Where a group's Tune actor goes, which Train's controller follows: on the workers' nodes."""
+        if not self.sizing.grouped:
+            return None
+        place: dict[str, Any] = {"bundles": [{"memory": 1 if self._context.private else _GROUP_OVERHEAD_BYTES}]}
+        if not any(workers_on(self._own_node, each) for each in self.sizing.requests):
+            place["bundle_label_selector"] = [{"ray.io/node-id": f"!{self._own}"}]
+        return place
 
     def _check_storage(self) -> None:
         probe = ray.remote(num_cpus=0, max_retries=0)(_try_storage)
@@ -102,26 +174,27 @@ class Cluster:
                 raise InputError(problems[0])
 
     def look_again(self) -> None:
-        self._nodes, self._looked = live_nodes(), time.monotonic()
-        if self._own not in self._nodes:
-            raise RuntimeError("Ray has ended on the driver's node")
-        if (slots := self.sizing.slots(list(self._nodes.values()))) != self._slots:
+        self._read_nodes()
+        self._looked = time.monotonic()
+        if (slots := self.sizing.slots(self.nodes)) != self._slots:
             self._slots = slots
             self._send(Slots(slots))
 
-    def watch(self, running: int, backlog: int, starting: bool) -> None:
-        """Call it often. `starting` says that some job has said nothing yet."""
+    def watch(self, running: int, backlog: int, starting: list[TrialResources]) -> None:
+        """Call it often. `starting` has what each job that has said nothing yet asks for."""
         if time.monotonic() - self._looked < _LOOK_SECONDS:
             return
         self.look_again()
         for orphan in private.orphaned_placement_groups() if starting and self._frees_orphans else ():
             ray.util.remove_placement_group(orphan)
-        self._explain_wait(
-            starting and any(each["state"] == "PENDING" for each in ray.util.placement_group_table().values())
-        )
+        pending = _pending_groups() if starting or self._demand.ids else set()
+        unmet = next((each for each in starting if not trials_on(self.nodes, each)), None)
+        self._explain_wait(not self._is_waiting_for(unmet) and bool(starting and pending - self._demand.ids))
         if not self._context.private:
-            room = (self.sizing.most_concurrent or _MOST_DEMANDED + running) - running
-            self._demand_room(min(backlog, room, _MOST_DEMANDED) if running >= self._slots else 0)
+            room = (self.sizing.most_concurrent or MOST_DEMANDED + running) - running
+            waiting = [self.sizing.largest] * (min(backlog, room) if running >= self._slots else 0)
+            # A group asks for its workers only once its Tune actor has a node.
+            self._demand.show([unmet, *waiting] if unmet and self.sizing.grouped else waiting, pending)
 
     def _explain_wait(self, waiting: bool) -> None:
         if not waiting:
@@ -129,22 +202,9 @@ class Cluster:
         elif self._waiting_since is None:
             self._waiting_since = time.monotonic()
         elif time.monotonic() - self._waiting_since > _PATIENCE_SECONDS and not self._said_waiting:
-            free, nodes = ray.available_resources(), describe_nodes(list(self._nodes.values()))
+            free = ray.available_resources()
             left = f"of which {free.get('CPU', 0):g} CPUs and {free.get('GPU', 0):g} GPUs are free"
-            self._send(Notice(f"Waiting for room for {self.sizing.largest}. The cluster has {nodes}, {left}."))
-            self._said_waiting = True
-
-    def _demand_room(self, trials: int) -> None:
-        """Shows an autoscaler the trials that wait, as pending tasks of their size.
-
-        A pending trial would be drawn before it can run, and `request_resources` would outlive a killed driver.
-        """
-        resources = self.sizing.largest
-        self._demand = ray.wait(self._demand, num_returns=len(self._demand), timeout=0)[1] if self._demand else []
-        while len(self._demand) > trials * resources.workers:
-            ray.cancel(self._demand.pop())
-        if missing := trials * resources.workers - len(self._demand):
-            task = ray.remote(num_cpus=resources.cpus, num_gpus=resources.gpus or 0, max_retries=0, max_calls=0)(
-                _nothing
+            self._say(
+                f"Waiting for room for {self.sizing.largest}. The cluster has {describe_nodes(self.nodes)}, {left}."
             )
-            self._demand += [task.remote() for _ in range(missing)]
+            self._said_waiting = True

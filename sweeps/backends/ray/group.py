@@ -32,7 +32,7 @@ _SECONDS_TO_FOLLOW = 1  # after one rank has failed, the others have so long to 
 _TRAIN_SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a pre-empted node is a lost one, which the controller retries
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # the engine watches for all groups
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
@@ -85,8 +85,9 @@ class _Group:
     """One trainer's `fit()`."""
 
     def __init__(self, job: Job, context: Any) -> None:
-        self.resources, self.opened = (job.workers, job.cpus, job.gpus), time.monotonic()
+        self.resources, self.opened = job.resources, time.monotonic()
         self.error: str | None = None
+        self.nodes: list[str] = []
         # Beside this actor, but outside its placement group, which has room for nothing else.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self.mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote(job.workers)
@@ -130,6 +131,8 @@ class _Group:
                 # Raising ends this actor and Train's controller with it, which would otherwise try for ever.
                 raise TimeoutError(f"the worker group did not start within {START_SECONDS} s")
         rank, batch = ray.get(pending)
+        if not self.nodes and (placed := self.placement_group()):
+            self.nodes = list(ray.util.placement_group_table(placed)["bundles_to_node_id"].values())
         return rank, batch
 
     def close(self) -> None:
@@ -155,6 +158,10 @@ class WarmGroup:
         self._context = ray.put(context)
         self._group: _Group | None = None
         self._idle_timer: threading.Timer | None = None
+
+    @property
+    def nodes(self) -> list[str]:
+        return self._group.nodes if self._group else []
 
     def run(self, job: Job) -> Batches:
         """As a host's, with one ending for all the ranks."""
@@ -190,7 +197,7 @@ class WarmGroup:
         if self._idle_timer:
             self._idle_timer.cancel()
             self._idle_timer.join()
-        if self._group and (self._group.error or self._group.resources != (job.workers, job.cpus, job.gpus)):
+        if self._group and (self._group.error or self._group.resources != job.resources):
             self.close()
         self._group = self._group or _Group(job, self._context)
         return self._group

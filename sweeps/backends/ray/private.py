@@ -182,3 +182,8 @@ def lean_trainer(loop: Callable[..., None], **named: Any) -> Any:
         made.append(trainer)
 
     return made[0] if works("a lean Ray Train trainer", make) else None
+
+
+def draining_nodes() -> set[str]:
+    """Without this, a drained node's trials go on from their checkpoints only once it is lost."""
+    return set(ray._private.state.state.get_draining_nodes())

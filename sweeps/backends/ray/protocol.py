@@ -73,6 +73,7 @@ class Slots:
 class Unmet:
     request: TrialResources
     nodes: list[Node]
+    waited: float
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,19 @@ from sweeps.backends.ray.protocol import Context
 from sweeps.messages import Job
 from sweeps.worker import hooks
 from sweeps.worker.code import write_whole
+from sweeps.worker.gpus import HIDDEN, hidden_at_import
 from sweeps.worker.host import Batches, Host
 from sweeps.worker.trial import Placement
 
 JOB_KEY, MESSAGES_KEY = "_job", "_messages"
 
 
-def job_config(job: Job, group_host: str | None) -> str:
-    """`group_host` names the node for the Tune actor of a job that runs in a Ray Train group."""
+def job_config(job: Job, group_host: dict[str, Any] | None) -> str:
+    """`group_host` is the placement of the Tune actor of a job that runs in a Ray Train group."""
     return json.dumps([vars(job), group_host])
 
 
-def read_job(config: dict[str, Any]) -> tuple[Job, str | None]:
+def read_job(config: dict[str, Any]) -> tuple[Job, dict[str, Any] | None]:
     fields, group_host = json.loads(config[JOB_KEY])
     return Job(**fields), group_host
 
@@ -40,11 +41,12 @@ def place(job: Job) -> Placement:
     own = str(ray.get_gpu_ids()[0]) if job.gpus and ray.get_gpu_ids() else None
     devices = visible.split(",") if visible else []
     address = ray.get_runtime_context().gcs_address
+    seen = {} if job.gpus else hidden_at_import()
     return Placement(
         ray.util.get_node_ip_address(),
         gpu_index=devices.index(own) if own in devices else 0,
-        devices={"CUDA_VISIBLE_DEVICES": visible} if visible else {},
-        environment={"RAY_ADDRESS": address, hooks.RAY: address},
+        devices={"CUDA_VISIBLE_DEVICES": visible} if visible else seen,
+        environment={"RAY_ADDRESS": address, hooks.RAY: address} | ({} if job.gpus else HIDDEN),
     )
 
 
@@ -53,13 +55,12 @@ class SweepTrainable(tune.Trainable):
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         job, group_host = read_job(config)
         # A group reserves its own CPUs. If its Tune actor held any, it could starve its own workers.
-        return tune.PlacementGroupFactory(
-            [{group_host: 0.001} if group_host else {"CPU": job.cpus, "GPU": job.gpus or 0}]
-        )
+        return tune.PlacementGroupFactory(**group_host or {"bundles": [{"CPU": job.cpus, "GPU": job.gpus or 0}]})
 
     def setup(self, config: dict[str, Any], context: Context | None = None) -> None:
         assert context
         self._runner: Any
+        self._node = ray.get_runtime_context().get_node_id()
         if read_job(config)[1]:
             from sweeps.backends.ray.group import WarmGroup
 
@@ -81,7 +82,8 @@ class SweepTrainable(tune.Trainable):
         while not batch:
             batch = next(self._batches)
         handle, self._introduction, self._answer = self._introduction, None, None
-        return {MESSAGES_KEY: [handle, batch]}  # in a list, which Tune does not flatten
+        nodes = [self._node, *getattr(self._runner, "nodes", ())]
+        return {MESSAGES_KEY: [handle, batch, nodes]}  # in a list, which Tune does not flatten
 
     def stop_job(self) -> None:
         self._answer = False

@@ -20,6 +20,7 @@ from sweeps.backends.ray.trainable import JOB_KEY, MESSAGES_KEY, SweepTrainable,
 from sweeps.messages import Completed, Ended, Failed, Job, Message, Report, Tested
 from sweeps.worker.endings import loss_of_worker
 from sweeps.worker.tensorboard import import_tensorboardx
+from trainables.failures import Failure
 
 if TYPE_CHECKING:
     from sweeps.backends.ray.engine import Link
@@ -47,9 +48,11 @@ _ACTED_ON_BY_TUNE = (
 @dataclass
 class _Live:
     job: Job
+    auto_gpus: bool
     began: bool = False
     actor: Any = None
     """Known from its first result."""
+    nodes: list[str] = field(default_factory=list)
     status: str = "running"
     metrics: dict[str, float] = field(default_factory=dict)
 
@@ -61,7 +64,7 @@ class _Session:
         self._link, self.cluster = link, cluster
         self.waiting: deque[protocol.Start] = deque()
         self.live: dict[str, _Live] = {}
-        self.finishing, self._backlog = False, 0
+        self.finishing, self._backlog, self.gpus_work = False, 0, False
 
     def take(self, seconds: float) -> Any:
         try:
@@ -88,7 +91,26 @@ class _Session:
         while self.take(0):
             pass
         if not self.finishing:
-            self.cluster.watch(len(self.live), self._backlog, any(each.actor is None for each in self.live.values()))
+            starting = [each.job.resources for each in self.live.values() if each.actor is None]
+            self.cluster.watch(len(self.live), self._backlog, starting)
+
+    def is_drained(self, live: _Live) -> bool:
+        return not self.cluster.drained.isdisjoint(live.nodes)
+
+    @property
+    def is_making_room(self) -> bool:
+        """For a job with more of a GPU than the others. Their actors would else be reused, and never free it."""
+        sizing = self.cluster.sizing
+        starting = (each for each in self.live.values() if not (each.actor if sizing.grouped else each.began))
+        return any(not each.auto_gpus and each.job.resources not in sizing.requests for each in starting)
+
+    def with_fallback(self, live: _Live, message: Message) -> Message:
+        """`auto` moves to the CPUs, unless the sweep has begun on GPUs."""
+        self.gpus_work |= bool(live.job.gpus) and isinstance(message, Report | Completed)
+        if isinstance(message, Failed) and message.failure.kind == "no_gpu" and live.auto_gpus and not self.gpus_work:
+            self.cluster.give_up_gpus(message.failure.message)
+            return Failed(Failure("moved", ""))
+        return message
 
 
 class _OfSession:
@@ -107,11 +129,11 @@ class SweepSearcher(_OfSession, Searcher):
         while not (session.waiting or session.live or session.finishing):  # Tune itself would sleep for a second
             session.take(0.2)
             session.tick()
-        if session.finishing or not session.waiting:
+        if session.finishing or not session.waiting or session.is_making_room:
             return Searcher.FINISHED if session.finishing else None
         start = session.waiting.popleft()
         job = replace(start.job, gpus=session.cluster.sizing.auto_gpus) if start.job.gpus is None else start.job
-        session.live[trial_id] = _Live(job)
+        session.live[trial_id] = _Live(job, start.job.gpus is None)
         return {**start.point, JOB_KEY: job_config(job, session.cluster.group_host)}
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
@@ -123,14 +145,18 @@ class SweepSearcher(_OfSession, Searcher):
 
 class SweepScheduler(_OfSession, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        live, (actor, messages) = self._session.live[trial.trial_id], result[MESSAGES_KEY]
+        session, live = self._session, self._session.live[trial.trial_id]
+        actor, messages, live.nodes = result[MESSAGES_KEY]
         live.actor = live.actor or actor
         if any(isinstance(each, Failed) and each.failure.kind == "lost" for each in messages):
-            self._session.cluster.look_again()
-        goes_on = self._session.deliver(live, messages)
-        if Ended() in messages:
+            session.cluster.look_again()
+        goes_on = session.deliver(live, [session.with_fallback(live, each) for each in messages])
+        ended, saved = Ended() in messages, isinstance(messages[-1], Report) and messages[-1].checkpoint
+        if session.is_drained(live) and (ended or (saved and goes_on and live.job.purpose != "retrain")):
+            ray.kill(live.actor)  # or Tune would give it the next job
+        elif ended:
             return TrialScheduler.STOP
-        if not goes_on:
+        elif not goes_on:
             live.actor.stop_job.remote()
         return TrialScheduler.CONTINUE
 
@@ -169,8 +195,11 @@ class SweepCallback(_OfSession, tune.Callback):
         if (live := session.live.pop(trial.trial_id, None)) and not session.finishing:
             session.cluster.look_again()
             failure = loss_of_worker(Path(trial.error_file).read_text(errors="replace"))
-            # Tune hands out idle actors without checking that they live.
-            session.deliver(live, [Failed(failure if live.began else replace(failure, kind="unstarted")), Ended()])
+            if session.is_drained(live):
+                failure = Failure("moved", "its node is being drained")
+            elif not live.began:  # Tune hands out idle actors without checking that they live
+                failure = replace(failure, kind="unstarted")
+            session.deliver(live, [Failed(failure), Ended()])
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         self._session.tick()
@@ -194,8 +223,7 @@ def _name(trial: Any) -> str:
 
 def run(link: "Link", opening: protocol.Open) -> None:
     cluster, folder = Cluster(opening.sizing, opening.context, link.send), opening.context.output.open()
-    if not cluster.check():
-        return
+    cluster.check()
     session = _Session(link, cluster)
     os.environ.update(_TUNE_SETTINGS)
     private.survive_any_loss()

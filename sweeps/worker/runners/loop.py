@@ -33,6 +33,8 @@ def run_loop(given: Assignment, preparation: Preparation, send: Send) -> None:
     preparation.load_data(settings.arguments_of("load_data"))  # on one thread, as in a template, for the same bits
     use_threads(job.cpus)
     trainer = Trainer(preparation.task, settings, _team(job, given.placement), Goal(job.metric, job.maximize))
+    if job.gpus and trainer.team.device.type == "cpu":
+        trainer.notices.append("The built-in loop trains on CUDA, and on MPS with one worker. This is on the CPU.")
     {"test": _test, "export": _export}.get(job.purpose, _train)(job, trainer, given.output.open(), send)
 
 
@@ -42,6 +44,8 @@ def _team(job: Job, placement: Placement) -> Team:
     device = best_device() if job.gpus else torch.device("cpu")
     if placement.meeting is None:
         return Team(device, placement.node)
+    if device.type == "mps":  # neither Gloo nor NCCL can reduce its tensors
+        device = torch.device("cpu")
     backend = "nccl" if device.type == "cuda" and (job.gpus or 0) >= 1 else "gloo"  # NCCL needs a GPU for each rank
     try:
         torch.distributed.init_process_group(backend, rank=placement.rank, **placement.meeting)
