@@ -1,5 +1,5 @@
 PYTHON ?= python3
-EXTRAS := dev,cluster,examples
+EXTRAS := dev,cluster,mlflow,wandb,examples
 
 .PHONY: setup run test lint
 

@@ -5,7 +5,7 @@ import importlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,10 +13,15 @@ from sweeps.backends import Backend
 from sweeps.backends.ray.backend import RayBackend
 from sweeps.controller.display import Display
 from sweeps.controller.giving_up import all_failed
+from sweeps.controller.listener import Listener
 from sweeps.controller.loop import Controller
 from sweeps.controller.opening import capped_notice, record_launch
 from sweeps.controller.signals import Interrupts
 from sweeps.errors import Interrupted, StorageError, SweepError
+from sweeps.following.callbacks import Callback, checked
+from sweeps.following.live_page import LivePage
+from sweeps.following.runs import Parent
+from sweeps.following.trackers import Tracker, check_installed
 from sweeps.record import storage
 from sweeps.record.checkpoints import CheckpointKeeper
 from sweeps.record.folder import Recorder, recording
@@ -58,6 +63,7 @@ def run_sweep(
     keep_trials: bool = False,
     retry_failed: bool = False,
     salvage: bool = False,
+    callbacks: Iterable[Any] = (),
 ) -> "Results":
     """Runs or resumes a sweep file, or a dict of the same shape, as `python -m sweeps.run` does.
 
@@ -66,10 +72,9 @@ def run_sweep(
     until then opens with `load_results`. A Ray that is already initialised is joined.
     """
     began, draft = time.time(), read_draft(sweep, as_overrides(overrides))
-    reports = launch(draft, Options(output, address, fresh, keep_trials, retry_failed, salvage), began)
+    reports = launch(draft, Options(output, address, fresh, keep_trials, retry_failed, salvage), began, callbacks)
     if reports.evidence.standings.winner is None:
         raise no_winner(reports)
-    reports.evidence.results._functions = draft.document.functions
     return reports.evidence.results
 
 
@@ -94,8 +99,14 @@ def _write_reports(recorder: Recorder) -> "Reports":
     return write_reports(recorder.record, recorder.folder, recorder.folder)
 
 
-def launch(draft: Draft, options: Options, began: float) -> "Reports":
-    return launch_on(RayBackend, draft, options, began, _write_reports)
+def launch(draft: Draft, options: Options, began: float, callbacks: Iterable[Any] = ()) -> "Reports":
+    with contextlib.ExitStack() as stack:
+        told = [stack.enter_context(contextlib.closing(Callback(each, Display().say))) for each in checked(callbacks)]
+        reports = launch_on(RayBackend, draft, options, began, _write_reports, told)
+        reports.evidence.results._functions = draft.document.functions
+        for each in told:
+            each.finish(reports.evidence.results)
+        return reports
 
 
 def launch_on(
@@ -104,8 +115,10 @@ def launch_on(
     options: Options,
     began: float,
     conclude: Callable[[Recorder], T],
+    callbacks: Sequence[Listener] = (),
 ) -> T:
     """`conclude` is called however the sweep ended, while the folder is still locked."""
+    check_installed(draft)
     display, code, folder = Display(), Code.of(draft), output_folder(draft, options.output)
     with Interrupts() as interrupts, contextlib.ExitStack() as stack:
         backend = stack.enter_context(contextlib.closing(make_backend(draft, code, options.address, display.say)))
@@ -118,7 +131,15 @@ def launch_on(
             contextlib.closing(CheckpointKeeper(folder, recorder.record, recorder.wait_until_stored))
         )
         stack.callback(backend.close)  # no trial may outlive the lock
-        controller = _open(sweep, code, recorder, keeper, options, display, interrupts, began)
+        page = stack.enter_context(contextlib.closing(LivePage(recorder)))
+        listeners: list[Listener] = [display, page, *callbacks]
+        controller = _open(sweep, code, recorder, keeper, options, display, listeners, interrupts, began)
+        parent = Parent.of(recorder.record, folder.location)
+        trackers = [
+            stack.enter_context(contextlib.closing(Tracker(name, parent, recorder.record, sweep.file, display.say)))
+            for name in dict.fromkeys(sweep.file.loggers)
+        ]
+        listeners += trackers
         ending: BaseException | None = None
         try:
             _train(controller, backend, recorder, display, interrupts)
@@ -126,6 +147,7 @@ def launch_on(
             ending = error
         interrupts.defer()
         backend.finish()
+        page.close()
         ending = Interrupted(interrupts.received) if interrupts.received else ending
         if ending:
             folder.patience = 0
@@ -140,6 +162,9 @@ def launch_on(
             conclusion = conclude(recorder)
         except StorageError as error:
             ending = ending or error
+        for tracker in trackers:
+            backend.close()  # so that no cluster is held for a tracker
+            tracker.finish(finished=ending is None, interrupted=lambda: interrupts.received is not None and not ending)
         if ending:
             raise ending
         return conclusion
@@ -152,6 +177,7 @@ def _open(
     keeper: CheckpointKeeper,
     options: Options,
     display: Display,
+    listeners: Sequence[Listener],
     interrupts: Interrupts,
     began: float,
 ) -> Controller:
@@ -162,7 +188,7 @@ def _open(
     scheduler = Scheduler(
         sweep, (averaged(each, record, sweep.file) for each in record.members.values()), adoption.specs
     )
-    controller = Controller(sweep, recorder, scheduler, keeper, inputs.versions_for(record.members.values()), [display])
+    controller = Controller(sweep, recorder, scheduler, keeper, inputs.versions_for(record.members.values()), listeners)
     controller.tidy(finished=False)
     done = len(scheduler.ranked)
     earlier = f", {done} of them done earlier" if done else ""

@@ -14,16 +14,32 @@ def main() -> None:
     parser.add_argument("results", metavar="DIR|URI", help="the results folder")
     parser.add_argument("--output", metavar="DIR", help="where the reports go (default: the results folder)")
     parser.add_argument("--salvage", action="store_true", help="read a damaged record up to the damage")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--watch", action="store_true", help="follow a running sweep until it ends")
+    how.add_argument("--trial", metavar="ID", help="print one trial's settings, curve, error and the end of its log")
     arguments = parser.parse_args()
     from sweeps.collectors.results import read_record
     from sweeps.record.folder import check_free_for_reports
     from sweeps.record.storage import Folder
+    from sweeps.reporting.evidence import Evidence
+    from sweeps.reporting.one_trial import find_trial, trial_text
     from sweeps.reporting.reports import write_reports
     from sweeps.reporting.summary import summary
+    from sweeps.reporting.watch import watch
 
     source = Folder(arguments.results)
     record, target = read_record(source, arguments.salvage), Folder(arguments.output or arguments.results)
+    if arguments.trial is not None:
+        evidence = Evidence(record, source)
+        show(trial_text(evidence, find_trial(evidence, arguments.trial)))
+        return
     check_free_for_reports(source, target)
+    if arguments.watch and record.is_live:
+        try:
+            watch(source, target)
+        except KeyboardInterrupt:  # the sweep goes on
+            return
+        record = read_record(source)
     reports = write_reports(record, source, target)
     show(summary(reports))
     if reports.evidence.standings.winner is None:

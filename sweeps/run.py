@@ -30,6 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--retry-failed", action="store_true", help="train failed and out_of_memory trials again")
     parser.add_argument("--salvage", action="store_true", help="go on from a damaged record, and keep the original")
+    parser.add_argument("--replay", metavar="ID", help="train one trial again; give its results folder as the file")
     arguments = parser.parse_args()
     if arguments.fresh and arguments.keep_trials:
         parser.error("--fresh sets all trials aside and --keep-trials keeps them. Give one.")
@@ -45,7 +46,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminated)
     from sweeps.spec.sweep import read_draft
 
-    draft = read_draft(arguments.file, arguments.set)
+    if arguments.replay is None:
+        draft = read_draft(arguments.file, arguments.set)
+    else:
+        from sweeps.reporting.one_trial import replay_draft
+
+        draft = replay_draft(arguments.file, arguments.replay, arguments.set)
     from sweeps.launch import Options, launch, no_winner
 
     options = Options(**{each.name: getattr(arguments, each.name) for each in fields(Options)})

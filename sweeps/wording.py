@@ -18,6 +18,10 @@ def value_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def exact_text(value: Any) -> str:
+    return repr(value) if isinstance(value, float) else value_text(value)
+
+
 def settings_text(point: Mapping[str, Any], names: Iterable[str]) -> str:
     return " ".join(f"{name}={value_text(point[name])}" for name in names if name in point)
 

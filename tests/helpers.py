@@ -61,7 +61,7 @@ def report(*arguments, status=0):
 def wait_until(condition, launch=None, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
-        assert launch is None or launch.poll() is None, launch.communicate()
+        assert launch is None or launch.poll() is None, "".join(filter(None, launch.communicate()))
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return found

@@ -11,6 +11,7 @@ import pandas as pd
 from sweeps.collectors import tables, timing
 from sweeps.errors import InputError
 from sweeps.record.journal import has_record
+from sweeps.record.lock import is_held
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.scheduling.standings import Standings
@@ -116,6 +117,7 @@ def read_record(folder: Folder, salvage: bool = False) -> Record:
     record = Record.read(folder, salvage) if has_record(folder) else Record()
     if not record.launches:
         raise InputError(f"{folder.shown} holds no sweep's results. Name the folder that a sweep wrote: results/NAME.")
+    record.is_live = record.launches[-1].outcome is None and is_held(folder)
     return record
 
 

@@ -89,6 +89,11 @@ def _trial_row(trial: Trial) -> dict[str, Any]:
     }
 
 
+def scoring_metrics(trial: Trial, standings: Standings) -> dict[str, float]:
+    metrics = trial.scoring_epoch.metrics if trial.scoring_epoch and trial.score is not None else {}
+    return metrics | (trial.test or {}) if trial is standings.winner else metrics
+
+
 def trials_table(standings: Standings, parameters: list[str], file: SweepFile) -> pd.DataFrame:
     trials = standings.ranked
     rows = [_trial_row(trial) for trial in trials]
@@ -101,11 +106,7 @@ def trials_table(standings: Standings, parameters: list[str], file: SweepFile) -
         if name != "seed":
             values = [trial.parameters.get(name) for trial in trials]
             _add(columns, name, pd.Series(values, dtype=_parameter_dtype(values)), "parameter_", _TRAILING)
-    metrics = [
-        trial.scoring_epoch.metrics if trial.scoring_epoch and trial.score is not None else {} for trial in trials
-    ]
-    if standings.winner and standings.winner.test:
-        metrics[0] = metrics[0] | standings.winner.test
+    metrics = [scoring_metrics(trial, standings) for trial in trials]
     for name, column in _columns(metrics, _metric_dtypes(metrics)).items():
         _add(columns, name, column, "figure_", _TRAILING)
     return pd.DataFrame(columns | _columns(rows, _TRAILING))
@@ -130,11 +131,14 @@ def runs_table(record: Record, file: SweepFile) -> pd.DataFrame:
     return pd.DataFrame(columns | _columns(rows, {"error": TEXT}))
 
 
-def _metric_dtypes(rows: Iterable[dict[str, float]]) -> dict[str, str]:
+def metric_names(rows: Iterable[dict[str, float]]) -> list[str]:
     """In an order that does not depend on which trial came first."""
     groups = {"train": 0, "val": 1, "test": 2}
-    names = sorted(set().union(*rows), key=lambda name: (groups.get(name.partition("_")[0], 3), name))
-    return dict.fromkeys(names, "float64")
+    return sorted(set().union(*rows), key=lambda name: (groups.get(name.partition("_")[0], 3), name))
+
+
+def _metric_dtypes(rows: Iterable[dict[str, float]]) -> dict[str, str]:
+    return dict.fromkeys(metric_names(rows), "float64")
 
 
 def _in_order(trials: Iterable[Trial]) -> list[Trial]:

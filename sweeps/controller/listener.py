@@ -5,8 +5,11 @@ from sweeps.messages import Report
 
 
 class Listener:
+    def on_trial_start(self, work: Work) -> None:
+        """Of a trial or a rerun, also when it goes on."""
+
     def on_report(self, work: Work, report: Report) -> None:
-        """Of a trial or a rerun."""
+        """Likewise."""
 
     def on_trial_end(self, work: Work) -> None:
         """Likewise."""

@@ -13,6 +13,7 @@ from sweeps.controller.recovery import Recovery
 from sweeps.controller.stages import Stages, Work
 from sweeps.digests import Versions
 from sweeps.errors import InputError, StorageError
+from sweeps.following.runs import Parent
 from sweeps.messages import Completed, Ended, Failed, Files, Job, Message, Notice, Report, Tested
 from sweeps.record.checkpoints import CheckpointKeeper, scoring_checkpoint
 from sweeps.record.folder import TRIAL_DIRS, Recorder
@@ -99,6 +100,8 @@ class Controller:
                 each.neighbours = max(each.neighbours, len(self._running) - 1)
             if work.purpose not in _FOR_THE_WINNER:
                 self._recorder.write("start", trial=work.trial.id)
+                for listener in self._listeners:
+                    listener.on_trial_start(work)
             if work.purpose == "search":
                 self._first.began(work.trial)
             backend.start(self._job(work), work.spec.point)
@@ -123,6 +126,9 @@ class Controller:
             last_step=scoring.number if scoring else None,
             timeout=self.sweep.file.trial_timeout,
             silence=max(SILENCE_SECONDS, 3 * self._longest_epoch),
+            wandb=Parent.of(self._recorder.record, "").script_environment(trial.id)
+            if "wandb" in self.sweep.file.loggers and purpose == "search"
+            else {},
         )
 
     def _on_message(self, running: _Running, message: Message) -> None:

@@ -15,6 +15,7 @@ from sweeps.controller.display import Display
 from sweeps.controller.giving_up import check_limits, unknown_metric, unusable_gpu
 from sweeps.controller.opening import capped_notice
 from sweeps.errors import InputError, StorageError
+from sweeps.following.trackers import check_installed
 from sweeps.launch import Options, output_folder
 from sweeps.preview.forecast import MOST_PROBES, forecast, measure, specs_to_measure, with_shortest_batch
 from sweeps.preview.probe import Probe, Sample, check_gpu
@@ -38,6 +39,7 @@ _MOST_DRAWN = 200
 
 
 def show_plan(draft: Draft, options: Options, show: Callable[[str], None]) -> None:
+    check_installed(draft)
     began, on_cluster = time.perf_counter(), cluster_address(options.address) is not None
     with contextlib.ExitStack() as stack:
         templates = Templates(Code.of(draft))

@@ -5,7 +5,9 @@ import errno
 import json
 import os
 import socket
+import sys
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -36,6 +38,25 @@ def lock(folder: Folder) -> Iterator[Callable[[], bool]]:
         held.release()
 
 
+def is_held(folder: Folder) -> bool:
+    """Whether some launch has the folder. It writes nothing."""
+    for name, renewed in folder.list(LOCKS).items():
+        if name.endswith(".json") and time.time() - renewed < LEASE_SECONDS:
+            holder = json.loads(folder.read(f"{LOCKS}/{name}") or "null")
+            if holder and not _known_dead(holder):
+                return True
+    if folder.remote or sys.platform == "win32":
+        return False
+    import fcntl
+
+    try:
+        with open(folder.path(f"{LOCKS}/lock")) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def _taken(folder: Folder, holder: str, wait: str = "") -> InputError:
     return InputError(
         f"{folder.shown} is in use by another launch ({holder}). Wait for it to end{wait}, or choose another --output."
@@ -46,7 +67,7 @@ def _file_lock(folder: Folder) -> filelock.BaseFileLock | None:
     """The kernel lets go of it when the process ends, however it ends. None on a file system that has no locks."""
     with folder.trying("write", LOCKS):
         make_folder(Path(folder.path(LOCKS)))
-        held = filelock.FileLock(folder.path(f"{LOCKS}/lock"), timeout=0)
+        held = filelock.FileLock(folder.path(f"{LOCKS}/lock"), timeout=0.3)  # a reader may be looking
         try:
             held.acquire()
         except filelock.Timeout:

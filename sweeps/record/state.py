@@ -52,6 +52,16 @@ class Record:
     events: int = 0
     damage: Line | None = None
     """Where a salvaged record ends."""
+    is_live: bool = False
+    """Whether a reader found the last launch still at work."""
+
+    @cached_property
+    def running(self) -> set[str]:
+        """The runs that the live launch has started and not ended, with the trials whose scores wait for them."""
+        launch = self.launches[-1].number
+        begun = (each for each in self.trials.values() if each.attempts and each.attempts[-1].launch == launch)
+        runs = [each for each in begun if self.is_live and not each.finished]
+        return {each.id for each in runs} | {each.confirms for each in runs if each.confirms and each.counts}
 
     @classmethod
     def read(cls, folder: Folder, salvage: bool = False) -> "Record":

@@ -7,7 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -93,6 +93,14 @@ class Folder:
 
         return self.patiently("read", name, read)
 
+    def read_end(self, name: str, size: int) -> bytes:
+        """From the start of a line, where the file is longer."""
+        opened = self.filesystem.open_input_file if self.remote else partial(open, mode="rb")
+        with self.trying("read", name), opened(self.path(name)) as file:
+            file.seek(start := max(file.seek(0, os.SEEK_END) - size, 0))
+            data = bytes(file.read())
+        return (data.partition(b"\n")[2] or data) if start else data
+
     def write(self, name: str, data: bytes, durable: bool = False) -> None:
         path = self.path(name)
 
@@ -168,17 +176,17 @@ def make_folder(path: Path) -> None:
 
 def _replace(path: Path, data: bytes, durable: bool) -> None:
     make_folder(path.parent)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with open(partial, "wb") as file:
+        with open(unfinished, "wb") as file:
             file.write(data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(path)
+        unfinished.replace(path)
     except BaseException:
         with contextlib.suppress(OSError):
-            partial.unlink()
+            unfinished.unlink()
         raise
     if durable:
         sync_folder(path.parent)

@@ -95,6 +95,8 @@ class Trial:
     """The first attempt whose epochs still stand."""
     passed: int = 0
     """The last rung from which it was resumed. If it starts over, it does not pause until after that."""
+    pauses: list[int] = field(default_factory=list)
+    """All such rungs."""
     epochs_spent: float = 0
     """Also those from before it started over."""
     arrivals: list[int] = field(default_factory=list)
@@ -143,7 +145,9 @@ class Trial:
         return None if unknown else not self.breach
 
     def reopen(self) -> None:
-        self.passed = self.ending["rung"] if self.paused else self.passed
+        if self.paused:
+            self.passed = self.ending["rung"]
+            self.pauses.append(self.passed)
         self.status, self.ending = "interrupted", {}
 
     @property

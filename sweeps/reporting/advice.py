@@ -14,7 +14,7 @@ from sweeps.reporting.widening import widened
 from sweeps.spec.distributions import Choice, Distribution, Range, is_number
 from sweeps.spec.space import Parameter
 from sweeps.spec.values import RESOURCE_NAMES, meaning
-from sweeps.wording import counted, settings_text, value_text
+from sweeps.wording import counted, duration, settings_text, value_text
 
 _EDGE_SHARE = 0.1
 _LEADERS = 5
@@ -226,11 +226,12 @@ def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
 
 def _tied(evidence: Evidence) -> Iterator[Advice]:
     finalists, confirm = evidence.standings.finalists, evidence.file.confirm
-    tied = [each.trial.id for each in finalists if each.tied_with(finalists[0])]
+    tied = [each.trial for each in finalists if each.tied_with(finalists[0])]
     if confirm and len(tied) > 1 and not finalists[0].ignores_seed:
         seeds = min(2 * confirm.seeds, 100)
-        text = f"The finalists {', '.join(tied)} are tied on {counted(confirm.seeds, 'seed')}."
-        text += f" Take the cheapest, or confirm on {seeds}."
+        text = f"The finalists {', '.join(each.id for each in tied)} are tied on {counted(confirm.seeds, 'seed')}."
+        quickest = min(tied, key=lambda each: each.seconds)
+        text += f" Take the quickest to train, {quickest.id} ({duration(quickest.seconds)}), or confirm on {seeds}."
         yield Advice("tied", text, keys={"confirm": {"top": confirm.top, "seeds": seeds}})
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from sweeps.collectors.results import Results
+from sweeps.collectors.tables import scoring_metrics
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
@@ -19,7 +20,7 @@ from sweeps.spec.values import meaning
 
 class Evidence:
     def __init__(self, record: Record, folder: Folder) -> None:
-        self.record, self.sweep = record, record.launches[-1].sweep
+        self.record, self.folder, self.sweep = record, folder, record.launches[-1].sweep
         self.file = SweepFile.model_validate(self.sweep)
         self.metric = self.file.metric
         self.space = read_space(Document(self.sweep, "the record"), self.file.parameters, router=None)
@@ -29,6 +30,19 @@ class Evidence:
     @property
     def finished(self) -> bool:
         return self.record.launches[-1].outcome == "finished"
+
+    def status(self, trial: Trial) -> str:
+        """The tables say `interrupted` of a running trial, and `stopped` of one that may yet go on."""
+        if not trial.finished and trial.id in self.record.running:
+            return "running"
+        return "paused" if trial.paused and not self.finished else trial.status
+
+    def planned_epochs(self, trial: Trial) -> int | None:
+        """Known only for the built-in loop, which is the one that tells its precision."""
+        return trial.settings["training"]["epochs"] if "precision" in trial.facts else None
+
+    def scoring_metrics(self, trial: Trial) -> dict[str, float]:
+        return scoring_metrics(trial, self.standings)
 
     @cached_property
     def scored(self) -> list[Trial]:

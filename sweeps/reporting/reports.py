@@ -10,7 +10,7 @@ from sweeps.record.storage import Folder
 from sweeps.reporting.advice import Advice, advise
 from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.page import render_page
-from sweeps.reporting.sweep_files import best_file, next_file
+from sweeps.reporting.sweep_files import next_file, replay_file
 from sweeps.wording import size_text
 
 _LARGE = 100e6
@@ -53,7 +53,7 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
         "runs.csv": lambda: to_csv(results.runs) if evidence.file.average_over else None,
         "workers.csv": lambda: to_csv(results.workers),
         "confirmation.csv": lambda: to_csv(results.confirmation) if evidence.standings.finalists else None,
-        "best.yaml": lambda: best_file(evidence, winner) if winner else None,
+        "best.yaml": lambda: replay_file(evidence, winner) if winner else None,
         "best.pt": lambda: weights,
         "next.yaml": lambda: next_file(evidence, advice),
         "report.html": lambda: render_page(evidence, advice),

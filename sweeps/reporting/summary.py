@@ -3,6 +3,7 @@
 import shlex
 
 from sweeps.reporting import verdict
+from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.reports import Reports
 from sweeps.spec.document import FUNCTIONS
 from sweeps.wording import aligned, duration, number, printable, value_text
@@ -10,30 +11,34 @@ from sweeps.wording import aligned, duration, number, printable, value_text
 _ROWS = 10
 
 
-def _ranking(reports: Reports) -> list[str]:
-    evidence = reports.evidence
+def _ranking(evidence: Evidence) -> list[str]:
     names, ranked = evidence.swept_names, evidence.standings.ranked
     means = {each.trial.id: number(each.mean) for each in evidence.standings.finalists}
     rows = [["trial", "status", evidence.metric.name, *["confirmed"] * bool(means), "epoch", *names]]
-    for trial in ranked[:_ROWS]:
-        scoring = (
-            f"{trial.epoch_at(trial.scoring_epoch.number):g}"
-            if trial.scoring_epoch and trial.score is not None
-            else "-"
-        )
-        epoch = f"{scoring}/{trial.epochs_run:g}"
+    shown = [*ranked[:_ROWS], *[each for each in ranked[_ROWS:] if evidence.status(each) == "running"][:_ROWS]]
+    for trial in shown:
+        scored = trial.scoring_epoch if trial.score is not None else None
+        epoch = f"{f'{trial.epoch_at(scored.number):g}' if scored else '-'}/{trial.epochs_run:g}"
+        if not trial.finished:  # how far it has come
+            epoch = f"{trial.epochs_run:g}/{evidence.planned_epochs(trial) or '?'}"
         values = [value_text(trial.parameters[name]) if name in trial.parameters else "-" for name in names]
         rows.append(
             [
                 trial.id + " (baseline)" * trial.is_baseline,
-                trial.status + ", outside require" * (trial.meets_limits is False),
+                evidence.status(trial) + ", outside require" * (trial.meets_limits is False),
                 number(trial.score),
                 *[means.get(trial.id, "")] * bool(means),
                 epoch,
                 *values,
             ]
         )
-    return aligned(rows) + ([f"... and {len(ranked) - _ROWS:,} more in trials.csv"] if ranked[_ROWS:] else [])
+    return aligned(rows) + (
+        [f"... and {len(ranked) - len(shown):,} more in trials.csv"] if ranked[len(shown) :] else []
+    )
+
+
+def progress(evidence: Evidence) -> str:
+    return "\n".join([*_ranking(evidence), "", printable(verdict.headline(evidence)), verdict.tally(evidence)])
 
 
 def summary(reports: Reports) -> str:
@@ -45,7 +50,7 @@ def summary(reports: Reports) -> str:
     errors = verdict.first_errors(evidence, most=1) if evidence.standings.winner else []
     following = [f"Next: python -m sweeps.run {shlex.quote(folder.show('next.yaml'))}"] if reports.advice else []
     sections = [
-        _ranking(reports),
+        _ranking(evidence),
         *([f"{who}:", text] for who, text in errors),
         [printable(verdict.headline(evidence)), *verdict.certainty(evidence)],
         [f"- {printable(each.text)}" for each in reports.advice]

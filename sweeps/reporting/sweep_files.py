@@ -28,6 +28,7 @@ _SEARCH_KEYS = (
     "require",
     "early_terminate",
     "confirm",
+    "loggers",
 )
 _FEWEST_NEW_TRIALS = 4
 _KEPT_TEXT = "!!str"
@@ -61,13 +62,13 @@ def dump_sweep(sweep: dict[str, Any], comments: list[str]) -> bytes:
     return text.getvalue().encode()
 
 
-def best_file(evidence: Evidence, winner: Trial) -> bytes:
+def replay_file(evidence: Evidence, trial: Trial, suffix: str = "best") -> bytes:
     sweep = {key: value for key, value in evidence.sweep.items() if key not in _SEARCH_KEYS}
-    names = evidence.space.parameters | winner.parameters  # a baseline may set more than is swept
-    values = {name: {"value": winner.parameters[name]} for name in names if name in winner.parameters}
+    names = evidence.space.parameters | trial.parameters  # a baseline may set more than is swept
+    values = {name: {"value": trial.parameters[name]} for name in names if name in trial.parameters}
     parameters = evidence.space.block(values, nested=evidence.file.task is None)
-    sweep |= {"name": f"{sweep['name'][:48]}-best", "parameters": parameters}
-    return dump_sweep(sweep, [f"Replays {winner.id}, which scored {winner.score!r}."])
+    sweep |= {"name": f"{sweep['name'][:48]}-{suffix}", "parameters": parameters}
+    return dump_sweep(sweep, [f"Replays {trial.id}, which scored {trial.score!r}."])
 
 
 def _keep_baseline(evidence: Evidence, sweep: dict[str, Any], parameter: Parameter, fixed: list[Any]) -> bool:

@@ -10,14 +10,32 @@ from sweeps.wording import counted, duration, number, settings_text
 
 def tally(evidence: Evidence) -> str:
     ranked = evidence.standings.ranked
-    statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(trial.status for trial in ranked).items())
-    runs = (each for each in evidence.record.trials.values() if each.counts)
-    epochs = counted(
-        round(sum(each.epochs_run for each in runs if (each.confirms or each.id) in evidence.record.members)), "epoch"
-    )
+    statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(map(evidence.status, ranked)).items())
+    runs = [each for each in evidence.record.trials.values() if (each.confirms or each.id) in evidence.record.members]
+    epochs = counted(round(sum(each.epochs_run for each in runs if each.counts)), "epoch")
+    reruns = round(sum(each.epochs_run for each in runs if not each.counts))
     trials = counted(len(ranked), "trial") + (f" ({statuses})" if ranked else "")
+    epochs += f" and {reruns:,} more in reruns" * bool(reruns)
     text = f"{trials}, {epochs}, {duration(evidence.results.time.sum())}."
-    return text if evidence.finished else f"{text} The sweep has not finished."
+    return (
+        text
+        if evidence.finished
+        else f"{text} The sweep {'is running' if evidence.record.is_live else 'has not finished'}."
+    )
+
+
+def order(evidence: Evidence) -> str:
+    """What the ranking goes by."""
+    ranked, metric = evidence.standings.ranked, evidence.metric
+    statuses = {each.status for each in ranked if each.score is not None}
+    rules = [
+        f"Ranked by the {metric.summary} {metric.name}, {'lowest' if metric.goal == 'minimize' else 'highest'} first."
+    ]
+    rules += ["The finalists lead, in the order of their means on fresh seeds."] * bool(evidence.standings.finalists)
+    rules += ["Completed trials come before the others."] * ("completed" in statuses and len(statuses) > 1)
+    rules += ["Those that break require come after those that meet it."] * any(each.breach for each in ranked)
+    rules += ["Those with no score come last."] * any(each.score is None for each in ranked)
+    return " ".join(rules)
 
 
 def headline(evidence: Evidence) -> str:

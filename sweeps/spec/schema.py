@@ -224,6 +224,10 @@ class SweepFile(Block):
     """What a trial runs on."""
     checkpoints: Checkpoints = Checkpoints()
     """What stays on disk."""
+    loggers: Annotated[
+        list[Annotated[Literal["mlflow", "wandb"], one_of("mlflow", "wandb")]], BeforeValidator(_as_list)
+    ] = []  # noqa: RUF012
+    """Trackers that get a run for each trial. They take their settings from their own variables."""
     retries: Count = 2
     """How often a trial goes on after losing a worker or a node."""
 

@@ -3,12 +3,13 @@
 import json
 import os
 import secrets
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 
 from benchmarks.harness import SWEEP, Launch
 from sweeps import load_results
@@ -46,10 +47,14 @@ HELD_TASK = f"""
 def cluster(tmp_path_factory):
     folder, address = tmp_path_factory.mktemp("autoscaler"), f"127.0.0.1:{free_port()}"
     small = {"object_store_memory": 10**8}
-    provider = {"type": "fake_multinode", "head_node_id": FAKE_HEAD_NODE_ID, "gcs_address": address}
+    # As `external`, since Ray's wheel lacks the defaults that the type fake_multinode reads.
+    provider = {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
+    provider |= {"head_node_id": FAKE_HEAD_NODE_ID, "gcs_address": address, "launch_multiple": True}
     provider |= dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True)
     config = {"cluster_name": "test", "max_workers": 4, "idle_timeout_minutes": 0.1, "provider": provider}
-    config["head_node_type"] = "ray.head.default"
+    config |= {"head_node_type": "ray.head.default", "auth": {}, "file_mounts": {}, "cluster_synced_files": []}
+    lists = ["setup", "head_setup", "worker_setup", "initialization", "head_start_ray", "worker_start_ray"]
+    config |= {f"{each}_commands": [] for each in lists}
     config["available_node_types"] = {
         "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
         "cpu": {"resources": {"CPU": 1} | small, "node_config": {}, "max_workers": 2},
@@ -71,6 +76,7 @@ def cluster(tmp_path_factory):
             with Launch([sys.executable, write(folder / "watch.py", WATCH)], env=joining, cwd=folder) as watch:
                 wait_until((folder / "nodes.json").exists, watch)
                 yield joining, lambda: json.loads((folder / "nodes.json").read_text())
+        shutil.copytree(Path(scratch, "ray/session_latest/logs"), folder / "logs")
 
 
 def test_a_sweep_grows_a_cluster_survives_a_drained_node_and_lets_it_shrink(cluster):

@@ -36,7 +36,7 @@ TASK = """
 
     def train(x):
         open(f"on-{os.environ['SLURMD_NODENAME']}", "w").close()
-        while x > 2 and "SLURM_RESTART_COUNT" not in os.environ:
+        while x < 3 and "SLURM_RESTART_COUNT" not in os.environ:
             time.sleep(0.1)
         while not (os.path.exists("on-one") and os.path.exists("on-two")):
             time.sleep(0.1)
@@ -58,8 +58,10 @@ def slurm():
         munge = ["munged", "--foreground", "--force", f"--socket={scratch}/munge", f"--key-file={scratch}/key", *files]
         hosts.serve(HEAD, "munged", "Created", *munge)
         hosts.serve(HEAD, "slurmctld", "Running as primary", "slurmctld", "-D")
+        write(f"{scratch}/cgroup.conf", "CgroupPlugin=cgroup/v1")  # which, unlike v2, does nothing until it is used
         for name, host in (("one", HEAD), ("two", SECOND)):
-            hosts.serve(host, name, "slurmd started", "slurmd", "-D", "-N", name, hidden=["/run"])
+            Path(scratch, f"spool-{name}").mkdir()
+            hosts.serve(host, name, "slurmd started", "slurmd", "-D", "-N", name)
         yield lambda *command: finish(hosts.launch(HEAD, *command)).stdout.strip()
 
 

@@ -61,7 +61,8 @@ class TwoHosts(contextlib.ExitStack):
         ]
         with open(log, "w") as file:
             launch = self.enter_context(self.launch(host, *contained, *command, stdout=file, stderr=file, cwd="/"))
-        wait_until(lambda: ready in log.read_text(), launch)
+        wait_until(lambda: ready in log.read_text() or launch.poll() is not None)
+        assert ready in log.read_text(), log.read_text()
         return launch
 
     def stop_s3(self):

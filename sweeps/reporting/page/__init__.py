@@ -12,13 +12,14 @@ from plotly.offline import get_plotlyjs
 from sweeps.reporting import verdict
 from sweeps.reporting.advice import Advice
 from sweeps.reporting.evidence import Evidence
-from sweeps.reporting.plots import costs, scores
+from sweeps.reporting.page.trials import page_data
+from sweeps.reporting.plots import costs
 from sweeps.reporting.plots.importance import importance
 from sweeps.spec.distributions import is_number
 from sweeps.wording import number, value_text
 
-_MOST_ROWS = 5000
-_MOST_CELLS = 100_000
+_SCRIPTS = ("model", "plotting", "curves", "scatter", "parallel", "tables", "filters", "trial", "main")
+_MOST_ROWS = 200
 _LONGEST_CELL = 200
 _PERFORMANCE = [
     "total_time_secs",
@@ -40,7 +41,7 @@ class Table:
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Table":
-        shown = frame.head(min(_MOST_ROWS, _MOST_CELLS // len(frame.columns)))
+        shown = frame.head(_MOST_ROWS)
         rows = [[_cell(value) for value in row] for row in shown.astype(object).itertuples(index=False)]
         return cls(list(frame.columns), rows, len(frame) - len(shown))
 
@@ -53,17 +54,10 @@ def _cell(value: Any) -> tuple[str, float | None]:
     return value_text(value)[:_LONGEST_CELL], None
 
 
-def _ranking(evidence: Evidence) -> pd.DataFrame:
-    trials = evidence.results.trials
-    constants = [
-        name for name, each in evidence.space.parameters.items() if not each.swept and name not in trials.columns[:6]
-    ]
-    hidden = {*_PERFORMANCE, *constants, "precision", *(() if "seed" in evidence.swept_names else ["seed"])}
-    ranking = trials[
-        [name for name in trials if name not in hidden and trials[name].notna().any()] or ["trial_id"]
-    ].copy()
-    ranking.insert(0, "#", pd.Series(range(1, len(ranking) + 1)), allow_duplicates=True)
-    return ranking
+def _finalists(evidence: Evidence) -> pd.DataFrame:
+    table = evidence.results.confirmation
+    standing = ["winner", *("tied with the winner" if each else "behind" for each in table["tied_with_winner"][1:])]
+    return table.drop(columns="tied_with_winner").assign(standing=standing[: len(table)])
 
 
 def _performance(evidence: Evidence) -> pd.DataFrame:
@@ -73,20 +67,13 @@ def _performance(evidence: Evidence) -> pd.DataFrame:
 
 def render_page(evidence: Evidence, advice: list[Advice]) -> bytes:
     results, assets = evidence.results, files(__name__)
-    plots = {
-        "Scores": [
-            scores.learning_curves(evidence),
-            *scores.score_by_parameter(evidence),
-            importance(evidence),
-            scores.parallel_coordinates(evidence),
-        ],
-        "Batch size and compute": [
-            scores.best_rate_by_batch_size(evidence),
-            costs.throughput_by_batch_size(evidence),
-            costs.best_by_compute(evidence),
-        ],
-        "Time": [costs.timeline(evidence), costs.time_account(evidence)],
-    }
+    plots = [
+        importance(evidence),
+        costs.throughput_by_batch_size(evidence),
+        costs.best_by_compute(evidence),
+        costs.timeline(evidence),
+        costs.time_account(evidence),
+    ]
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
@@ -100,13 +87,14 @@ def render_page(evidence: Evidence, advice: list[Advice]) -> bytes:
         remarks=verdict.remarks(evidence),
         errors=verdict.first_errors(evidence, most=5),
         advice=advice,
-        finalists=Table.of(results.confirmation),
-        ranking=Table.of(_ranking(evidence)),
+        finalists=Table.of(_finalists(evidence)),
+        order=verdict.order(evidence),
+        data=page_data(evidence),
         performance=Table.of(_performance(evidence)),
         nodes=Table.of(results.nodes),
         plots=plots,
         style=(assets / "report.css").read_text("utf-8"),
-        script=(assets / "report.js").read_text("utf-8"),
+        script="\n".join((assets / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
         plotly=get_plotlyjs(),
     )
     return page.encode(errors="backslashreplace")

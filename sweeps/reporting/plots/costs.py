@@ -78,7 +78,12 @@ def best_by_compute(evidence: Evidence) -> Plot:
         "yaxis": style.score_axis(evidence, (trial.score for _, trial in steps)),
         "showlegend": False,
     }
-    return Plot(title, "A long flat end means that more trials in these ranges will gain little.", [line], layout)
+    return Plot(
+        title,
+        "Without reruns. A long flat end means that more trials in these ranges will gain little.",
+        [line],
+        layout,
+    )
 
 
 def timeline(evidence: Evidence) -> Plot:
@@ -96,20 +101,22 @@ def timeline(evidence: Evidence) -> Plot:
     if not spans:
         return too_few(title, "a trial that has finished an epoch")
     bars: dict[str, Json] = {}
+    winner = evidence.standings.winner and evidence.standings.winner.id
     free_from = defaultdict[str, list[float]](list)  # for each row of each node
     for began, seconds, trial, rank, node in sorted(spans, key=lambda span: span[0]):
         rows = free_from[node]
         row = next((index for index, end in enumerate(rows) if end <= began), len(rows))
         rows[row : row + 1] = [began + seconds]
-        kind = "rerun" if trial.confirms else "winner" if trial is evidence.standings.winner else trial.status
+        kind = "winner" if trial.id == winner else evidence.status(trial)
+        kind = kind if trial.confirms is None else "averaged run" if trial.counts else "rerun"
         bar = bars.setdefault(kind, {"base": [], "x": [], "y": [], "hovertext": []})
         bar["base"].append(short(began))
         bar["x"].append(short(seconds))
         bar["y"].append((node, row + 1))
         bar["hovertext"].append(f"{style.text(trial.id)}, rank {rank}: {duration(seconds)}")
     order = {row: index for index, row in enumerate(sorted({row for bar in bars.values() for row in bar["y"]}))}
-    colours = style.STATUS_COLOURS | {"winner": style.WINNER, "rerun": "#009e73"}
-    outline = {"color": "white", "width": 1 if len(trials) <= 200 else 0}
+    colours = style.STATUS_COLOURS | {"winner": style.WINNER, "rerun": "#56b4e9", "averaged run": "#b5a642"}
+    outline = {"color": "#8888", "width": 1 if len(trials) <= 200 else 0}
     traces = [
         bar
         | {
@@ -158,7 +165,7 @@ def time_account(evidence: Evidence) -> Plot:
     }
     return Plot(
         title,
-        "The sweep's wall time, for the mean worker. Only data and compute are useful work.",
+        "The sweep's wall time, reruns included, for the mean worker. Only data and compute are useful work.",
         traces,
         layout,
         wide=True,

@@ -15,7 +15,7 @@ from typing import Any
 from . import files
 from .noting import SCRATCH, note, note_metrics
 
-RAY, SCRIPT = "SWEEPS_RAY_ADDRESS", "SWEEPS_SCRIPT"
+RAY, SCRIPT, WANDB_MODE = "SWEEPS_RAY_ADDRESS", "SWEEPS_SCRIPT", "SWEEPS_WANDB_MODE"
 RAY_FILE = "ray"
 """In the scratch folder: Ray's address, for a process that has no job yet. It is empty while Ray starts."""
 
@@ -98,15 +98,16 @@ def _note_saves(torch: Any) -> None:
 def _follow_wandb(wandb: Any) -> None:
     if SCRIPT not in os.environ or not hasattr(wandb, "sdk"):
         return
-    init = wandb.init
+    init, login = wandb.init, wandb.login
 
     @functools.wraps(init)
-    def offline(*arguments: Any, **named: Any) -> Any:
+    def as_the_file_says(*arguments: Any, **named: Any) -> Any:
         note("wandb")
-        return init(*arguments, **{**named, "mode": "offline"})
+        return init(*arguments, **{**named, "mode": os.environ.get(WANDB_MODE, "offline")})
 
-    wandb.init = offline
-    wandb.login = lambda *_, **__: True  # an offline run needs no account, and asking for one would reach their servers
+    wandb.init = as_the_file_says
+    # An offline run needs no account, and asking for one would reach their servers.
+    wandb.login = lambda *given, **named: os.environ.get(WANDB_MODE) != "online" or login(*given, **named)
     _before(wandb.sdk.wandb_run.Run, "log", lambda run, data, *_, **__: note_metrics("wandb.log", data))
     _before(wandb.sdk.wandb_summary.Summary, "update", lambda summary, d: note_metrics("wandb.summary", d))
 

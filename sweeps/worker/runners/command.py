@@ -30,6 +30,7 @@ def run_command(given: Assignment, code: Code, channel: Connection) -> int:
     trial_dir.mkdir(parents=True, exist_ok=True)
     Path(f"{stem}.json").write_text(json.dumps(values))
     _prepare_wandb(values, trial_dir, Path(f"{stem}.yaml"), job.trial_id)
+    os.environ.update(job.wandb | {hooks.libraries.WANDB_MODE: job.wandb.get("WANDB_MODE", "offline")})
     line = code.command.line(values, seed, str(trial_dir), f"{stem}.json")
     use_threads(job.cpus)
     plain = line[1:] if line[0] == ENV else line

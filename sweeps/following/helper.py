@@ -1,0 +1,18 @@
+"""Starting one of our modules as a process beside the driver."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def start_helper(module: str, *arguments: str) -> subprocess.Popen[bytes]:
+    paths = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])])
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"},
+        start_new_session=True,  # so that it hears of a Ctrl-C from the driver
+    )

@@ -1,0 +1,76 @@
+"""A Weights & Biases run for each trial, in one group. Offline it cannot be asked what it has, so a ledger is kept."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from sweeps.following.runs import Outcome, Parent, Run, wandb_project
+from sweeps.record.folder import TRIAL_DIRS
+from sweeps.record.storage import Folder
+
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+
+import wandb
+
+_LEDGER = "logs/wandb.json"
+_QUIET: dict[str, Any] = {"console": "off", "silent": True, "disable_git": True, "save_code": False}
+_QUIET |= {"x_disable_stats": True, "x_disable_meta": True}  # they would describe this process, and not the trial
+
+
+class Logger:
+    def __init__(self, parent: Parent) -> None:
+        self._parent, self._folder = parent, Folder(parent.location)
+        self._directory = os.environ.get("WANDB_DIR") or (
+            os.getcwd() if self._folder.remote else self._folder.path("logs")
+        )
+        self._sent: dict[str, str] = json.loads(self._folder.read(_LEDGER) or "{}")
+        self._open: dict[str, tuple[Any, int, int]] = {}
+        """Each with its attempt, and the steps that it has."""
+
+    def _start(self, run: Run) -> tuple[Any, int, int]:
+        run_id = self._parent.run_id(run.trial_id)
+        for earlier in Path(self._directory, "wandb").glob(f"offline-run-*-{run_id}"):  # these cannot be resumed
+            shutil.rmtree(earlier)
+        started = wandb.init(
+            project=os.environ.get("WANDB_PROJECT") or wandb_project(self._parent.name),
+            dir=self._directory,
+            id=run_id,
+            name=run.trial_id,
+            group=self._parent.group,
+            config=run.parameters,
+            resume="allow",
+            reinit="create_new",
+            settings=wandb.Settings(**_QUIET),
+        )
+        return started, run.attempt, max(started.starting_step - 1, 0)
+
+    def send(self, run: Run) -> None:
+        if self._sent.get(run.trial_id) == run.version:
+            return
+        if self._parent.is_script and (
+            run.status in ("running", "interrupted") or "wandb" in self._folder.list(f"{TRIAL_DIRS}/{run.trial_id}")
+        ):
+            return  # the script may yet start its own run, or has
+        if run.trial_id in self._open and self._open[run.trial_id][1] != run.attempt:
+            self._open.pop(run.trial_id)[0].finish()
+        if run.trial_id not in self._open:
+            self._note(run.trial_id, "")
+            self._open[run.trial_id] = self._start(run)
+        started, _, steps = self._open[run.trial_id]
+        for step, row in enumerate(run.curve[steps:], steps + 1):
+            started.log(row, step=step, commit=True)
+        started.summary.update(run.summary | {"status": run.status} | ({"error": run.error} if run.error else {}))
+        self._open[run.trial_id] = started, run.attempt, max(steps, len(run.curve))
+        if run.status != "running":
+            self._open.pop(run.trial_id)[0].finish(exit_code=int(run.status not in ("completed", "stopped")))
+            self._note(run.trial_id, run.version)
+
+    def _note(self, trial_id: str, version: str) -> None:
+        if self._sent.get(trial_id, "") != version:
+            self._sent[trial_id] = version
+            self._folder.write(_LEDGER, json.dumps(self._sent).encode())
+
+    def end(self, outcome: Outcome) -> None:
+        wandb.teardown()

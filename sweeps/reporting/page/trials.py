@@ -1,0 +1,150 @@
+"""The trials as the page's script gets them. Users' names are values, never keys."""
+
+import math
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from sweeps.collectors.tables import metric_names, workers_of
+from sweeps.collectors.timing import CLOCKS
+from sweeps.record.trial import Trial
+from sweeps.reporting.evidence import Evidence, is_logarithmic, is_numeric
+from sweeps.reporting.one_trial import end_of_log, replay_command
+from sweeps.reporting.plots.style import Json, short
+from sweeps.spec.distributions import Choice, is_number
+from sweeps.wording import duration, exact_text, value_text
+
+_MOST_TRIALS, _MOST_VALUES, _MOST_CHOICES = 5000, 700_000, 12
+_LOG_CHARACTERS, _MOST_REMOTE_LOGS = 1_500_000, 100
+_LONGEST_TEXT = 4000
+
+
+def page_data(evidence: Evidence) -> Json:
+    ranked = evidence.standings.ranked
+    trials = sorted(ranked, key=lambda each: not each.is_baseline and each.id not in evidence.record.running)
+    kept = {each.id for each in trials[:_MOST_TRIALS]}
+    trials = [each for each in ranked if each.id in kept]
+    parameters = [
+        _parameter(evidence, name, trials) for name in evidence.space.parameters | (evidence.file.baseline or {})
+    ]
+    scored = [evidence.scoring_metrics(each) for each in trials]
+    metrics = metric_names([*scored, {evidence.metric.name: 0.0}])
+    curves = metric_names(epoch.metrics for each in trials for epoch in each.epochs)
+    curves += ["lr"] * ("lr" not in curves and any(epoch.lr is not None for each in trials for epoch in each.epochs))
+    every = 1 + sum(len(each.epochs) for each in trials) * len(curves) // _MOST_VALUES
+    others, logs = defaultdict[str | None, list[Trial]](list), _logs(evidence, trials)
+    for each in evidence.record.trials.values():
+        others[each.confirms].append(each)
+    places = {each.id: place for place, each in enumerate(ranked, 1)}
+    return {
+        "live": evidence.record.is_live,
+        "metric": evidence.metric.name,
+        "maximize": evidence.metric.goal == "maximize",
+        "parameters": parameters,
+        "metrics": metrics,
+        "curves": curves,
+        "thinned": every,
+        "omitted": len(ranked) - len(trials),
+        "limits": [vars(each) for each in evidence.file.limits],
+        "fixed": [[name, value_text(value)] for name, value in evidence.file.training.items()],
+        "logs": evidence.folder.show("logs/trials"),
+        "trials": [
+            _trial(evidence, each, curves, every)
+            | {
+                "rank": places[each.id],
+                "values": [_value(each, parameter) for parameter in parameters],
+                "metrics": [short(own.get(name)) for name in metrics],
+                "runs": [_run(evidence, run, every) for run in [evidence.record.trials[each.id], *others[each.id]]]
+                if others[each.id]
+                else [],
+                "log": logs.get(each.id),
+            }
+            for each, own in zip(trials, scored, strict=True)
+        ],
+    }
+
+
+def _parameter(evidence: Evidence, name: str, trials: list[Trial]) -> Json:
+    """Its choices are those of the file, and any other that a trial has, as a baseline may."""
+    known, given = (
+        evidence.space.parameters.get(name),
+        [each.parameters[name] for each in trials if name in each.parameters],
+    )
+    listed = list(known.distribution.values) if known and isinstance(known.distribution, Choice) else []
+    numeric = all(is_number(each) and math.isfinite(each) for each in [*listed, *given])
+    values = sorted({*listed, *given}) if numeric else list(dict.fromkeys(map(_text, [*listed, *given])))
+    is_listed = not numeric or (bool(listed or not known) and len(values) <= _MOST_CHOICES)
+    return {
+        "name": name,
+        "swept": bool(known and known.swept),
+        "numeric": numeric,
+        "log": bool(
+            numeric and known and is_numeric(known) and known.swept and is_logarithmic(known) and min(values or [1]) > 0
+        ),
+        "choices": values if is_listed else None,
+    }
+
+
+def _text(value: Any) -> str:
+    return exact_text(value)[:_LONGEST_TEXT]
+
+
+def _value(trial: Trial, parameter: Json) -> Any:
+    if parameter["name"] not in trial.parameters:
+        return None
+    value = trial.parameters[parameter["name"]]
+    return value if parameter["numeric"] else _text(value)
+
+
+def _curves(trial: Trial, names: list[str], every: int) -> Json:
+    epochs = trial.epochs[::-every][::-1]
+    return {
+        "epochs": [short(trial.epoch_at(each.number)) for each in epochs],
+        "curves": [
+            [short(each.metrics.get(name, each.lr if name == "lr" else None)) for each in epochs] for name in names
+        ],
+    }
+
+
+def _run(evidence: Evidence, run: Trial, every: int) -> Json:
+    kind = "first run" if run.confirms is None else "averaged run" if run.counts else "fresh seed"
+    about = {"id": run.id, "kind": kind, "status": evidence.status(run), "score": short(run.score)}
+    return about | _curves(run, [evidence.metric.name], every)
+
+
+def _trial(evidence: Evidence, trial: Trial, curves: list[str], every: int) -> Json:
+    scored, workers = trial.scoring_epoch if trial.score is not None else None, workers_of(trial)
+    clocks = {
+        part: sum(getattr(each, clock) for each in workers) / len(workers) for part, clock in CLOCKS.items() if workers
+    }
+    about = {
+        "id": trial.id,
+        "status": evidence.status(trial),
+        "winner": trial is evidence.standings.winner,
+        "baseline": trial.is_baseline,
+        "breaks": trial.meets_limits is False,
+        "seed": trial.settings["seed"],
+        "bestEpoch": short(trial.epoch_at(scored.number)) if scored else None,
+        "epochsRun": short(trial.epochs_run),
+        "epochsPlanned": evidence.planned_epochs(trial),
+        "pauses": [short(trial.epoch_at(step)) for step in trial.pauses],
+        "seconds": short(trial.seconds) if trial.epochs else None,
+        "time": ", ".join(f"{part} {duration(seconds)}" for part, seconds in clocks.items() if seconds >= 0.005),
+        "workers": [f"{each.node} ({each.device})" for each in workers],
+        "error": (trial.ending.get("traceback") or trial.ending.get("error", ""))[-_LONGEST_TEXT:],
+        "replay": replay_command(evidence, trial),
+    }
+    return about | _curves(trial, curves, every)
+
+
+def _logs(evidence: Evidence, trials: list[Trial]) -> dict[str, str]:
+    """Those of failed and running trials first, and then by rank, while there is room."""
+    wanted = sorted(trials, key=lambda each: not each.ending.get("error") and each.finished)
+    logs, room = {}, _LOG_CHARACTERS
+    with ThreadPoolExecutor(16 if evidence.folder.remote else 1) as pool:
+        wanted = wanted[:_MOST_REMOTE_LOGS] if evidence.folder.remote else wanted
+        for trial, text in zip(wanted, pool.map(lambda each: end_of_log(evidence, each), wanted), strict=True):
+            if (room := room - len(text[-_LONGEST_TEXT:])) < 0:
+                break
+            logs[trial.id] = text[-_LONGEST_TEXT:]
+    return logs
