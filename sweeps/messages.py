@@ -33,6 +33,8 @@ class Job:
     timeout: float | None = None
     silence: float = float("inf")
     """After so many seconds without a sign of life, the user is told."""
+    shared_bytes: float = 0
+    """The bound of the node's store of examples. 0 if this job does not use it."""
     wandb: dict[str, str] = field(default_factory=dict)
     """The variables for a script's own run, where the file asks for that to be sent."""
 

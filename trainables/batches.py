@@ -1,19 +1,22 @@
 """Reading one worker's share of each batch."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, IterableDataset, default_collate
+from torch.utils.data import IterableDataset, default_collate
 
 from trainables.data import as_tensors
 from trainables.devices import to_device, with_fields
+from trainables.examples.loaders import Maker
+from trainables.examples.sharing import Sharing
+from trainables.examples.source import Source
+from trainables.examples.store import Store
 from trainables.meter import Meter
 from trainables.streams import Streams
 
@@ -25,6 +28,8 @@ class Share(NamedTuple):
 
     examples: int
     load: Callable[[], Any]
+    in_all: int
+    """The examples of the whole batch."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Reader:
     streams: Streams
     rank: int = 0
     workers: int = 1
+    store: Store | None = None
+    _sources: dict[tuple[int, int], Source] = field(default_factory=dict)
 
     def _own(self, batch: Any) -> Any:
         return batch if self.workers == 1 else batch[self.rank :: self.workers]
@@ -50,36 +57,32 @@ class Reader:
 
     def of_examples(self, examples: list[Any]) -> Share:
         own = self._own(examples)
-        return Share(len(own), partial(self._deliver, self.collate or collate_examples, own))
+        return Share(len(own), partial(self._deliver, self.collate or collate_examples, own), len(examples))
 
-    def of_indices(self, dataset: Any, batches: Iterable[Indices], processes: int, seed: int) -> Iterator[Share]:
-        shares = (self._own(batch) for batch in batches)
-        tensors = None if self.collate else as_tensors(dataset)
-        if processes and not tensors:  # taking rows is quicker than receiving them, and a fork cannot use CUDA
-            yield from self._from_processes(dataset, [share.tolist() for share in shares], processes, seed)
+    def of_indices(
+        self, dataset: Any, batches: Iterable[Indices], processes: int, seed: int, step: int = 0
+    ) -> Iterator[Share]:
+        """Those of one stretch, which must be read to its end. `seed` is that of the examples' random numbers."""
+        # Taking rows is quicker than receiving them from another process, which could not use CUDA either.
+        if tensors := None if self.collate else as_tensors(dataset):
+            for batch in batches:
+                yield Share(
+                    len(own := self._own(batch)), partial(self._deliver, _select_rows, *tensors, own), len(batch)
+                )
             return
-        read = partial(_select_rows, *tensors) if tensors else partial(_read_examples, dataset, self.collate)
-        for share in shares:
-            yield Share(len(share), partial(self._deliver, read, share))
+        shares = self._source(dataset).stretch(batches := list(batches), self._own, processes, seed, step)
+        for batch in [*batches, ()]:
+            since, share = self.meter.mark(), next(shares, None)
+            self.meter.add("data", since)
+            if share:
+                yield Share(share[0], partial(self._deliver, share[1]), len(batch))
 
-    def _from_processes(self, dataset: Any, shares: list[list[int]], processes: int, seed: int) -> Iterator[Share]:
-        loader = DataLoader(
-            dataset,
-            batch_sampler=[share for share in shares if share],
-            num_workers=processes,
-            collate_fn=self.collate or collate_examples,
-            pin_memory=self.meter.device.type == "cuda",
-            generator=torch.Generator().manual_seed(seed),
-        )
-        with self.meter.doing("data"):
-            loaded = enumerate(loader)
-
-        def read(position: int) -> Any:
-            return next(batch for index, batch in loaded if index == position)  # passes over those never asked for
-
-        positions = itertools.count()
-        for share in shares:
-            yield Share(len(share), partial(self._deliver, read, next(positions) if share else None))
+    def _source(self, dataset: Any) -> Source:
+        if (key := (id(dataset), self.workers)) not in self._sources:
+            maker = Maker(dataset, self.collate or collate_examples, is_default=self.collate is None)
+            sharing = self.store and Sharing(self.store, f"{self.rank}of{self.workers}")
+            self._sources[key] = Source(maker, sharing, pin_memory=self.meter.device.type == "cuda")
+        return self._sources[key]
 
     def in_order(self, dataset: Any, batch_size: int, processes: int, seed: int) -> Iterator[Share]:
         """Every example of a dataset exactly once, over all workers together."""
@@ -98,11 +101,6 @@ class Reader:
 def _select_rows(tensors: tuple[torch.Tensor, ...], rows: torch.Tensor | None, share: Indices) -> list[torch.Tensor]:
     index = torch.from_numpy(share) if rows is None else rows[torch.from_numpy(share)]
     return [tensor.index_select(0, index if tensor.is_cpu else to_device(index, tensor.device)) for tensor in tensors]
-
-
-def _read_examples(dataset: Any, collate: Callable[[list[Any]], Any] | None, share: Indices) -> Any:
-    indices, at_once = share.tolist(), getattr(dataset, "__getitems__", None)
-    return (collate or collate_examples)(at_once(indices) if at_once else [dataset[index] for index in indices])
 
 
 def collate_examples(examples: list[Any]) -> Any:

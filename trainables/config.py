@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from trainables.fields import (
     BelowOne,
@@ -211,6 +211,12 @@ class PhaseTrainingConfig(Phases):
         super().__init__(**dict(zip(names, values, strict=False)), **named)
 
 
+def _auto_or_off(value: Any) -> Any:
+    if as_switch(value) is None and str(value).strip().lower() != "auto":
+        raise ValueError(f"{value!r} is neither auto nor false")
+    return as_switch(value) is not False and "auto"
+
+
 class TrainingConfig(Block):
     """Everything that the loop does, apart from the task and the seed."""
 
@@ -234,6 +240,8 @@ class TrainingConfig(Block):
     """Score and keep an exponential average of the weights, with this decay per update. 0 is off."""
     num_workers: Count = 0
     """Data-loading processes; 0 loads in the training process."""
+    share_data: Annotated[Literal["auto", False], BeforeValidator(_auto_or_off)] = "auto"
+    """Whether the trials on a node share the examples that they prepare."""
     verbose: Annotated[int, Field(ge=0, le=2)] = 1
     """0 silent, 1 a progress bar, 2 a line per epoch."""
     compile: bool = False

@@ -33,6 +33,7 @@ FailureKind = Literal[
     "storage",
     "no_gpu",
     "moved",
+    "own_examples",
 ]
 
 

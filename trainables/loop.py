@@ -12,6 +12,7 @@ from trainables import building
 from trainables.batches import Reader
 from trainables.counters import Counters
 from trainables.data import load_datasets
+from trainables.examples.store import Store
 from trainables.failures import Diverged
 from trainables.frozen import TrainingMode, frozen_checksums
 from trainables.goal import Goal, Patience
@@ -44,7 +45,9 @@ class Evaluation:
 class Trainer:
     """One trial on one worker. With several workers, all of them make the same calls in the same order."""
 
-    def __init__(self, task: Task, settings: Settings, team: Team, goal: Goal | None = None) -> None:
+    def __init__(
+        self, task: Task, settings: Settings, team: Team, goal: Goal | None = None, store: Store | None = None
+    ) -> None:
         self.task, self.settings, self.team = task, settings, team
         self.step = 0
         """How many evaluations there have been."""
@@ -56,7 +59,7 @@ class Trainer:
         goal = goal or Goal("val_loss" if config.validation.enabled else "train_loss")
         self.dtype = choose_dtype(config.mixed_precision, team.device)
         with team.together():
-            self._set_up_data()
+            self._set_up_data(store)
             self.model = model = building.make_model(task, settings, self.datasets.train, team.device)
             mode = TrainingMode(model, notices)
             optimizer = building.make_optimizer(task, settings, model)
@@ -86,14 +89,14 @@ class Trainer:
                 "So results depend on the number of workers and on accumulation_steps."
             )
 
-    def _set_up_data(self) -> None:
+    def _set_up_data(self, store: Store | None) -> None:
         task, settings, team = self.task, self.settings, self.team
         self.datasets = load_datasets(task, settings)
         self.notices += self.datasets.notices
         collate = (
             partial(task.module.collate, **settings.arguments_of("collate")) if "collate" in task.signatures else None
         )
-        self.reader = Reader(collate, team.meter, Streams(self.notices), team.rank, team.size)
+        self.reader = Reader(collate, team.meter, Streams(self.notices), team.rank, team.size, store)
         sampling = Sampling(task, settings, self.datasets, self.notices) if "build_sampler" in task.signatures else None
         self.windows = TrainingWindows(self.datasets, settings.training, settings.seed, self.reader, sampling)
 

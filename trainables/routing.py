@@ -32,7 +32,9 @@ _PATHS: list[FieldPath] = [(name,) for name in TrainingConfig.model_fields] + [
 BARE: dict[str, FieldPath] = {
     path[-1]: path for path in reversed(_PATHS) if len(path) == 1 or (path[0] != "phases" and path[1] != "name")
 } | {"lr": ("learning_rate",)}
-_YIELDING: set[FieldPath] = {(name,) for name in ("drop_last", "evaluations_per_epoch", "patience", "ema_decay")} | {
+_YIELDING: set[FieldPath] = {
+    (name,) for name in ("drop_last", "evaluations_per_epoch", "patience", "ema_decay", "share_data")
+} | {
     ("schedule", name)
     for name in (
         "pct_start",

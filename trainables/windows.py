@@ -57,10 +57,13 @@ class TrainingWindows:
                 if window is None:
                     return
                 yield [reader.of_examples(batch) for batch in window]
-        windows, seed = list(stretch), derive(Stream.DATA, self._seed, step, reader.rank)
-        shares = reader.of_indices(self._datasets.train, itertools.chain(*windows), self._config.num_workers, seed)
+        windows, seed = list(stretch), derive(Stream.DATA, self._seed, step)
+        shares = reader.of_indices(
+            self._datasets.train, itertools.chain(*windows), self._config.num_workers, seed, step
+        )
         for window in windows:
             yield [next(shares) for _ in window]
+        next(shares, None)
 
     def _from(self, update: int) -> Iterator[list[Any]]:
         """A resumed trial reads a stream or a sampler up to where it was."""

@@ -113,6 +113,8 @@ class Controller:
         checkpoint = (
             None if purpose == "retrain" else scoring_checkpoint(trial) if scoring else self._keeper.resume_point(trial)
         )
+        checkpoint = None if self._recovery.starts_over(trial.id) else checkpoint
+        shares = work.spec.settings.training.share_data and trial.id not in self._recovery.unshared
         return Job(
             trial.id,
             purpose,
@@ -126,6 +128,7 @@ class Controller:
             last_step=scoring.number if scoring else None,
             timeout=self.sweep.file.trial_timeout,
             silence=max(SILENCE_SECONDS, 3 * self._longest_epoch),
+            shared_bytes=self.sweep.file.resources.shared_data_mb * 1e6 if shares and purpose != "test" else 0,
             wandb=Parent.of(self._recorder.record, "").script_environment(trial.id)
             if "wandb" in self.sweep.file.loggers and purpose == "search"
             else {},

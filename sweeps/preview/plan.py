@@ -30,7 +30,8 @@ from sweeps.spec.trial_spec import TrialSpec
 from sweeps.wording import aligned, counted, duration, settings_text, size_text, value_text
 from sweeps.worker.code import Code
 from sweeps.worker.inspection import inspect_task, result_of, start_call
-from sweeps.worker.templates import Templates, is_readable
+from sweeps.worker.templates import Templates, is_readable, short_temporary_folder
+from trainables.examples.store import bound_on_this_node
 from trainables.failures import Failure
 from trainables.goal import Goal
 
@@ -260,4 +261,14 @@ def _forecast_lines(
         f"  time    about {duration(expected.seconds)} for {counted(round(expected.epochs), 'epoch')}{unknown}",
         f"  memory  about {size_text(expected.memory_mb * 2**20)} for each of {counted(workers, 'worker')}",
         f"  disk    up to {size_text(expected.disk_bytes)}{paused}",
+        *_shared_lines(sweep, samples),
     ]
+
+
+def _shared_lines(sweep: Sweep, samples: list[tuple[TrialSpec, Sample]]) -> Iterator[str]:
+    if any(spec.settings.training.share_data and sample.prepares_examples for spec, sample in samples):
+        bound = bound_on_this_node(folder := short_temporary_folder(), sweep.file.resources.shared_data_mb * 1e6)
+        yield (
+            f"  shared  up to {size_text(bound)} of prepared examples on each node, in {folder} and in its cache in "
+            "memory (resources.shared_data_mb). The time leaves out what they save"
+        )

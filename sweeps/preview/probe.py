@@ -37,6 +37,8 @@ class Sample:
     progress_bytes: int
     metrics: list[str]
     notices: list[str]
+    prepares_examples: bool
+    """As against taking rows of tensors, or reading a stream."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal, sharing: int) -> Sample:
     from torch.utils.data import IterableDataset, Subset
 
     from trainables import checkpoint
+    from trainables.data import as_tensors
     from trainables.devices import best_device
     from trainables.loop import Trainer
     from trainables.metrics import means
@@ -110,7 +113,7 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal, sharing: int) -> Sample:
         context_mb = max((whole_device - free) / sharing - torch.cuda.memory_reserved(), 0) / 2**20
     if examples := trainer.windows.examples:
         last = np.arange(last_share(spec, examples) * workers) % len(trainer.datasets.train)
-        update(list(trainer.reader.of_indices(trainer.datasets.train, [last], 0, 0)))
+        update([next(trainer.reader.of_indices(trainer.datasets.train, [last], 0, 0))])
     trainer.end_training()
     metrics = means([trainer.updater.averages.totals()], "train_") | {"train_loss": 0.0} | trainer.updater.diagnostics()
     whole, validation_seconds, training = trainer.datasets.validation, 0.0, trainer.settings.training
@@ -146,6 +149,8 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal, sharing: int) -> Sample:
         memory_mb=memory_mb + context_mb,
         metrics=list(metrics),
         notices=trainer.take_notices(),
+        prepares_examples=not isinstance(train := trainer.datasets.train, IterableDataset)
+        and bool(trainer.reader.collate or not as_tensors(train)),
     )
 
 

@@ -166,6 +166,8 @@ class Resources(Block):
     """How a trial's process starts: as a fork of a warm template, or as a new interpreter."""
     node_timeout: Duration = 900.0
     """How long to wait for a cluster to grow nodes that can hold a trial."""
+    shared_data_mb: Positive = 4000.0
+    """The most that shared examples take on a node."""
 
 
 class Checkpoints(Block):

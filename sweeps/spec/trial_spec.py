@@ -16,6 +16,8 @@ from sweeps.spec.values import RESOURCE_NAMES, meaning
 from trainables.config import TrainingConfig
 from trainables.routing import Router, Settings, canonical, field_path, field_value
 
+_NO_EFFECT = ("verbose", "share_data")
+
 
 class TrialResources(NamedTuple):
     """What one trial holds. `gpus` is None while it is still `auto`."""
@@ -50,8 +52,8 @@ class TrialSpec:
     def identity(self) -> str:
         """Equal for two specs that train the same thing, however their files were written."""
         arguments = {name: each | self.settings.arguments.get(name, {}) for name, each in self.defaults.items()}
-        verbose = [value for name, value in self.point.items() if field_path(name) == ("verbose",)]
-        return hashlib.sha256(json.dumps([self.loop, whole(arguments), verbose], sort_keys=True).encode()).hexdigest()
+        swept = [value for name, value in self.point.items() if field_path(name) in [(each,) for each in _NO_EFFECT]]
+        return hashlib.sha256(json.dumps([self.loop, whole(arguments), swept], sort_keys=True).encode()).hexdigest()
 
     def with_seed(self, seed: int, router: Router) -> "TrialSpec":
         arguments = dict(self.settings.arguments)
@@ -62,7 +64,7 @@ class TrialSpec:
 
 
 def _effective(training: TrainingConfig) -> dict[str, Any]:
-    settings, validation = training.model_dump(exclude={"verbose"}), training.validation
+    settings, validation = training.model_dump(exclude=set(_NO_EFFECT)), training.validation
     settings["ema_decay"] = training.ema_decay or None
     settings["optimizer"]["weight_decay"] = training.optimizer.decay
     settings["gradient_accumulation"]["max_gradient_norm"] = training.gradient_accumulation.clip_norm

@@ -19,6 +19,7 @@ from sweeps.spec.sweep import Draft
 from sweeps.worker.hooks import CONFIG_SUFFIXES, is_installed
 
 PROBE_FILE = ".locks/probe"
+EXAMPLES = "examples"  # in a node's scratch folder
 LARGEST_FILE, LARGEST_TOTAL = 10 * 2**20, 100 * 2**20
 _LARGEST_PINNED, _PINNED_TOTAL, _MOST_ENTRIES = 2**19, 20 * 2**20, 20_000
 _NEVER = ("__pycache__", "node_modules")

@@ -6,6 +6,7 @@ The hosts of a node share these. Each has a socket in the launch's scratch folde
 """
 
 import contextlib
+import errno
 import json
 import marshal
 import os
@@ -17,6 +18,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -98,6 +100,7 @@ class Templates:
             raise PermissionError(f"{self.scratch} belongs to another user")
         code = self._given.on_this_node(self.scratch)
         if not os.path.exists(f"{self.scratch}/code"):
+            _remove_abandoned(os.path.dirname(self.scratch))
             Path(self.scratch, "written").touch()
             write_whole(f"{self.scratch}/pinned", marshal.dumps((code.workdir, code.pinned)))
             write_whole(f"{self.scratch}/code", pickle.dumps(code))
@@ -235,6 +238,15 @@ class Templates:
     def remove(self) -> None:
         self.release()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _remove_abandoned(folder: str) -> None:
+    """The scratch folders of launches whose keeper was killed with all else, or by a power cut."""
+    for keeper in Path(folder).glob("sweeps-*/keeper"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as line:
+            old = keeper.lstat().st_uid == os.getuid() and time.time() - keeper.lstat().st_mtime > 2
+            if old and (keeper.parent / "pinned").exists() and line.connect_ex(str(keeper)) == errno.ECONNREFUSED:
+                shutil.rmtree(keeper.parent)
 
 
 def _call(address: str, order: Order, descriptors: list[int]) -> socket.socket:

@@ -1,5 +1,6 @@
 """Running a function on two real ranks, without Ray."""
 
+import os
 import pickle
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ def _rank(rank, function, folder):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     Path(folder, str(rank)).write_bytes(pickle.dumps(function(join_team(torch.device("cpu")))))
+    os._exit(0)  # as a trial does: Gloo's threads may abort an interpreter that is shutting down
 
 
 def on_two_ranks(function, monkeypatch):

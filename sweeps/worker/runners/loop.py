@@ -1,6 +1,7 @@
 """A task of three functions, in the built-in loop: on one worker, or as one rank of several."""
 
 import contextlib
+import json
 import os
 import threading
 from collections.abc import Iterator
@@ -16,10 +17,13 @@ from sweeps.messages import Job, Notice, Report, Tested
 from sweeps.record.checkpoints import BEST, is_whole, new_checkpoint, progress_file, weights_file
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Checkpoint
+from sweeps.worker import hooks
+from sweeps.worker.code import EXAMPLES
 from sweeps.worker.preparation import Preparation, use_threads
 from sweeps.worker.trial import Assignment, Placement, Send
 from trainables import checkpoint
 from trainables.devices import best_device
+from trainables.examples.store import Store
 from trainables.failures import Failure, TrialEnded, WorkerLost, text_of
 from trainables.goal import Goal
 from trainables.loop import Trainer
@@ -32,10 +36,20 @@ def run_loop(given: Assignment, preparation: Preparation, send: Send) -> None:
     job, settings = given.job, Settings.from_json(given.job.settings)
     preparation.load_data(settings.arguments_of("load_data"))  # on one thread, as in a template, for the same bits
     use_threads(job.cpus)
-    trainer = Trainer(preparation.task, settings, _team(job, given.placement), Goal(job.metric, job.maximize))
+    goal, store = Goal(job.metric, job.maximize), _store(job, settings)
+    trainer = Trainer(preparation.task, settings, _team(job, given.placement), goal, store)
     if job.gpus and trainer.team.device.type == "cpu":
         trainer.notices.append("The built-in loop trains on CUDA, and on MPS with one worker. This is on the CPU.")
     {"test": _test, "export": _export}.get(job.purpose, _train)(job, trainer, given.output.open(), send)
+
+
+def _store(job: Job, settings: Settings) -> Store | None:
+    """In the launch's scratch folder, which goes when the launch does."""
+    if job.shared_bytes:
+        scope = json.dumps(settings.arguments_of("load_data"), sort_keys=True, default=repr)
+        with contextlib.suppress(OSError):
+            return Store(f"{os.environ[hooks.SCRATCH]}/{EXAMPLES}", job.shared_bytes, scope)
+    return None
 
 
 def _team(job: Job, placement: Placement) -> Team:
