@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -48,6 +49,18 @@ def offline() -> Iterator[Path]:
         finally:
             os.environ.clear()
             os.environ.update(before)
+
+
+@contextlib.contextmanager
+def chromium() -> Iterator[Any]:
+    """Debian's, with no name that it can look up."""
+    from playwright.sync_api import sync_playwright
+
+    quiet = [f"--disable-{each}" for each in ("background-networking", "component-update", "sync", "quic")]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[*quiet, "--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
 
 
 class Launch(subprocess.Popen[str]):

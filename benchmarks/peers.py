@@ -29,7 +29,9 @@ def rate(trial: Trial, epoch: int, share: float) -> float:
     return 1e-6 + (trial["learning_rate"] - 1e-6) * (1 + math.cos(math.pi * epoch / trial["epochs"])) / 2
 
 
-def train(trial: Trial, after_epoch: Callable[[int, float, str], None], data: Any = None) -> float:
+def train(
+    trial: Trial, after_epoch: Callable[[int, float, str], None], data: Any = None, careful: bool = False
+) -> float:
     import torch
     from torch.utils.data import DataLoader, TensorDataset
 
@@ -37,7 +39,7 @@ def train(trial: Trial, after_epoch: Callable[[int, float, str], None], data: An
     training, validation = data or task.load_data()
     torch.manual_seed(0)
     model, losses = task.build_model(), []
-    optimizer = torch.optim.AdamW(model.parameters())
+    optimizer = torch.optim.AdamW(model.parameters(), fused=careful or None)
     batches = DataLoader(training, trial["batch_size"], shuffle=True)
     held_out = [validation.tensors] if isinstance(validation, TensorDataset) else DataLoader(validation, 250)
     for epoch in range(trial["epochs"]):
@@ -64,12 +66,13 @@ def forked(work: Callable[[int], None]) -> None:
         raise SystemExit("a process failed")
 
 
-def with_optuna(trials: list[Trial], scratch: str) -> float:
+def with_optuna(trials: list[Trial], scratch: str, careful: bool = True) -> float:
+    """A careful user loads the data once and takes the fused optimizer. The tutorial does neither."""
     import optuna
     from optuna.storages import journal
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    data = importlib.import_module(trials[0]["task"]).load_data()  # once, before the fork
+    data = importlib.import_module(trials[0]["task"]).load_data() if careful else None
 
     def open_study() -> optuna.Study:
         storage = journal.JournalStorage(journal.JournalFileBackend(f"{scratch}/journal"))
@@ -77,7 +80,7 @@ def with_optuna(trials: list[Trial], scratch: str) -> float:
 
     def objective(asked: optuna.Trial) -> float:
         trial = trials[asked.suggest_int("trial", 0, len(trials) - 1)]
-        return train(trial, lambda epoch, loss, _: asked.report(loss, epoch), data)
+        return train(trial, lambda epoch, loss, _: asked.report(loss, epoch), data, careful)
 
     study = open_study()
     for index in range(len(trials)):
@@ -155,6 +158,7 @@ def floor(trials: list[Trial], scratch: str) -> float:
 
 PEERS: dict[str, Callable[[list[Trial], str], float]] = {
     "optuna": with_optuna,
+    "optuna-tutorial": partial(with_optuna, careful=False),
     "tune": with_tune,
     "tune-reuse": partial(with_tune, reuse=True),
     "tune-train": partial(with_tune, nested=True),

@@ -44,7 +44,7 @@ def with_optuna(seed: int, trials: int, scratch: str) -> float:
             "warmup_epochs": WARMUPS[asked.suggest_int("warmup", 0, len(WARMUPS) - 1)],
             "batch_size": BATCH_SIZES[asked.suggest_int("batch", 0, len(BATCH_SIZES) - 1)],
         }
-        return peers.train(trial | {"task": "cnn", "epochs": EPOCHS}, after_epoch, data)
+        return peers.train(trial | {"task": "cnn", "epochs": EPOCHS}, after_epoch, data, careful=True)
 
     study = open_study(0)
     peers.forked(lambda process: open_study(process).optimize(objective, n_trials=trials // peers.AT_ONCE))

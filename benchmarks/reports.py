@@ -1,4 +1,4 @@
-"""The time and memory of `sweeps.report` on large made-up records: python -m benchmarks.reports"""
+"""`sweeps.report` on large made-up records, and its page in Chromium: python -m benchmarks.reports"""
 
 import itertools
 import math
@@ -11,6 +11,7 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
+from benchmarks.harness import chromium
 from sweeps.record.journal import open_journal
 from sweeps.record.storage import Folder
 from sweeps.spec.sweep import complete, read_draft
@@ -18,6 +19,7 @@ from trainables.performance import WorkerMetrics
 from trainables.task import load_task
 
 EPOCHS = 50
+PAINTED = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"
 PARAMETERS = {
     "learning_rate": {"distribution": "log_uniform_values", "min": 1e-4, "max": 1e-1},
     "warmup_epochs": [0, 1, 5],
@@ -48,7 +50,7 @@ def write_record(folder: Path, trials: int) -> None:
                 f"{part}_{kind}": loss + generator.random() / 50
                 for part in ("train", "val")
                 for kind in ("loss", "error")
-            }
+            } | {"val_latency_ms": 1 + generator.random()}
             fields = {
                 "lr": generator.random(),
                 "seconds": 1,
@@ -60,6 +62,24 @@ def write_record(folder: Path, trials: int) -> None:
             write("epoch", began + epoch, trial=name, step=epoch, epoch=epoch, metrics=metrics, **fields, **end)
     write("close", began + EPOCHS, outcome="finished")
     journal.close()
+
+
+def in_browser(folder: str) -> None:
+    """Each until the browser has painted. A filter is timed at each place on the page, with its plots."""
+    with chromium() as browser, browser.new_context(offline=True, viewport={"width": 1300, "height": 900}) as context:
+        page, began = context.new_page(), time.perf_counter()
+        page.goto(Path(folder, "report.html").as_uri())
+        page.evaluate(PAINTED)
+        opening, filters = time.perf_counter() - began, []
+        for place in ("#ranking", "#curves", "#parallel", "#by-parameter", "#trade-offs"):
+            page.locator(place).evaluate("each => each.closest('section, div').scrollIntoView()")
+            page.wait_for_timeout(1500)
+            for _ in range(2):  # on, and then off, which has more to draw
+                began = time.perf_counter()
+                page.get_by_role("group", name="optimizer").get_by_label("sgd").evaluate("box => box.click()")
+                page.evaluate(PAINTED)
+                filters.append(time.perf_counter() - began)
+    print(f"  it opens in {opening:.2f} s; a filter takes {' '.join(f'{each:.2f}' for each in filters)} s")
 
 
 if __name__ == "__main__":
@@ -74,3 +94,4 @@ if __name__ == "__main__":
                 sys.exit("sweeps.report failed")
             page = Path(scratch, "report.html").stat().st_size
             print(f"{count} trials: {seconds:.1f} s, {usage.ru_maxrss / 1024:.0f} MB, a page of {page / 1e6:.1f} MB")
+            in_browser(scratch)

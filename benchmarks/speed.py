@@ -1,6 +1,6 @@
 """The same trials through us and through the peers, as whole processes and in alternation.
 
-python -m benchmarks.speed [--work mlp cnn tiny] [--peers optuna ...] [--rounds 3]
+python -m benchmarks.speed [--work mlp cnn augmented text tiny] [--peers optuna ...] [--rounds 3]
 """
 
 import argparse
@@ -47,7 +47,7 @@ def main() -> None:
         for name, results in runs.items():
             ratios = [ours[0] / theirs[0] for ours, theirs in zip(runs["ours"], results, strict=False)]
             best = "" if results[0][1] is None else f"{results[0][1]:.4g}"
-            print(f"  {name:11}{spread([each[0] for each in results], 1):24}{spread(ratios, 3):28}{best}", flush=True)
+            print(f"  {name:17}{spread([each[0] for each in results], 1):24}{spread(ratios, 3):28}{best}", flush=True)
 
 
 if __name__ == "__main__":

@@ -71,16 +71,16 @@ class Reader:
                 )
             return
         shares = self._source(dataset).stretch(batches := list(batches), self._own, processes, seed, step)
-        for batch in [*batches, ()]:
+        for size in [*map(len, batches), 0]:
             since, share = self.meter.mark(), next(shares, None)
             self.meter.add("data", since)
             if share:
-                yield Share(share[0], partial(self._deliver, share[1]), len(batch))
+                yield Share(share[0], partial(self._deliver, share[1]), size)
 
     def _source(self, dataset: Any) -> Source:
         if (key := (id(dataset), self.workers)) not in self._sources:
             maker = Maker(dataset, self.collate or collate_examples, is_default=self.collate is None)
-            sharing = self.store and Sharing(self.store, f"{self.rank}of{self.workers}")
+            sharing = Sharing(self.store, f"{self.rank}of{self.workers}") if self.store else None
             self._sources[key] = Source(maker, sharing, pin_memory=self.meter.device.type == "cuda")
         return self._sources[key]
 

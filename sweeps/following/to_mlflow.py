@@ -82,7 +82,7 @@ class Logger:
         self._runs[run.trial_id] = client.get_run(run_id)
 
     def end(self, outcome: Outcome) -> None:
-        if outcome.winner:
+        if outcome.score is not None:
             self._client.set_tag(self._parent, "winner", outcome.winner)
             self._client.log_metric(self._parent, "score", outcome.score)
         self._client.set_terminated(self._parent, "FINISHED" if outcome.finished else "KILLED")

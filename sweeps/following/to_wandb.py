@@ -44,7 +44,7 @@ class Logger:
             reinit="create_new",
             settings=wandb.Settings(**_QUIET),
         )
-        return started, run.attempt, max(started.starting_step - 1, 0)
+        return started, run.attempt, max(started.step - 1, 0)
 
     def send(self, run: Run) -> None:
         if self._sent.get(run.trial_id) == run.version:

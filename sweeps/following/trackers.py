@@ -40,7 +40,7 @@ class Tracker(Listener):
         self._name, self._record, self._file, self._say = name, record, file, say
         self._process, self._changed = start_helper(__name__, name), threading.Condition()
         self._unsent: dict[str, Any] = {"": parent}  # the latest state of each, so that a slow tracker skips some
-        self._told_at: dict[str, float] = {}
+        self._moved, self._told_at = set[str](), 0.0
         self._asked_at: float | None = None
         self._failing = self._complained = self._closed = False
         for trial_id in record.members:  # an earlier launch may have died before it could
@@ -48,7 +48,7 @@ class Tracker(Listener):
         threading.Thread(target=self._send_all, daemon=True).start()
 
     def _tell(self, trial_id: str, running: bool) -> None:
-        self._told_at[trial_id] = time.monotonic()
+        self._moved.discard(trial_id)
         self._put(trial_id, Run.of(averaged(self._record.members[trial_id], self._record, self._file), running))
 
     def _put(self, key: str, state: Any) -> None:
@@ -61,14 +61,18 @@ class Tracker(Listener):
             self._tell(work.trial.id, running=True)
 
     def on_report(self, work: Work, report: Report) -> None:
-        if work.purpose == "search" and time.monotonic() - self._told_at[work.trial.id] > _SECONDS_BETWEEN_CURVES:
-            self._tell(work.trial.id, running=True)
+        if work.purpose == "search":
+            self._moved.add(work.trial.id)
 
     def on_trial_end(self, work: Work) -> None:
         if work.purpose == "search":
             self._tell(work.trial.id, running=False)
 
     def on_tick(self) -> None:
+        if time.monotonic() - self._told_at > _SECONDS_BETWEEN_CURVES:
+            self._told_at = time.monotonic()
+            for trial_id in list(self._moved):
+                self._tell(trial_id, running=True)
         if self._is_silent:
             self._complain(f"has not answered for {SILENCE_SECONDS} s")
 

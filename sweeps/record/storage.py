@@ -95,7 +95,7 @@ class Folder:
 
     def read_end(self, name: str, size: int) -> bytes:
         """From the start of a line, where the file is longer."""
-        opened = self.filesystem.open_input_file if self.remote else partial(open, mode="rb")
+        opened: Any = self.filesystem.open_input_file if self.remote else partial(open, mode="rb")
         with self.trying("read", name), opened(self.path(name)) as file:
             file.seek(start := max(file.seek(0, os.SEEK_END) - size, 0))
             data = bytes(file.read())

@@ -134,7 +134,7 @@ def _rivals(best: Finalist, others: list[Finalist]) -> list[str]:
         elif len(each.gaps_to(best)) < 2:
             sentence = "Too few seeds to tell it from {}: that takes two or more."
         else:
-            sentence = "It cannot be told apart from {}." if each.tied_with(best) else "That is clearly better than {}."
+            sentence = "It cannot be told apart from {}." if each.tied_with(best) else "It is clearly better than {}."
         sentences.setdefault(sentence, []).append(each.trial.id)
     return [sentence.format(", ".join(names)) for sentence, names in sentences.items()]
 

@@ -3,9 +3,9 @@
 import json
 import os
 import secrets
-import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -51,7 +51,7 @@ def cluster(tmp_path_factory):
     provider = {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
     provider |= {"head_node_id": FAKE_HEAD_NODE_ID, "gcs_address": address, "launch_multiple": True}
     provider |= dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True)
-    config = {"cluster_name": "test", "max_workers": 4, "idle_timeout_minutes": 0.1, "provider": provider}
+    config = {"cluster_name": "test", "max_workers": 4, "idle_timeout_minutes": 0.25, "provider": provider}
     config |= {"head_node_type": "ray.head.default", "auth": {}, "file_mounts": {}, "cluster_synced_files": []}
     lists = ["setup", "head_setup", "worker_setup", "initialization", "head_start_ray", "worker_start_ray"]
     config |= {f"{each}_commands": [] for each in lists}
@@ -76,7 +76,6 @@ def cluster(tmp_path_factory):
             with Launch([sys.executable, write(folder / "watch.py", WATCH)], env=joining, cwd=folder) as watch:
                 wait_until((folder / "nodes.json").exists, watch)
                 yield joining, lambda: json.loads((folder / "nodes.json").read_text())
-        shutil.copytree(Path(scratch, "ray/session_latest/logs"), folder / "logs")
 
 
 def test_a_sweep_grows_a_cluster_survives_a_drained_node_and_lets_it_shrink(cluster):
@@ -91,6 +90,7 @@ def test_a_sweep_grows_a_cluster_survives_a_drained_node_and_lets_it_shrink(clus
     finish(
         Launch([RAY, "drain-node", f"--address={joining['RAY_ADDRESS']}", f"--node-id={drained}", *reason], env=joining)
     )
+    time.sleep(3)  # the engine looks once a second
     Path("hold").unlink()
     said = finish(launch).stderr
     assert "for nodes that can hold 2 workers with 1 CPU each. The cluster has 1 node with 0 CPUs" in said
@@ -100,7 +100,7 @@ def test_a_sweep_grows_a_cluster_survives_a_drained_node_and_lets_it_shrink(clus
     for _, epochs in results.epochs.groupby("trial_id"):
         assert epochs.val_loss.tolist() == pytest.approx(curve(train(epochs=4, batch_size=32)), abs=1e-5)
     assert len(events(OUT, "epoch")) == 8
-    wait_until(lambda: not nodes())
+    wait_until(lambda: not nodes(), seconds=90)  # sooner than a request of Ray Train's would expire
 
 
 def test_auto_asks_for_a_gpu_node_and_does_not_settle_for_cpus(cluster):

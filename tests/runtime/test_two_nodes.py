@@ -13,6 +13,7 @@ import pytest
 
 from benchmarks.harness import SWEEP
 from tests.helpers import BLOBS, finish, wait_until, write
+from tests.reporting.browser import card, chromium, opened
 from tests.runtime.two_hosts import HEAD, SECOND, TwoHosts
 from tests.trainables.support import curve, train
 
@@ -88,8 +89,11 @@ def test_a_node_that_joins_late_is_used_and_its_loss_costs_no_trial(hosts, signs
     join_second(hosts)
     wait_until((signs / "second").exists, launch)
     hosts.second.kill_all()
+    watch = hosts.launch(HEAD, sys.executable, "-m", "sweeps.report", "s3://bucket/loss", "--watch")
+    assert next(line for line in watch.stdout if line.startswith("t000")).split()[1] == "running"
     (signs / "hold").unlink()
     assert "Going on from its last epoch" in finish(launch).stderr
+    assert "3 trials (3 completed)" in finish(watch).stdout
     checked_workers(hosts, "s3://bucket/loss", 3)
 
 
@@ -103,6 +107,12 @@ def test_a_trial_spans_both_nodes_and_resumes_from_the_bucket(hosts, signs):
     finish(start(hosts, signs, "s3://bucket/span", [0.01, 0.02], workers=2))
     workers = checked_workers(hosts, "s3://bucket/span", 2)
     assert workers.groupby("trial_id").node.apply(sorted).tolist() == [[HEAD, SECOND]] * 2
+    with chromium() as browser, opened(browser, "copy") as page:
+        assert page.locator("#nodes td:first-child").all_inner_texts() == [HEAD, SECOND]
+        assert card(page, "Timeline").locator(".ytick").all_text_contents() == [f"{HEAD} #1", f"{SECOND} #1"]
+        page.locator("#ranking").get_by_role("button", name="t0001").click()
+        shown = page.get_by_role("dialog").inner_text()
+        assert ", ".join(f"{each} (cpu)" for each in workers.node[workers.trial_id == "t0001"]) in shown
 
 
 def test_fresh_sets_a_buckets_results_aside(hosts, signs):

@@ -45,11 +45,11 @@ def _parts(value: Any) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield f"{value.dtype} {value.shape}"
         spaced = value.detach()[(slice(None, None, 1 + value.numel() // _MOST_ELEMENTS),)[: value.ndim]]
-        yield hashlib.sha256(spaced.cpu().flatten().contiguous().view(torch.uint8).numpy()).digest()
+        yield hashlib.sha256(spaced.cpu().flatten().contiguous().view(torch.uint8).numpy().data).digest()
     elif isinstance(value, np.ndarray | np.generic):
         yield f"{value.dtype} {value.shape}"
-        spaced = np.atleast_1d(value)[:: 1 + value.size // _MOST_ELEMENTS]
-        yield spaced.tolist() if value.dtype.hasobject else hashlib.sha256(spaced.tobytes()).digest()
+        rows = np.atleast_1d(value)[:: 1 + value.size // _MOST_ELEMENTS]
+        yield rows.tolist() if value.dtype.hasobject else hashlib.sha256(rows.tobytes()).digest()
     elif isinstance(value, dict | list | tuple | set | frozenset | deque | range):
         yield len(value)
         items = value.items() if isinstance(value, Mapping) else value

@@ -25,6 +25,7 @@ _PROBE_SECONDS = 25
 _LOOK_SECONDS = 1
 _PATIENCE_SECONDS = 5
 _LEAST_WAIT_FOR_GPUS = 15
+_DRAINING_SECONDS = 120  # a spot machine's notice
 _GROUP_OVERHEAD_BYTES = 400 * 2**20
 
 
@@ -51,8 +52,7 @@ class Cluster:
             "the table of placement groups", private.orphaned_placement_groups
         )
         self._sees_draining = not context.private and works("the list of draining nodes", private.draining_nodes)
-        self.drained: set[str] = set()
-        """The nodes that Ray has said are about to go."""
+        self._drained: dict[str, float] = {}  # the nodes that Ray has said are about to go, and when
         self._demand = Demand()
         self._waiting_since: float | None = None
         self._unmet_since: float | None = None
@@ -60,16 +60,23 @@ class Cluster:
         self._read_nodes()
 
     def _read_nodes(self) -> None:
-        self.drained |= private.draining_nodes() if self._sees_draining else set()
+        for name in private.draining_nodes() if self._sees_draining else ():
+            self._drained.setdefault(name, time.monotonic())
         alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
         if self._own not in alive:
             raise RuntimeError("Ray has ended on the driver's node")
         self._own_node = alive[self._own]
-        self._nodes = {name: node for name, node in alive.items() if name not in self.drained}
+        self._nodes = {name: node for name, node in alive.items() if name not in self._drained}
 
     @property
     def nodes(self) -> list[Node]:
         return list(self._nodes.values())
+
+    def is_drained(self, nodes: list[str]) -> bool:
+        """Of a job's nodes. One that has not said where it is may be on any that was drained just now."""
+        if not nodes:
+            return any(time.monotonic() - since < _DRAINING_SECONDS for since in self._drained.values())
+        return any(each in self._drained for each in nodes)
 
     def _say(self, text: str) -> None:
         self._send(Notice(text))

@@ -167,18 +167,25 @@ def orphaned_placement_groups() -> list[PlacementGroup]:
 
 def lean_trainer(loop: Callable[..., None], **named: Any) -> Any:
     """A trainer that imports no torch, or None. It has neither the actor that serves Ray Data's shards, nor the
-    placement-group cleaner: a detached actor that needs the dashboard, and that outlives a run ended from outside."""
+    placement-group cleaner: a detached actor that needs the dashboard, and that outlives a run ended from outside.
+    Nor does it ask the autoscaler for its workers twice: that request would keep their nodes for minutes after it."""
     made = []
 
     def make() -> None:
         from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
         from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+        from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+        class ByPlacementGroup(FixedScalingPolicy):
+            after_controller_start = _maybe_send_resource_request = _cancel_resource_request = lambda *_: None
 
         trainer: Any = DataParallelTrainer(loop, **named)
         unneeded = (PlacementGroupCleanerCallback, DatasetsCallback)
         callbacks = [each for each in trainer._create_default_callbacks() if not isinstance(each, unneeded)]
         trainer._create_default_callbacks = lambda: callbacks
+        run, policy = trainer._initialize_and_run_controller, ByPlacementGroup(trainer.scaling_config)
+        trainer._initialize_and_run_controller = lambda **given: run(**given | {"scaling_policy": policy})
         made.append(trainer)
 
     return made[0] if works("a lean Ray Train trainer", make) else None

@@ -94,9 +94,6 @@ class _Session:
             starting = [each.job.resources for each in self.live.values() if each.actor is None]
             self.cluster.watch(len(self.live), self._backlog, starting)
 
-    def is_drained(self, live: _Live) -> bool:
-        return not self.cluster.drained.isdisjoint(live.nodes)
-
     @property
     def is_making_room(self) -> bool:
         """For a job with more of a GPU than the others. Their actors would else be reused, and never free it."""
@@ -152,7 +149,7 @@ class SweepScheduler(_OfSession, FIFOScheduler):
             session.cluster.look_again()
         goes_on = session.deliver(live, [session.with_fallback(live, each) for each in messages])
         ended, saved = Ended() in messages, isinstance(messages[-1], Report) and messages[-1].checkpoint
-        if session.is_drained(live) and (ended or (saved and goes_on and live.job.purpose != "retrain")):
+        if session.cluster.is_drained(live.nodes) and (ended or (saved and goes_on and live.job.purpose != "retrain")):
             ray.kill(live.actor)  # or Tune would give it the next job
         elif ended:
             return TrialScheduler.STOP
@@ -195,7 +192,7 @@ class SweepCallback(_OfSession, tune.Callback):
         if (live := session.live.pop(trial.trial_id, None)) and not session.finishing:
             session.cluster.look_again()
             failure = loss_of_worker(Path(trial.error_file).read_text(errors="replace"))
-            if session.is_drained(live):
+            if session.cluster.is_drained(live.nodes):
                 failure = Failure("moved", "its node is being drained")
             elif not live.began:  # Tune hands out idle actors without checking that they live
                 failure = replace(failure, kind="unstarted")

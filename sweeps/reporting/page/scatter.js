@@ -46,9 +46,9 @@ for (const parameter of swept.slice(0, 12)) {
     const scored = having(parameter, score);
     if (!scored.length) return { caption: "No trial shown has a score." };
     const unscored = having(parameter).filter((trial) => !known(score.of(trial)) && !["running", "interrupted"].includes(trial.status));
-    const edge = { name: "", numeric: true, of: () => (data.maximize ? 0.03 : 0.97) };
-    const atEdge = pointsByKind(unscored, parameter, edge).map((trace) => ({ ...trace, yaxis: "y2", hovertext: trace.customdata.map((id) => hover(byId.get(id))) }));
-    const layout = { ...axesOf(scored, parameter, score), yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true } };
+    const edge = { name: "", numeric: true, of: () => (data.maximize ? 0.015 : 0.985) };
+    const atEdge = pointsByKind(unscored, parameter, edge).map((trace) => ({ ...trace, yaxis: "y2", cliponaxis: false, hovertext: trace.customdata.map((id) => hover(byId.get(id))) }));
+    const layout = { ...axesOf(scored, parameter, score), yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true }, height: 360 };
     const remark = unscored.length ? ` Marks along the ${data.maximize ? "bottom" : "top"} have no score.` : "";
     return { caption: `Follow the ${data.maximize ? "highest" : "lowest"} points.${remark}`, traces: [...pointsByKind(scored, parameter, score), ...atEdge], layout };
   });
@@ -92,7 +92,7 @@ plotIn($("trade-offs"), () => {
     return { type: "line", ...place, line: { color: "#d55e00", dash: "dash" }, showlegend: true, name: label(words, 40) };
   });
   const caption = `The line joins the ${completed.length ? "completed " : ""}trials that no other beats on both.`;
-  return { caption, traces: [{ ...front, ...style }, ...pointsByKind(group, x, y)], layout: { ...axesOf(group, x, y), shapes, height: 380 } };
+  return { caption, traces: [{ ...front, ...style }, ...pointsByKind(group, x, y)], layout: { ...axesOf(group, x, y), shapes, height: innerWidth < 500 ? 460 : 380 } };
 });
 
 // The score over two parameters.

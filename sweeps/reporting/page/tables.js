@@ -11,7 +11,7 @@ const errorColumn = { name: "error", key: "error", of: (trial) => trial.error.tr
 const epochsColumn = { ...field("epochs_run", "epochsRun"), shown: progress };
 const bestEpoch = field("best_epoch", "bestEpoch");
 const [rankColumn, idColumn] = [field("#", "rank"), field("trial_id", "id")];
-const rankingColumns = [idColumn, rankColumn, statusColumn, score, bestEpoch, epochsColumn, ...settings.filter((each) => each.swept || varies(each)), ...measures.slice(1), errorColumn].filter(
+const rankingColumns = [idColumn, rankColumn, score, statusColumn, bestEpoch, epochsColumn, ...settings.filter((each) => each.swept || varies(each)), ...measures.slice(1), errorColumn].filter(
   (column) => column === idColumn || trials.some((trial) => known(column.of(trial))),
 );
 const cellText = (column, trial) => column.shown?.(trial) ?? clipped(text(column.of(trial)), 200);

@@ -28,7 +28,7 @@ function drawTrial(trial, node) {
   const runs = name === data.metric ? trial.runs.slice(1) : [];
   const others = runs.map((run) => ({ x: run.epochs, y: run.curves[0], name: label(run.id, 60), mode: "lines+markers", line: { width: 1 }, marker: { size: 4 } }));
   node.previousSibling.textContent = remarks.join(" ");
-  draw(node, [...others, ...traces], { ...layout, height: 280 });
+  draw(node, [...others, ...traces], { ...layout, height: 300 + 15 * runs.length });
 }
 
 let opened = null;

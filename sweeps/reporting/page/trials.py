@@ -72,7 +72,7 @@ def _parameter(evidence: Evidence, name: str, trials: list[Trial]) -> Json:
     )
     listed = list(known.distribution.values) if known and isinstance(known.distribution, Choice) else []
     numeric = all(is_number(each) and math.isfinite(each) for each in [*listed, *given])
-    values = sorted({*listed, *given}) if numeric else list(dict.fromkeys(map(_text, [*listed, *given])))
+    values: list[Any] = sorted({*listed, *given}) if numeric else list(dict.fromkeys(map(_text, [*listed, *given])))
     is_listed = not numeric or (bool(listed or not known) and len(values) <= _MOST_CHOICES)
     return {
         "name": name,
