@@ -1,4 +1,4 @@
-"""The CNN on Fashion-MNIST, with each image cropped, flipped, rotated and jittered in Pillow, as torchvision does."""
+"""The CNN on Fashion-MNIST, each image cropped, flipped, rotated, jittered, blurred and partly erased."""
 
 import random
 
@@ -6,7 +6,7 @@ import cnn
 import fashion
 import numpy as np
 import torch
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torch.utils.data import Dataset
 
 build_model, compute_loss = cnn.build_model, cnn.compute_loss
@@ -28,7 +28,11 @@ class Augmented(Dataset):
             image = image.rotate(random.uniform(-15, 15), Image.Resampling.BILINEAR)
             for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast):
                 image = enhancer(image).enhance(float(torch.empty(1).uniform_(0.8, 1.2)))
+            image = image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 0.6)))
         pixels = torch.from_numpy(np.array(image)).unsqueeze(0).float().div(255)
+        if self.training and torch.rand(1) < 0.5:
+            left, top, width, height = torch.randint(2, 14, (4,)).tolist()
+            pixels[:, top : top + height, left : left + width] = torch.rand(1, height, width)
         return pixels.sub(0.286).div(0.353), self.labels[index]
 
 

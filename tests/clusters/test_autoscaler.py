@@ -51,7 +51,7 @@ def cluster(tmp_path_factory):
     provider = {"type": "external", "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"}
     provider |= {"head_node_id": FAKE_HEAD_NODE_ID, "gcs_address": address, "launch_multiple": True}
     provider |= dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True)
-    config = {"cluster_name": "test", "max_workers": 4, "idle_timeout_minutes": 0.25, "provider": provider}
+    config = {"cluster_name": "test", "max_workers": 4, "idle_timeout_minutes": 0.2, "provider": provider}
     config |= {"head_node_type": "ray.head.default", "auth": {}, "file_mounts": {}, "cluster_synced_files": []}
     lists = ["setup", "head_setup", "worker_setup", "initialization", "head_start_ray", "worker_start_ray"]
     config |= {f"{each}_commands": [] for each in lists}

@@ -52,6 +52,7 @@ def slurm():
         hosts.connect()
         names = {"host": socket.gethostname().partition(".")[0], "head": HEAD, "second": SECOND, "scratch": scratch}
         config = write(f"{scratch}/slurm.conf", CONFIG.format(**names))
+        hosts.env["RAY_TMPDIR"] = scratch
         hosts.env |= {"SLURM_CONF": str(config), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         Path(scratch, "key").write_bytes(os.urandom(64))
         files = [f"--{name}={scratch}/{name}" for name in ("pid-file", "seed-file")]

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import sys
 from collections import deque
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -223,6 +224,8 @@ def run(link: "Link", opening: protocol.Open) -> None:
     cluster.check()
     session = _Session(link, cluster)
     os.environ.update(_TUNE_SETTINGS)
+    for name in ("mlflow", "wandb", "comet_ml", "aim"):  # Tune imports each that it can, only to count its callbacks
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     private.survive_any_loss()
     run_config = tune.RunConfig(
         name=opening.experiment,
