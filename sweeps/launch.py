@@ -158,7 +158,7 @@ def launch_on(
                 outcome="interrupted" if isinstance(ending, Interrupted) else "gave_up" if ending else "finished",
                 search_seconds=controller.stages.budget.seconds_used_up if controller.scheduler.backlog else 0,
             )
-            controller.tidy(finished=ending is None)
+            controller.retention.tidy(finished=ending is None)
             conclusion = conclude(recorder)
         except StorageError as error:
             ending = ending or error
@@ -189,7 +189,7 @@ def _open(
         sweep, (averaged(each, record, sweep.file) for each in record.members.values()), adoption.specs
     )
     controller = Controller(sweep, recorder, scheduler, keeper, inputs.versions_for(record.members.values()), listeners)
-    controller.tidy(finished=False)
+    controller.retention.tidy(finished=False)
     done = len(scheduler.ranked)
     earlier = f", {done} of them done earlier" if done else ""
     planned = f"{counted(scheduler.planned, 'trial')} ({sweep.method})"

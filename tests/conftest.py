@@ -2,6 +2,7 @@ import contextlib
 import sys
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from benchmarks.harness import offline
@@ -17,6 +18,7 @@ _guards = contextlib.ExitStack()
 
 def pytest_configure():
     _guards.enter_context(offline())  # before any test module imports Ray
+    torch.set_num_threads(1)  # beside other tests, OpenMP's threads would mostly spin
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -16,7 +16,10 @@ _MOST_BYTES = 25 * 2**20  # one of DistributedDataParallel's buckets
 def fits_one_message(module: nn.Module, parameters: Sequence[torch.Tensor]) -> bool:
     plain = all(each.is_cpu and each.dtype == torch.float32 and not nn.parameter.is_lazy(each) for each in parameters)
     dense = not any(getattr(each, "sparse", False) is True for each in module.modules())
-    return plain and dense and sum(each.nbytes for each in parameters) <= _MOST_BYTES
+    if not (plain and dense):
+        return False
+    trained = sum(each.nbytes for each in parameters if each.requires_grad)  # the message has room for the frozen too
+    return sum(each.nbytes for each in parameters) <= min(_MOST_BYTES, 2 * trained)
 
 
 class Averager:

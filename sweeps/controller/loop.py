@@ -10,17 +10,17 @@ from sweeps.controller.files import FileLedger
 from sweeps.controller.giving_up import FirstTrials, check_limits, unknown_metric, unusable_gpu
 from sweeps.controller.listener import Listener
 from sweeps.controller.recovery import Recovery
+from sweeps.controller.retention import Retention
 from sweeps.controller.stages import Stages, Work
 from sweeps.digests import Versions
 from sweeps.errors import InputError, StorageError
 from sweeps.following.runs import Parent
 from sweeps.messages import Completed, Ended, Failed, Files, Job, Message, Notice, Report, Tested
 from sweeps.record.checkpoints import CheckpointKeeper, scoring_checkpoint
-from sweeps.record.folder import TRIAL_DIRS, Recorder
+from sweeps.record.folder import Recorder
 from sweeps.record.trial import Checkpoint, Trial, encode_metrics
 from sweeps.scheduling.averaging import averaged
 from sweeps.scheduling.scheduler import Scheduler, Stop
-from sweeps.scheduling.standings import Standings
 from sweeps.spec.sweep import Sweep
 from trainables.failures import Failure
 
@@ -51,6 +51,7 @@ class Controller:
         self.sweep, self.scheduler, self._recorder, self._keeper = sweep, scheduler, recorder, keeper
         self._listeners, self._said = listeners, set[str]()
         self.stages = Stages(sweep, recorder, scheduler, keeper, self._say)
+        self.retention = Retention(sweep.file, recorder.record, scheduler, keeper)
         self._recovery = Recovery(sweep.file.retries, recorder.folder.patience, self._say)
         self._files, self._first = FileLedger(recorder, known_files), FirstTrials(scheduler.ranked)
         self._running: dict[str, _Running] = {}
@@ -256,8 +257,8 @@ class Controller:
         self._on_end(running)
 
     def _on_end(self, running: _Running) -> None:
-        work, ranked, record = running.work, self.scheduler.ranked, self._recorder.record
-        running.settled, kept, first = True, self._kept(finished=False), work.first or work.trial
+        work, record = running.work, self._recorder.record
+        running.settled, first = True, work.first or work.trial
         if work.trial.score is not None:
             self._recovery.on_success()
         if work.first:
@@ -269,47 +270,7 @@ class Controller:
             return
         if first.confirms is None:
             self.scheduler.on_end(trial)
-        if trial.paused:
-            self._keeper.paused.add(trial.id)
-        for each in [trial, *ranked[kept : kept + 1], *self._release_paused()]:
-            self._keeper.prune(each, keep_weights=each.score is not None and each in ranked[:kept])
-        for pushed_out in ranked[kept : kept + 1]:
-            if pushed_out.id not in self._running:
-                self._prune_trial_dir(pushed_out)
+        self.retention.on_end(trial, set(self._running))
         for listener in self._listeners:
             listener.on_trial_end(replace(work, trial=trial, purpose="confirm" if first.confirms else "search"))
         self._first.check(each.trial for each in self.training)
-
-    def _release_paused(self) -> list[Trial]:
-        """Those that lose their checkpoint, to keep within checkpoints.keep_paused."""
-        surplus = self.scheduler.least_promising(self._keeper.paused, self.sweep.file.checkpoints.keep_paused)
-        self._keeper.paused -= {each.id for each in surplus}
-        for each in surplus:
-            self.scheduler.on_pruned(each.id)
-        return surplus
-
-    def _kept(self, finished: bool) -> int:
-        file = self.sweep.file
-        return max(file.checkpoints.keep_top, file.confirm.top if file.confirm and not finished else 0)
-
-    def _prune_trial_dir(self, trial: Trial) -> None:
-        if self.sweep.file.checkpoints.prune_trial_dirs and trial.finished:
-            self._keeper.delete([f"{TRIAL_DIRS}/{trial.id}"])
-
-    def tidy(self, finished: bool) -> None:
-        """Leaves the weights of the best `keep_top` trials, and what unfinished ones resume from."""
-        record = self._recorder.record
-        ranked = Standings.of(record, self.sweep.file).ranked
-        best = {trial.id for trial in ranked[: self._kept(finished)] if trial.score is not None}
-        unfinished = {trial.id for trial in ranked if not trial.finished}
-        self._keeper.rescan()
-        paused = () if finished else self.scheduler.paused
-        self._keeper.paused = {name for name in paused if self._keeper.resume_point(record.trials[name])}
-        for name in set(paused) - self._keeper.paused:
-            self.scheduler.on_pruned(name)
-        self._release_paused()
-        for trial in record.trials.values():
-            if trial.id in record.members or trial.confirms:
-                self._keeper.prune(trial, keep_weights=trial.id in best or trial.id in unfinished)
-                if trial.id not in best:
-                    self._prune_trial_dir(trial)

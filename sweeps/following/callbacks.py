@@ -71,4 +71,4 @@ class Callback(Listener):
         self._thread.submit(self._call, "on_sweep_end", results).result()
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._thread.shutdown(wait=False)

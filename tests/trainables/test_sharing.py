@@ -1,12 +1,13 @@
 """Examples that one trial prepares for the others. Every result is compared with the same trial's on its own."""
 
 import errno
+import itertools
 import os
 import random
 import shutil
 import tempfile
-import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -253,20 +254,13 @@ def test_first_epochs_push_out_later_ones():
     assert sorted(each.name[0] for each in shared.folder.iterdir() if each.stat().st_size > size / 20)[:4] == ["0"] * 4
 
 
-def test_examples_that_are_quicker_to_prepare_than_to_keep_are_not_kept(monkeypatch):
-    class Large(Dataset):
-        def __len__(self):
-            return 100
-
-        def __getitem__(self, index):
-            time.sleep(self.delay)
-            return {"values": torch.ones(1), "label": 0, "words": self.words}
-
+@pytest.mark.parametrize(("reading", "kept"), [(1, False), (2, True)])
+def test_examples_that_are_as_quick_to_prepare_as_to_keep_are_not_kept(reading, kept, monkeypatch):
+    clock = SimpleNamespace(perf_counter=itertools.count(0, reading).__next__, thread_time=itertools.count().__next__)
     monkeypatch.setattr(sharing, "_LEAST_GAIN", 1.5)
-    Large.words = [str(each) for each in range(5000)]
-    for Large.delay in (0, 0.003):
-        trial(task_of(load_data=Large, collate=padded), shared := new_store(), epochs=1, validation=False)
-        assert bool(list(shared.folder.iterdir())) == bool(Large.delay)
+    monkeypatch.setattr("trainables.examples.loaders.time", clock)
+    trial(task_with("plain"), shared := new_store(), epochs=1, validation=False)
+    assert bool(list(shared.folder.iterdir())) == kept
 
 
 def test_loader_processes_last_until_the_dataset_changes():
@@ -285,3 +279,23 @@ def test_loader_processes_last_until_the_dataset_changes():
     assert len(set(reads())) == 2
     trial(task, None, num_workers=2, parameters={"change": True})
     assert len(set(reads())) == 6
+
+
+def test_a_dataset_that_seeds_itself_from_its_loader_process_gets_a_new_seed_in_each_epoch():
+    rows = []
+
+    class Seeded(Points):
+        def __getitem__(self, index):
+            return self.inputs[index] + np.random.default_rng(get_worker_info().seed + index).random(), 0
+
+    def compute_loss(model, batch):
+        rows.extend(batch[0][:, 0].tolist())
+        return blobs_module().compute_loss(model, batch)
+
+    trial(
+        task_of(load_data=lambda: Seeded("plain"), compute_loss=compute_loss),
+        new_store(),
+        num_workers=1,
+        validation=False,
+    )
+    assert len(set(rows)) == 3 * SIZE

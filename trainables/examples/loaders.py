@@ -57,11 +57,11 @@ class Maker(Dataset[Any]):
         began = time.perf_counter()
         examples = self.examples.read(order.indices, order.draws)
         batch = self._collate(examples) if self._is_default else None
-        read, encoded = time.perf_counter(), None
+        reading, began, encoded = time.perf_counter() - began, time.thread_time(), None
         if order.wants_records and type(examples) is list and len(examples) == len(order.indices):
             with contextlib.suppress(Exception):  # not everything can be pickled
                 encoded = records.encode(examples, batch)  # before a collate of the task's own, which may change them
-        seconds = read - began, time.perf_counter() - read
+        seconds = reading, time.thread_time() - began
         batch = batch if self._is_default else self._collate(examples)
         return Made(batch, False, encoded, bool(self.examples.drawn_from), *seconds)
 
@@ -98,9 +98,10 @@ class _Orders:
 class Loaders:
     """They hold copies of the dataset, and so serve only while it is as it was when they started."""
 
-    def __init__(self, maker: Maker, count: int, pin_memory: bool, state: State) -> None:
+    def __init__(self, maker: Maker, count: int, pin_memory: bool, state: State, seed: int) -> None:
         self.count, self.state, self._orders = count, state, _Orders()
-        options: dict[str, Any] = {"collate_fn": _as_it_is, "pin_memory": pin_memory, "generator": torch.Generator()}
+        generator = torch.Generator().manual_seed(seed)
+        options: dict[str, Any] = {"collate_fn": _as_it_is, "pin_memory": pin_memory, "generator": generator}
         self._loader = DataLoader(
             maker, None, sampler=self._orders, num_workers=count, persistent_workers=True, **options
         )

@@ -61,7 +61,7 @@ class Source:
 
         with contextlib.closing(shared) if shared else contextlib.nullcontext():
             if processes:
-                unchanged = yield from self._from_processes(shares, processes, state, order_for, received)
+                unchanged = yield from self._from_processes(shares, processes, state, seed, order_for, received)
             else:
                 for ids in shares:
                     yield len(ids), partial(make_here, ids)
@@ -74,13 +74,15 @@ class Source:
         shares: list[Any],
         count: int,
         state: State,
+        seed: int,
         order_for: Callable[[Any], Order],
         received: Callable[..., Any],
     ) -> Any:
         """Returns whether the processes' copies of the dataset are still as they began."""
         loaders, self._idle = self._idle, None  # a second pass at the same time gets its own
         if loaders is None or (loaders.count, loaders.state) != (count, state):
-            loaders = Loaders(self._maker, count, self._pin_memory, state)
+            own_seed = seed + sum(int(ids.sum()) for ids in shares[:1])  # which differs between workers
+            loaders = Loaders(self._maker, count, self._pin_memory, state, own_seed)
         made = loaders.make(order_for(ids) for ids in shares if len(ids))
         due = sum(len(ids) > 0 for ids in shares)
         arriving = ((position, received(next(made))) for position in range(due))

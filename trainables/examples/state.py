@@ -6,6 +6,8 @@ import hashlib
 import inspect
 import itertools
 import marshal
+import math
+import os
 import random
 import site
 import sys
@@ -41,14 +43,21 @@ def _sample(items: Any, most: int) -> list[Any]:
     return list(itertools.islice(items, 0, None, 1 + len(items) // most))
 
 
+def _spaced(array: Any, most: int) -> Any:
+    for axis in range(array.ndim):
+        array = array[(*[slice(None)] * axis, slice(None, None, 1 + math.prod(array.shape) // most))]
+    return array
+
+
 def _parts(value: Any) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield f"{value.dtype} {value.shape}"
-        spaced = value.detach()[(slice(None, None, 1 + value.numel() // _MOST_ELEMENTS),)[: value.ndim]]
-        yield hashlib.sha256(spaced.cpu().flatten().contiguous().view(torch.uint8).numpy().data).digest()
+        yield hashlib.sha256(
+            _spaced(value.detach(), _MOST_ELEMENTS).cpu().flatten().contiguous().view(torch.uint8).numpy().data
+        ).digest()
     elif isinstance(value, np.ndarray | np.generic):
         yield f"{value.dtype} {value.shape}"
-        rows = np.atleast_1d(value)[:: 1 + value.size // _MOST_ELEMENTS]
+        rows = _spaced(np.atleast_1d(value), _MOST_ITEMS if isinstance(value, np.memmap) else _MOST_ELEMENTS)
         yield rows.tolist() if value.dtype.hasobject else hashlib.sha256(rows.tobytes()).digest()
     elif isinstance(value, dict | list | tuple | set | frozenset | deque | range):
         yield len(value)
@@ -115,6 +124,8 @@ def _used_by(function: FunctionType) -> Iterator[Any]:
     if not function.__code__.co_filename.startswith(_INSTALLED):
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
         names = _names(function.__code__)
+        if "initial_seed" in names or {"get_worker_info", "seed"} <= set(names):
+            yield os.urandom(8)  # it needs a new seed in each epoch, and so is never the same
         for value in (function.__globals__[name] for name in names if name in function.__globals__):
             is_module = isinstance(value, ModuleType) and _is_users(value)
             yield from (vars(value).get(name) for name in names) if is_module else [value]
