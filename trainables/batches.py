@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset, default_collate
 from trainables.data import as_tensors
 from trainables.devices import to_device, with_fields
 from trainables.examples.loaders import Maker
-from trainables.examples.sharing import Sharing
+from trainables.examples.sharing import Sharing, Taken
 from trainables.examples.source import Source
 from trainables.examples.store import Store
 from trainables.meter import Meter
@@ -42,6 +42,7 @@ class Reader:
     rank: int = 0
     workers: int = 1
     store: Store | None = None
+    taken: Taken = field(default_factory=Taken)
     _sources: dict[tuple[int, int], Source] = field(default_factory=dict)
 
     def _own(self, batch: Any) -> Any:
@@ -79,8 +80,9 @@ class Reader:
 
     def _source(self, dataset: Any) -> Source:
         if (key := (id(dataset), self.workers)) not in self._sources:
+            role = list(dict.fromkeys(each for each, _ in [*self._sources, key])).index(id(dataset))
             maker = Maker(dataset, self.collate or collate_examples, is_default=self.collate is None)
-            sharing = Sharing(self.store, f"{self.rank}of{self.workers}") if self.store else None
+            sharing = Sharing(self.store, role, f"{self.rank}of{self.workers}", self.taken) if self.store else None
             self._sources[key] = Source(maker, sharing, pin_memory=self.meter.device.type == "cuda")
         return self._sources[key]
 

@@ -74,6 +74,7 @@ class Trainer:
         self.hooks: list[Hook] = [
             mode,
             Counters(task, model),
+            self.reader.taken,
             self.rates,
             check,
             *averages,

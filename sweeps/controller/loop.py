@@ -114,7 +114,6 @@ class Controller:
         checkpoint = (
             None if purpose == "retrain" else scoring_checkpoint(trial) if scoring else self._keeper.resume_point(trial)
         )
-        checkpoint = None if self._recovery.starts_over(trial.id) else checkpoint
         shares = work.spec.settings.training.share_data and trial.id not in self._recovery.unshared
         return Job(
             trial.id,
@@ -240,6 +239,8 @@ class Controller:
             raise InputError(failure.message)
         if failure.kind == "no_gpu":
             raise unusable_gpu(self.sweep, failure.message)
+        if failure.kind == "own_examples" and work.purpose not in _FOR_THE_WINNER:
+            self._keeper.discard(trial)
         if self._recovery.tries_again(work, failure, running.neighbours):
             return
         if doing := _FOR_THE_WINNER.get(work.purpose):

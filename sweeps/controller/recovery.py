@@ -28,18 +28,11 @@ class Recovery:
         self._gave_up_on_disk = False
         self.unshared: set[str] = set()
         """The trials that prepare their own examples."""
-        self._starting_over: set[str] = set()
         self._shares: dict[str, tuple[float, float]] = {}  # of a GPU: what a trial now gets, and what it asked for
 
     def resources(self, work: Work) -> TrialResources:
         given = work.spec.resources
         return given._replace(gpus=self._shares[work.trial.id][0]) if work.trial.id in self._shares else given
-
-    def starts_over(self, name: str) -> bool:
-        """True once, for a trial whose training so far cannot be trusted."""
-        is_due = name in self._starting_over
-        self._starting_over.discard(name)
-        return is_due
 
     def room(self, slots: int, running: list[str]) -> int:
         """How many more jobs may start now."""
@@ -65,7 +58,6 @@ class Recovery:
             if not self.unshared:
                 self._say(f"{name}: {failure.message}. Such a trial starts over, and prepares its own.")
             self.unshared.add(name)
-            self._starting_over.add(name)
         elif again := kind == "moved":
             if failure.message:
                 self._say(f"{name}: {failure.message}. Going on elsewhere, from its last epoch.")

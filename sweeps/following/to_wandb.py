@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from sweeps.digests import checksum
 from sweeps.following.runs import Outcome, Parent, Run, wandb_project
 from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.storage import Folder
@@ -14,7 +15,7 @@ os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 import wandb
 
-_LEDGER = "logs/wandb.json"
+_DESTINATION = ("WANDB_MODE", "WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_PROJECT")
 _QUIET: dict[str, Any] = {"console": "off", "silent": True, "disable_git": True, "save_code": False}
 _QUIET |= {"x_disable_stats": True, "x_disable_meta": True}  # they would describe this process, and not the trial
 
@@ -25,7 +26,8 @@ class Logger:
         self._directory = os.environ.get("WANDB_DIR") or (
             os.getcwd() if self._folder.remote else self._folder.path("logs")
         )
-        self._sent: dict[str, str] = json.loads(self._folder.read(_LEDGER) or "{}")
+        self._ledger = f"logs/wandb-{checksum(repr([*map(os.environ.get, _DESTINATION)]).encode())[:8]}.json"
+        self._sent: dict[str, str] = json.loads(self._folder.read(self._ledger) or "{}")
         self._open: dict[str, tuple[Any, int, int]] = {}
         """Each with its attempt, and the steps that it has."""
 
@@ -49,10 +51,10 @@ class Logger:
     def send(self, run: Run) -> None:
         if self._sent.get(run.trial_id) == run.version:
             return
-        if self._parent.is_script and (
-            run.status in ("running", "interrupted") or "wandb" in self._folder.list(f"{TRIAL_DIRS}/{run.trial_id}")
-        ):
-            return  # the script may yet start its own run, or has
+        if self._parent.is_script:
+            own, run_id = self._folder.list(f"{TRIAL_DIRS}/{run.trial_id}/wandb"), self._parent.run_id(run.trial_id)
+            if run.status in ("running", "interrupted") or any(each.endswith(run_id) for each in own):
+                return  # the script may yet start the trial's run, or has
         if run.trial_id in self._open and self._open[run.trial_id][1] != run.attempt:
             self._open.pop(run.trial_id)[0].finish()
         if run.trial_id not in self._open:
@@ -70,7 +72,7 @@ class Logger:
     def _note(self, trial_id: str, version: str) -> None:
         if self._sent.get(trial_id, "") != version:
             self._sent[trial_id] = version
-            self._folder.write(_LEDGER, json.dumps(self._sent).encode())
+            self._folder.write(self._ledger, json.dumps(self._sent).encode())
 
     def end(self, outcome: Outcome) -> None:
         wandb.teardown()

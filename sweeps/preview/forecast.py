@@ -11,7 +11,7 @@ from sweeps.scheduling.stopping import EarlyStopper
 from sweeps.spec.sweep import Sweep
 from sweeps.spec.trial_spec import TrialSpec
 from sweeps.spec.values import meaning
-from sweeps.worker.gpus import hidden_at_import
+from sweeps.worker.gpus import first_gpu, hidden_at_import
 from sweeps.worker.inspection import result_of, start_call
 from sweeps.worker.templates import Templates, is_readable
 from trainables.failures import Failure
@@ -55,7 +55,7 @@ def measure(
     samples, load_seconds, at_once = list[Sample | Failure](), 0.0, min(at_once, MOST_PROBES)
     for spec in specs:
         spec = replace(spec, resources=spec.resources._replace(gpus=auto_gpus)) if spec.resources.gpus is None else spec
-        began, devices = time.perf_counter(), {} if spec.resources.gpus else hidden_at_import()
+        began, devices = time.perf_counter(), first_gpu() if spec.resources.gpus else hidden_at_import()
         for template in templates.prepare(devices, spec.settings.arguments_of("load_data")):
             is_readable(template.line, 1)
         in_template = time.perf_counter() - began

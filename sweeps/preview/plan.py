@@ -29,6 +29,7 @@ from sweeps.spec.sweep import Draft, Sweep, complete
 from sweeps.spec.trial_spec import TrialSpec
 from sweeps.wording import aligned, counted, duration, settings_text, size_text, value_text
 from sweeps.worker.code import Code
+from sweeps.worker.gpus import first_gpu
 from sweeps.worker.inspection import inspect_task, result_of, start_call
 from sweeps.worker.templates import Templates, is_readable, short_temporary_folder
 from trainables.examples.store import bound_on_this_node
@@ -100,9 +101,9 @@ def _settled(sweep: Sweep, machine: Node, templates: Templates, on_cluster: bool
     if asked.has_auto and machine["GPU"] and sys.platform == "darwin":
         display.say(APPLE_NOTICE)
     if (sizing := asked.on([machine])).largest.gpus and machine["GPU"]:
-        for template in templates.prepare({}, None):
+        for template in templates.prepare(first_gpu(), None):
             is_readable(template.line, 1)
-        if failure := result_of(start_call(templates, {}, check_gpu)):
+        if failure := result_of(start_call(templates, first_gpu(), check_gpu)):
             if not (sizing := asked.with_auto(0)).largest.gpus:
                 display.say(f"{failure.message}. So gpus_per_worker: auto uses the CPUs.")
             elif not on_cluster:

@@ -55,7 +55,7 @@ def check_gpu(preparation: Preparation) -> None:
 
 def take_sample(preparation: Preparation, spec: TrialSpec, goal: Goal, sharing: int) -> tuple[float, Sample]:
     """With the seconds that load_data took. `sharing` processes take one at the same time."""
-    claim_gpu(spec.resources.gpus or 0)
+    claim_gpu(bool(spec.resources.gpus))  # with no limit, since a sweep would widen a share that is too small
     began = time.perf_counter()
     preparation.load_data(spec.settings.arguments_of("load_data"))
     seconds = time.perf_counter() - began

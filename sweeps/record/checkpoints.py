@@ -120,6 +120,10 @@ class CheckpointKeeper:
         self.delete(files - needed)
         files &= needed
 
+    def discard(self, trial: Trial) -> None:
+        """So that it starts over, in this launch or in any later one."""
+        self.delete(self._files.pop(trial.id, ()))
+
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
             self._deleter.submit(self._try_delete, name, self._record.events)

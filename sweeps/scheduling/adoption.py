@@ -88,9 +88,10 @@ def _respecify(trial: Trial, sweep: Sweep, edited: bool) -> TrialSpec | str:
     if sweep.baseline and not _difference(sweep.baseline, recorded, edited):
         return sweep.baseline
     point: Point = {}
+    then = {meaning(name): value for name, value in trial.drawn.items()}
     for parameter in sweep.space.ordered:
         if parameter.applies(point):
-            point[parameter.name] = value = _value_then(parameter, recorded, sweep)
+            point[parameter.name] = value = _value_then(parameter, then, recorded, sweep)
             if parameter.swept and not parameter.distribution.holds(value):
                 return f"{parameter.name} is {'new' if value is _MISSING else 'outside its present range'}"
     spec = sweep.maker.spec(point)
@@ -98,7 +99,6 @@ def _respecify(trial: Trial, sweep: Sweep, edited: bool) -> TrialSpec | str:
         return "the combination is now left out"
     changed = _difference(spec, recorded, edited)
     if trial.defaults is None and edited:  # format 1 left out what equalled a default, which may since have changed
-        then = {meaning(name): value for name, value in trial.drawn.items()}
         changed = changed or next(
             (name for name, value in point.items() if then.get(meaning(name), value) != value), None
         )
@@ -137,12 +137,11 @@ def _other_metric(trial: Trial, sweep: Sweep) -> bool:
     return sweep.has_own_loop or not finite or (trial.status == "diverged" and "reason" not in trial.ending)
 
 
-def _value_then(parameter: Parameter, recorded: TrialSpec, sweep: Sweep) -> Any:
+def _value_then(parameter: Parameter, then: Point, recorded: TrialSpec, sweep: Sweep) -> Any:
     """The value that a recorded trial had, whether it was a parameter then, a fixed setting or a default."""
     name = parameter.name
     if not parameter.swept:
         return parameter.distribution.nth(0)
-    then = {meaning(each): value for each, value in recorded.point.items()}
     if meaning(name) in then:
         return recorded.point.get(name, then[meaning(name)])
     return sweep.maker.value_in(recorded, name).get(name, _MISSING)

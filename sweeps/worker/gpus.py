@@ -18,6 +18,14 @@ def has_gpu_driver() -> bool:
     return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")))
 
 
+def visible_gpus() -> dict[str, str]:
+    return {name: os.environ[name] for name in HIDDEN if os.environ.get(name)}
+
+
+def first_gpu() -> dict[str, str]:
+    return {name: value.partition(",")[0] for name, value in visible_gpus().items()} or {"CUDA_VISIBLE_DEVICES": "0"}
+
+
 def hidden_at_import() -> dict[str, str]:
     """With nothing to hide, trials can use the template that the task was inspected in."""
     return HIDDEN if has_gpu_driver() else {}
@@ -40,25 +48,41 @@ def _problem(torch: Any, index: int) -> str | None:
         return None
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} is built without CUDA"
-    checked = Path(os.environ[hooks.SCRATCH], f"gpu-{os.environ.get('CUDA_VISIBLE_DEVICES')}-{index}")
-    if not checked.exists():
-        if (error := _try_in_child(torch, index)) and machines_fault(error) != "out_of_memory":
-            return error
-        checked.touch()
+    checked = Path(os.environ[hooks.SCRATCH], f"gpu-{'-'.join(visible_gpus().values())}-{index}")
+    if not checked.exists() and not _works_in_child(torch, index):
+        return _try_kernel(torch, index)  # a fork also fails where another library has started the driver
+    checked.touch()
     return None
 
 
-def _try_in_child(torch: Any, index: int) -> str:
-    """Only a real kernel shows a driver or a card that is too old. A script may want to fork before it starts CUDA."""
-    reading, writing = os.pipe()
+def _try_kernel(torch: Any, index: int) -> str | None:
+    """Only that shows a driver or a card that is too old."""
+    try:
+        torch.ones(1, device=f"cuda:{index}").add(1).item()
+    except Exception as error:
+        if machines_fault(text := text_of(error)) != "out_of_memory":
+            return text.strip().partition("\n")[0].rstrip(".")
+    return None
+
+
+def _works_in_child(torch: Any, index: int) -> bool:
+    """A script may want to fork before it starts CUDA."""
     if (pid := fork()) == 0:
+        status = 1
         try:
-            torch.ones(1, device=f"cuda:{index}").add(1).item()
-        except Exception as error:
-            os.write(writing, text_of(error).strip().partition("\n")[0].rstrip(".").encode())
+            status = int(_try_kernel(torch, index) is not None)
         finally:
-            os._exit(0)
-    os.close(writing)
-    with open(reading) as said:
-        text, status = said.read(), os.waitpid(pid, 0)[1]
-    return text or ("a first use of it crashed" if status else "")
+            os._exit(status)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def earlier_error(error: BaseException) -> BaseException:
+    """A device-side assert shows only at a later call, which may claim that memory ran out."""
+    if "CUBLAS_STATUS_ALLOC_FAILED" in text_of(error) and (torch := sys.modules.get("torch")):
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError as earlier:
+            return earlier.with_traceback(error.__traceback__)
+        except AssertionError:  # a CPU build
+            pass
+    return error

@@ -13,7 +13,7 @@ from sweeps.errors import SweepError
 from sweeps.messages import Ended, Failed, Job, Message, Report
 from sweeps.worker import hooks
 from sweeps.worker.code import Output
-from sweeps.worker.gpus import claim_gpu
+from sweeps.worker.gpus import claim_gpu, earlier_error
 from sweeps.worker.preparation import Preparation, use_threads
 from trainables.failures import Failure, TrialEnded, describe, text_of
 
@@ -88,7 +88,7 @@ def run_trial(channel: Connection, preparation: Preparation) -> int:
     except BaseException as error:
         if os.getpid() != pid:  # a fork of the task's own, on its way out
             raise
-        channel.send(Failed(failure_of(error)))
+        channel.send(Failed(failure_of(earlier_error(error))))
     finally:
         if _has_compiler() and not had_compiler:
             hooks.note("compiler")

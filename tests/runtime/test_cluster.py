@@ -102,6 +102,15 @@ def test_a_trial_that_outgrows_its_share_gets_a_whole_gpu_while_others_wait(clus
     assert large.began < trials.began.max()
 
 
+def test_a_share_that_no_node_could_widen_ends_only_its_trial(cluster):
+    resources = {"workers": 3, "gpus_per_worker": 0.5, "cpus_per_worker": 0.5}
+    task = "import sweeps.worker.trial as trial; trial.claim_gpu = lambda *_: None  # these GPUs are only declared\n"
+    write("task.py", task + Path(BLOBS).read_text())
+    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"fault": "memory"}, "resources": resources})
+    assert "the nodes cannot hold 3 workers with 0.5 CPU and 1 GPU each" in run(sweep, status=1, env=cluster).stderr
+    assert load_results(OUT).trials.status.tolist() == ["out_of_memory"]
+
+
 def test_after_stops_errors_and_kills_the_next_trial_runs_and_every_cpu_comes_back(cluster):
     cases = "(fault == 'none') or (offset == 0)"
     parameters = {"fault": ["none", "raise", "nan", "die_once"], "offset": [0, 5, 6, 7], "rank": 1, "fault_step": 5}

@@ -99,6 +99,7 @@ CASES = {
     "phases.predict_steps": (CYCLE, 6, "skipped", 6 / 8),
     "phases.correct_every": (CYCLE, 1, "skipped", 2 / 8),
 }
+ONLY_IN_A_SWEEP = {"share_data"}  # tests/worker/test_shared_examples.py
 IN_TEST_EXACTNESS = {"compile", "mixed_precision.min_loss_scale"}
 
 
@@ -107,7 +108,7 @@ def test_every_field_has_a_case():
     fields |= {f"{block}.{name}" for block, model in BLOCKS.items() for name in model.model_fields}
     in_recipes = {name for each in RECIPES.values() for name in each.training}
     in_recipes |= {f"schedule.{name}" for each in RECIPES.values() for name in each.training.get("schedule", ())}
-    assert fields == CASES.keys() | IN_TEST_EXACTNESS | (in_recipes - BLOCKS.keys())
+    assert fields == CASES.keys() | IN_TEST_EXACTNESS | ONLY_IN_A_SWEEP | (in_recipes - BLOCKS.keys())
 
 
 @pytest.mark.parametrize("field", CASES)

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import Phase, given, settings
@@ -19,7 +20,8 @@ from torch.utils.data import Dataset, get_worker_info
 from tests.trainables.ranks import on_two_ranks
 from tests.trainables.support import blobs_module, task_of
 from trainables import checkpoint, saving
-from trainables.examples import sharing, store
+from trainables.examples import records, sharing, store
+from trainables.examples.state import state_digest
 from trainables.examples.store import Store
 from trainables.failures import TrialEnded
 from trainables.loop import Trainer
@@ -202,11 +204,46 @@ def test_a_dataset_that_depends_on_its_trial_gets_its_own_even_for_one_example(k
         assert trial(task, shared, parameters={"value": value}) == trial(task, None, parameters={"value": value})
 
 
-def test_a_difference_that_only_the_examples_show_turns_sharing_off(monkeypatch):
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_difference_that_only_the_examples_show_turns_sharing_off(monkeypatch, num_workers):
     task, shared = task_with("plain"), new_store()
     trial(task, shared)
     monkeypatch.setenv("SHIFT", "1")
-    assert trial(task, shared) == trial(task, None)
+    assert trial(task, shared, num_workers=num_workers) == trial(task, None)
+
+
+def test_a_difference_that_shows_after_a_pause_still_voids_what_was_taken(monkeypatch):
+    task, shared = task_with("plain"), new_store()
+    trial(task, shared)
+    restore = checkpoint.restore
+    monkeypatch.setattr(checkpoint, "restore", lambda *given: (monkeypatch.setenv("SHIFT", "1"), restore(*given)))
+    with pytest.raises(TrialEnded, match="differ from those that other trials prepared"):
+        trial(task, shared, resume_after=1)
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (
+            lambda: pd.DataFrame({"path": ["a"] * 999, "label": 0}),
+            lambda table: table.loc.__setitem__((501, "label"), 1),
+        ),
+        (lambda: [[Path("a"), np.int64(0)] for _ in range(999)], lambda rows: rows[501].__setitem__(1, np.int64(1))),
+        (lambda: torch.zeros(999, 3), lambda rows: rows[501].add_(1)),
+    ],
+)
+def test_a_change_of_one_label_shows_in_a_datasets_state(make, change):
+    before = state_digest(labels := make())
+    assert state_digest(make()) == state_digest(labels) == before
+    change(labels)
+    assert state_digest(labels) != before
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_a_stored_view_keeps_the_order_of_its_axes(convert):
+    view = convert(np.arange(120.0).reshape(5, 8, 3)[1:4, 2:6].transpose(2, 0, 1))
+    fresh, stored = np.stack([view] * 2), records.decode(records.encode([view] * 2), np.stack)
+    assert (stored == fresh).all() and stored.strides == fresh.strides != np.ascontiguousarray(fresh).strides
 
 
 @pytest.mark.parametrize("num_workers", [0, 2])

@@ -55,10 +55,13 @@ def test_a_trial_whose_dataset_turns_out_to_differ_starts_over_and_no_kill_leave
         time.sleep(2)
     assert not any(each.exists() for each in stores)
 
-    said = run(file, "--set=parameters.turn=[3, 2, 0]", "--set=baseline={turn: 0}").stderr
+    turns = "--set=parameters.turn=[3, 2, 0]", "--set=baseline={turn: 0}"
+    said = run(file, *turns).stderr
     assert said.count("its dataset changes as it trains. Such a trial starts over") == 1
     results = load_results("results/sweep")
     assert len(events("results/sweep", "start")) == 4
+    assert "starts over" not in run(file, *turns, "--set=training.share_data=false", "--output=off").stderr
+    assert load_results("off").epochs.equals(results.epochs)
     for trial in results.trials.itertuples():
         alone = train(write(f"alone{trial.turn}.py", TASK), parameters={"turn": trial.turn}, epochs=3)
         assert results.epochs.val_loss[results.epochs.trial_id == trial.trial_id].tolist() == curve(alone)

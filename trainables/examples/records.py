@@ -110,6 +110,9 @@ class _Pickler(pickle.Pickler):
     """torch's own way would write the whole tensor that an example is a view of, and takes ten times as long."""
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and not value.flags.c_contiguous:  # the order of its axes carries into a batch
+            axes = np.argsort([-abs(each) for each in value.strides], kind="stable")
+            return np.transpose, (np.ascontiguousarray(value.transpose(axes)), np.argsort(axes).tolist())
         if not isinstance(value, torch.Tensor):
             return NotImplemented
         if type(value) is not torch.Tensor or not _is_storable(value):

@@ -9,6 +9,7 @@ import numpy as np
 from trainables.examples.loaders import Made, Order
 from trainables.examples.store import Store, Writer
 from trainables.failures import Failure, TrialEnded
+from trainables.hooks import Hook
 
 _CHECKED_FIRST, _CHECKED_SHARE = 16, 0.01
 _BATCHES_TO_JUDGE, _LEAST_GAIN = 8, 1.5
@@ -16,16 +17,30 @@ _MOST_CHANGES = 2
 _chance = random.SystemRandom()
 
 
+class Taken(Hook):
+    """Which of a trial's datasets it has taken examples of, also before a pause."""
+
+    def __init__(self) -> None:
+        self.roles: set[int] = set()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"roles": sorted(self.roles)} if self.roles else {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.roles.update(state["roles"])
+
+
 class Sharing:
-    def __init__(self, store: Store, part: str) -> None:
-        self.store, self.part = store, part
+    def __init__(self, store: Store, role: int, part: str, taken: Taken) -> None:
+        """`role` is the dataset's number in the trial, and `part` the worker's among the others."""
+        self.store, self.role, self.part, self.taken = store, role, part, taken.roles
         self.takes = self.gives = True
-        self.has_taken, self.changes = False, 0
+        self.changes = 0
 
     def differs(self, how: str) -> None:
         """What was taken cannot be trusted, and nor can the training on it."""
         self.takes = self.gives = False
-        if self.has_taken:
+        if self.role in self.taken:
             raise TrialEnded(Failure("own_examples", how))
 
 
@@ -37,7 +52,8 @@ class SharedStretch:
         self._sharing, self._step, self._size = sharing, step, size
         store = sharing.store
         self._fixed_key, self._drawn_key = (
-            hashlib.sha256(f"{store.scope} {state} {each}".encode()).hexdigest()[:24] for each in (None, seed)
+            hashlib.sha256(f"{store.scope} {sharing.role} {state} {each}".encode()).hexdigest()[:24]
+            for each in (None, seed)
         )
         self._fixed, self._drawn = store.table(self._fixed_key), store.table(self._drawn_key)
         self._writer: Writer | None = None
@@ -53,7 +69,6 @@ class SharedStretch:
         if not stored:
             return plain._replace(wants_records=self._has_writer()), None
         if self._checked < _CHECKED_FIRST or _chance.random() < _CHECKED_SHARE:
-            self._checked += len(ids)
             return plain._replace(wants_records=True), stored
         return plain._replace(stored=stored), None
 
@@ -67,9 +82,11 @@ class SharedStretch:
 
     def note(self, made: Made, order: Order, ids: Any, expected: list[bytes] | None) -> None:
         sharing = self._sharing
-        sharing.has_taken |= made.was_stored
-        if expected is not None:
-            if made.records != expected:
+        if made.was_stored:
+            sharing.taken.add(sharing.role)
+        if expected is not None or (made.was_stored and not sharing.takes):  # a loader process works ahead
+            self._checked += len(ids)
+            if made.was_stored or made.records != expected:
                 sharing.differs("its examples differ from those that other trials prepared")
         elif order.wants_records and self._writer and not self._writer.is_full:
             self._is_random |= made.is_random
@@ -87,7 +104,7 @@ class SharedStretch:
         sharing = self._sharing
         if not is_unchanged:  # once, it may only have opened a file
             sharing.changes += 1
-            if sharing.has_taken or sharing.changes >= _MOST_CHANGES:
+            if sharing.role in sharing.taken or sharing.changes >= _MOST_CHANGES:
                 sharing.differs("its dataset changes as it trains")
         elif self._writer and sharing.gives:
             if self._is_random:

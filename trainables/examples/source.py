@@ -67,7 +67,7 @@ class Source:
                     yield len(ids), partial(make_here, ids)
                 unchanged = True
             if shared:
-                shared.finish(unchanged and maker.state() == state)
+                shared.finish(unchanged and maker.state().dataset == state.dataset)
 
     def _from_processes(
         self,
@@ -92,6 +92,6 @@ class Source:
 
         for ids, position in zip(shares, np.cumsum([len(ids) > 0 for ids in shares]).tolist(), strict=True):
             yield len(ids), partial(load, position - 1)
-        if unchanged := all(each == state for each in list(made)[-count:]):
-            self._idle = loaders
-        return unchanged
+        states = list(made)[-count:]
+        self._idle = loaders if set(states) == {state} else None
+        return all(each.dataset == state.dataset for each in states)

@@ -8,19 +8,22 @@ import itertools
 import marshal
 import math
 import os
+import pickle
 import random
 import site
 import sys
 import sysconfig
 from collections import deque
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 _MOST_ITEMS, _MOST_PLAIN_ITEMS, _MOST_ELEMENTS, _MOST_OBJECTS = 100, 200_000, 200_000, 20_000
+_MOST_BYTES = 16 * 2**20
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), "<frozen")
 _SEEDED_FOR_EACH_EXAMPLE = (random.random.__self__, np.random.random.__self__, torch.default_generator)  # type: ignore[attr-defined]
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
@@ -45,7 +48,8 @@ def _sample(items: Any, most: int) -> list[Any]:
 
 def _spaced(array: Any, most: int) -> Any:
     for axis in range(array.ndim):
-        array = array[(*[slice(None)] * axis, slice(None, None, 1 + math.prod(array.shape) // most))]
+        spaced = slice(None, None, 1 + math.prod(array.shape) // most)
+        array = array[(*[slice(None)] * axis, spaced) if axis else spaced]
     return array
 
 
@@ -63,11 +67,14 @@ def _parts(value: Any) -> Iterator[Any]:
         yield len(value)
         items = value.items() if isinstance(value, Mapping) else value
         try:
-            if not all(map(_is_plain, _sample(items, 8))):
-                raise ValueError
-            yield hashlib.sha256(marshal.dumps(_sample(items, _MOST_PLAIN_ITEMS), 2)).digest()
-        except ValueError:
+            each_size = _plain_digest(_sample(items, 8))[1] / 8 + 1
+            yield _plain_digest(_sample(items, int(min(_MOST_PLAIN_ITEMS, _MOST_BYTES / each_size + 1))))[0]
+        except pickle.PicklingError:
             yield from _sample(items, _MOST_ITEMS)
+    elif (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
+        yield from (part for column in _sample(list(value.items()), _MOST_ITEMS) for part in column)
+    elif pandas and isinstance(value, pandas.Series):
+        yield _spaced(value.array, _MOST_ELEMENTS).to_numpy()
     elif isinstance(value, random.Random | np.random.RandomState | np.random.Generator | torch.Generator):
         yield _generator_state(value)
     elif isinstance(value, FunctionType):
@@ -87,11 +94,30 @@ def _parts(value: Any) -> Iterator[Any]:
         yield getattr(value, "__dict__", None) or _opaque(value)
 
 
-def _is_plain(value: Any) -> bool:
-    """marshal would take the whole of an array, however large."""
-    if type(value) in (tuple, list, dict):
-        return all(map(_is_plain, _sample(value.values() if type(value) is dict else value, 8)))
-    return type(value) in _PLAIN
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, PurePath | np.generic):
+            return str, (str(value),)
+        if value is not str:
+            raise pickle.PicklingError("it may be of any size")
+        return NotImplemented
+
+
+def _plain_digest(items: list[Any]) -> tuple[bytes, int]:
+    """With their size, of which no copy is made."""
+    digest, sizes = hashlib.sha256(), list[int]()
+
+    def write(data: bytes) -> None:
+        digest.update(data)
+        sizes.append(len(data))
+
+    pickler = _PlainPickler(SimpleNamespace(write=write), pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True
+    try:
+        pickler.dump(items)
+    except (ValueError, RecursionError) as error:  # it holds itself
+        raise pickle.PicklingError from error
+    return digest.digest(), sum(sizes)
 
 
 def _opaque(value: Any) -> Any:

@@ -1,7 +1,6 @@
 """The Tune trainable: an actor that is reused from job to job, and hands on what its job says. It runs no task code."""
 
 import json
-import os
 from typing import Any
 
 import ray
@@ -11,7 +10,7 @@ from sweeps.backends.ray.protocol import Context
 from sweeps.messages import Job
 from sweeps.worker import hooks
 from sweeps.worker.code import write_whole
-from sweeps.worker.gpus import HIDDEN, hidden_at_import
+from sweeps.worker.gpus import HIDDEN, hidden_at_import, visible_gpus
 from sweeps.worker.host import Batches, Host
 from sweeps.worker.trial import Placement
 
@@ -37,15 +36,14 @@ def new_host(context: Context) -> Host:
 
 def place(job: Job) -> Placement:
     """Of a job in this actor."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES") if job.gpus else None
+    visible = visible_gpus() if job.gpus else hidden_at_import()
     own = str(ray.get_gpu_ids()[0]) if job.gpus and ray.get_gpu_ids() else None
-    devices = visible.split(",") if visible else []
+    devices = next(iter(visible.values()), "").split(",")
     address = ray.get_runtime_context().gcs_address
-    seen = {} if job.gpus else hidden_at_import()
     return Placement(
         ray.util.get_node_ip_address(),
         gpu_index=devices.index(own) if own in devices else 0,
-        devices={"CUDA_VISIBLE_DEVICES": visible} if visible else seen,
+        devices=visible,
         environment={"RAY_ADDRESS": address, hooks.RAY: address} | ({} if job.gpus else HIDDEN),
     )
 

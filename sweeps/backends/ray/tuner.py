@@ -18,6 +18,7 @@ from sweeps.backends import Delivery
 from sweeps.backends.ray import private, protocol
 from sweeps.backends.ray.cluster import Cluster
 from sweeps.backends.ray.trainable import JOB_KEY, MESSAGES_KEY, SweepTrainable, job_config, read_job
+from sweeps.backends.sizing import trials_on
 from sweeps.messages import Completed, Ended, Failed, Job, Message, Report, Tested
 from sweeps.worker.endings import loss_of_worker
 from sweeps.worker.tensorboard import import_tensorboardx
@@ -44,6 +45,7 @@ _ACTED_ON_BY_TUNE = (
     "episodes_this_iter",
     "__duplicate__",
 )
+_DRAINED = Failure("moved", "its node is being drained")
 
 
 @dataclass
@@ -103,7 +105,9 @@ class _Session:
         return any(not each.auto_gpus and each.job.resources not in sizing.requests for each in starting)
 
     def with_fallback(self, live: _Live, message: Message) -> Message:
-        """`auto` moves to the CPUs, unless the sweep has begun on GPUs."""
+        """`auto` moves to the CPUs, unless the sweep has begun on GPUs. A drained node's loss is nobody's fault."""
+        if isinstance(message, Failed) and message.failure.kind == "lost" and self.cluster.is_drained(live.nodes):
+            return Failed(_DRAINED)
         self.gpus_work |= bool(live.job.gpus) and isinstance(message, Report | Completed)
         if isinstance(message, Failed) and message.failure.kind == "no_gpu" and live.auto_gpus and not self.gpus_work:
             self.cluster.give_up_gpus(message.failure.message)
@@ -131,7 +135,12 @@ class SweepSearcher(_OfSession, Searcher):
             return Searcher.FINISHED if session.finishing else None
         start = session.waiting.popleft()
         job = replace(start.job, gpus=session.cluster.sizing.auto_gpus) if start.job.gpus is None else start.job
-        session.live[trial_id] = _Live(job, start.job.gpus is None)
+        live, cluster = _Live(job, start.job.gpus is None), session.cluster
+        if job.gpus and job.gpus > (cluster.sizing.largest.gpus or 1) and not trials_on(cluster.nodes, job.resources):
+            failure = Failure("out_of_memory", f"CUDA ran out of memory, and the nodes cannot hold {job.resources}")
+            session.deliver(live, [Failed(failure), Ended()])
+            return None
+        session.live[trial_id] = live
         return {**start.point, JOB_KEY: job_config(job, session.cluster.group_host)}
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
@@ -194,7 +203,7 @@ class SweepCallback(_OfSession, tune.Callback):
             session.cluster.look_again()
             failure = loss_of_worker(Path(trial.error_file).read_text(errors="replace"))
             if session.cluster.is_drained(live.nodes):
-                failure = Failure("moved", "its node is being drained")
+                failure = _DRAINED
             elif not live.began:  # Tune hands out idle actors without checking that they live
                 failure = replace(failure, kind="unstarted")
             session.deliver(live, [Failed(failure), Ended()])
