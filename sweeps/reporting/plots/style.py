@@ -14,7 +14,7 @@ Json = dict[str, Any]
 
 WINNER, PLAIN = "#e69f00", "#1f83c4"
 STATUS_COLOURS = {"completed": PLAIN, "stopped": "#8793a5", "diverged": "#d1342f", "interrupted": "#cc79a7"}
-STATUS_COLOURS |= {"failed": "#a8433e", "out_of_memory": "#8f63c9", "running": "#009e73"}
+STATUS_COLOURS |= {"failed": "#a8433e", "out_of_memory": "#8f63c9", "running": "#009e73", "paused": "#8793a5"}
 MOST_DRAWN = 2000
 _LONGEST_LABEL = 24
 
