@@ -74,9 +74,10 @@ def in_browser(folder: str) -> None:
         for place in ("#ranking", "#curves", "#parallel", "#by-parameter", "#trade-offs"):
             page.locator(place).evaluate("each => each.closest('section, div').scrollIntoView()")
             page.wait_for_timeout(1500)
+            box = page.get_by_role("group", name="optimizer").get_by_label("sgd").element_handle()
             for _ in range(2):  # on, and then off, which has more to draw
                 began = time.perf_counter()
-                page.get_by_role("group", name="optimizer").get_by_label("sgd").evaluate("box => box.click()")
+                box.evaluate("box => box.click()")
                 page.evaluate(PAINTED)
                 filters.append(time.perf_counter() - began)
     print(f"  it opens in {opening:.2f} s; a filter takes {' '.join(f'{each:.2f}' for each in filters)} s")

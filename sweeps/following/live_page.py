@@ -1,4 +1,4 @@
-"""Rewrites report.html now and then while the sweep runs, from a process that yields the CPU to the trials."""
+"""Rewrites report.html now and then while the sweep runs, from a process of its own."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from sweeps.record.folder import Recorder
 from sweeps.record.storage import Folder
 
 LEAST_SECONDS = 30
-_REST = 20  # times as long as the last page took
+_REST = 50  # times as long as the last page took
 
 
 class LivePage(Listener):

@@ -243,7 +243,7 @@ def test_printing_has_every_row_and_every_plot(page_of):
     )
     assert len(ticks) > 2 and all(one["right"] < other["left"] for one, other in itertools.pairwise(ticks))
     page.reload()
-    assert len(column(page, "trial_id")) == 100
+    assert len(column(page, "trial_id")) == 50
     page.emulate_media(media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert len(column(page, "trial_id")) == 110

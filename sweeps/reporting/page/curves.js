@@ -1,6 +1,6 @@
 // Learning curves.
 
-const MOST_GREY_POINTS = 20000;
+const MOST_GREY_POINTS = 8000;
 const curveMetric = control("curve-metric", data.curves.includes(data.metric) ? data.metric : data.curves[0], data.curves.map((name) => [name, name]));
 const withTraining = control("curve-training", true);
 
@@ -63,7 +63,7 @@ plotIn($("curves"), () => {
   if (!group.length && !chosen.length) return { caption: "No trial shown has finished an epoch." };
   const highlighted = chosen.length ? chosen : distinct([...group.slice(0, 4), ...group.filter((trial) => trial.baseline)]);
   const others = group.filter((trial) => !highlighted.includes(trial));
-  const plot = curvesPlot(highlighted, others, name, withTraining() && twin);
-  const opening = `The ${chosen.length ? "picked trials" : "leaders"} are in colour. Point at a curve for its name, and click to open it.`;
+  const plot = curvesPlot(highlighted, evenSample(others, MOST_LINES), name, withTraining() && twin);
+  const opening = `The ${chosen.length ? "picked trials" : "leaders"} are in colour. Point at a curve for its name, and click to open it.${sampled(others)}`;
   return { ...plot, caption: [opening, ...plot.remarks].join(" ") };
 });

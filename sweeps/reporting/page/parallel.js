@@ -52,13 +52,13 @@ lazily($("parallel"), () => {
     caption.textContent = "This needs a swept parameter, and two trials with a score.";
     return frame.replaceChildren();
   }
-  caption.textContent = "A line is a trial. Drag along an axis to filter, and click it to undo that. Where the blue lines bunch, that value matters.";
+  caption.textContent = "A line is a trial. Drag along an axis to filter, and click it to undo that. Where the blue lines bunch, that value matters." + sampled(having(score));
   const columns = [...swept.filter((each) => trials.some((trial) => known(each.of(trial)))), score];
   const gap = Math.max((frame.clientWidth - 150) / (columns.length - 1), LEAST_GAP);
   const [scales, places] = [columns.map(scaleOf), columns.map((_, index) => 60 + index * gap)];
   const stroke = (trial) =>
     columns.map((column, at) => (known(column.of(trial)) ? `${at && known(columns[at - 1].of(trial)) ? "L" : "M"}${places[at].toFixed(1)} ${scales[at].at(column.of(trial)).toFixed(1)}` : "")).join("");
-  const lines = (name, group) => element("svg:path", { class: name, d: group.map(stroke).join(""), "data-count": group.length });
+  const lines = (name, group) => element("svg:path", { class: name, d: evenSample(group, group.length > MOST_LINES && name === "leaders" ? MOST_LINES / 3 : MOST_LINES).map(stroke).join(""), "data-count": group.length });
   const bestFirst = having(score).sort((a, b) => badness(a) - badness(b));
   const quarter = Math.max(Math.floor(bestFirst.length / 4), 1);
   const groups = { others: bestFirst.slice(quarter), leaders: bestFirst.slice(0, quarter), picked: picked() };

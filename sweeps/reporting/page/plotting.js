@@ -8,6 +8,23 @@ const clipped = (words, longest) => (words.length > longest ? `${words.slice(0, 
 const label = (value, longest = 24) => clipped(text(value), longest).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const title = (trial) => trial.id + (trial.baseline ? " (baseline)" : "");
 
+// A browser takes seconds over thousands of lines or points, and a reader cannot tell them apart.
+const MOST_LINES = 150;
+const evenSample = (group, most) => group.filter((_, at) => at % Math.ceil(group.length / most) === 0);
+const sampled = (group) => (group.length > MOST_LINES ? ` The lines are an even sample of ${group.length} trials.` : "");
+
+// Of points that would cover each other, the last.
+function onTop(group, x, y) {
+  const [across, up] = [x, y].map((column) => {
+    if (column.choices || group.length <= 300) return column.of;
+    const place = (trial) => (column.log ? Math.log(column.of(trial)) : column.of(trial));
+    const [low, high] = ends(group.map(place));
+    return (trial) => Math.round((24 * (place(trial) - low)) / (high - low));
+  });
+  const last = new Set(new Map(group.map((trial) => [JSON.stringify([across(trial), up(trial)]), trial])).values());
+  return group.filter((trial) => last.has(trial));
+}
+
 function hover(trial, ...columns) {
   const rows = distinct([score, ...columns, ...swept.slice(0, 8)]).filter((column) => known(column.of(trial)));
   return [`<b>${label(title(trial), 60)}</b> ${trial.status}`, ...rows.map((column) => `${label(column.name)} ${label(column.of(trial))}`)].join("<br>");

@@ -18,19 +18,18 @@ function points(group, x, y) {
     x: group.map((trial) => coordinate(x, x.of(trial))),
     y: group.map((trial) => coordinate(y, y.of(trial))),
     customdata: group.map((trial) => trial.id),
-    hovertext: group.map((trial) => (shown.length > 500 ? label(title(trial), 60) : hover(trial, x, y))),
+    hovertext: group.map((trial) => hover(trial, x, y)),
     hoverinfo: "text",
     mode: "markers",
   };
 }
 
-// The later kinds lie on top. Among points in one place, only the top one is there to be hovered.
+// The later kinds lie on top. Within a kind, the better trial does.
 function pointsByKind(group, x, y) {
   const order = (trial) => Object.keys(MARKS).indexOf(kindOf(trial));
-  const places = new Map([...group].reverse().sort((a, b) => order(a) - order(b)).map((trial) => [JSON.stringify([x.of(trial), y.of(trial)]), trial]));
-  const onTop = [...places.values()].sort((a, b) => order(a) - order(b));
-  return distinct(onTop.map(kindOf)).map((name) => {
-    const own = onTop.filter((trial) => kindOf(trial) === name);
+  const drawn = onTop([...group].reverse().sort((a, b) => order(a) - order(b)), x, y);
+  return distinct(drawn.map(kindOf)).map((name) => {
+    const own = drawn.filter((trial) => kindOf(trial) === name);
     const [symbol, colour] = MARKS[name] ?? ["x", "#d1342f"];
     const size = own.map((trial) => (trial.winner ? 15 : trial.baseline || state.picked.includes(trial.id) ? 13 : 8));
     return { ...points(own, x, y), name, marker: { symbol, size, color: colour ?? theme("text"), opacity: 0.9, line: { width: symbol.endsWith("open") ? 1.5 : 0 } } };
@@ -108,7 +107,7 @@ plotIn($("pair"), () => {
   const [x, y] = [pairX(), pairY()];
   const worstFirst = having(x, y, score).sort((a, b) => badness(b) - badness(a));
   if (!worstFirst.length) return { caption: "No trial shown has a score and both parameters." };
-  const group = [...new Map(worstFirst.map((trial) => [JSON.stringify([x.of(trial), y.of(trial)]), trial])).values()].sort((a, b) => badness(b) - badness(a));
+  const group = onTop(worstFirst, x, y);
   // The worst quarter shares one colour, or a few bad trials would use up the scale.
   const [cmin, cmax] = ends(group.slice(Math.floor(group.length / 4)).map(score.of));
   const marker = {

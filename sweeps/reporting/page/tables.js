@@ -1,6 +1,6 @@
 // The ranking, the comparison of picked trials, and sorting the fixed tables.
 
-const FIRST_ROWS = 100;
+const FIRST_ROWS = 50;
 const compare = (a, b) => (typeof a === "number" && typeof b === "number" ? a - b : String(a).localeCompare(String(b), "en", { numeric: true }));
 // Empty cells stay last in either direction.
 const ordered = (rows, of, sign) => [...rows].sort((a, b) => !known(of(a)) - !known(of(b)) || sign * compare(of(a), of(b)));
