@@ -178,7 +178,10 @@ def lean_trainer(loop: Callable[..., None], **named: Any) -> Any:
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
         class ByPlacementGroup(FixedScalingPolicy):
-            after_controller_start = _maybe_send_resource_request = _cancel_resource_request = lambda *_: None
+            def _maybe_send_resource_request(self, *_: Any, **__: Any) -> None:
+                """Its placement group is demand enough."""
+
+            after_controller_start = _cancel_resource_request = _maybe_send_resource_request
 
         trainer: Any = DataParallelTrainer(loop, **named)
         unneeded = (PlacementGroupCleanerCallback, DatasetsCallback)
