@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 import torch
 
+from trainables.pooling import quick_max_pooling
+
 
 @contextlib.contextmanager
 def trial_numerics() -> Iterator[None]:
     # Adam's moments decay into denormal numbers, on which a CPU is many times slower.
     torch.set_flush_denormal(True)
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), quick_max_pooling():
             yield
     finally:
         torch.set_flush_denormal(False)
