@@ -133,10 +133,9 @@ class DistributedTeam(Team):
         return total
 
     def average(self, weight: float) -> float:
-        message = self._averager.pack(weight, self.failing)
+        self._averager.pack(weight, self.failing)
         with self._meeting():
-            dist.all_reduce(message)
-        total, failing = self._averager.unpack()
+            total, failing = self._averager.exchange()
         self._raise_if(failing)
         return total
 
