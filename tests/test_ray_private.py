@@ -84,7 +84,7 @@ def test_the_engine_imports_no_torch():
 
 
 PRIVATE_RAY = """
-    import os, sys, tempfile, time, psutil, ray
+    import contextlib, os, sys, tempfile, time, psutil, ray
     from sweeps.backends.ray import connection, fork_server, private
     from sweeps.backends.ray.protocol import Connect
 
@@ -110,7 +110,8 @@ PRIVATE_RAY = """
         while not private.orphaned_placement_groups():
             time.sleep(0.1)
         for each in psutil.Process().children(recursive=True):
-            each.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):  # it went with its parent
+                each.kill()
     os._exit(0)
 """
 
