@@ -1,4 +1,4 @@
-"""Max pooling on a CPU in under half the time, with the same bits.
+"""Quicker max pooling on a CPU, with the same bits.
 
 torch's kernel for the usual layout compares one number at a time, and takes over a third of a small CNN's update. Its
 kernel for channels-last images compares a vector of channels. A maximum is exact, so planes are turned for that one.
@@ -14,7 +14,7 @@ import torch
 
 from trainables import accelerators
 
-_PLANES = 8  # a vector of floats
+_PLANES = 16  # the widest vector of floats
 _FEWEST, _AT_ONCE = 2**16, 2**18  # numbers: turning fewer does not pay, and turning more leaves the cache
 _libraries: list[torch.library.Library] = []
 

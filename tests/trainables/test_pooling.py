@@ -27,7 +27,7 @@ def test_values_indices_gradients_and_layouts_are_torchs_own(data):
     def pair(low, high):
         return data.draw(st.tuples(st.integers(low, high), st.integers(low, high)))
 
-    shape = (*data.draw(st.sampled_from([(8, 3), (1, 8), (5, 16), (8, 1), (3, 3), (8,)])), *pair(1, 12))
+    shape = (*data.draw(st.sampled_from([(16, 3), (2, 8), (5, 16), (16, 1), (3, 3), (16,)])), *pair(1, 12))
     window = {"kernel_size": pair(1, 4), "stride": pair(1, 3), "padding": pair(0, 1), "dilation": pair(1, 2)}
     window["ceil_mode"] = data.draw(st.booleans())
     torch.manual_seed(data.draw(st.integers(0, 99)))
