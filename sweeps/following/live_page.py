@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 from sweeps.controller.listener import Listener
 from sweeps.errors import SweepError
@@ -48,6 +49,8 @@ class LivePage(Listener):
 
 def main() -> None:
     os.nice(19)
+    with contextlib.suppress(OSError):  # Linux may share the cores by session first, and each trial has its own
+        Path("/proc/self/autogroup").write_text("10")
     from sweeps.collectors.results import read_record
     from sweeps.reporting.evidence import Evidence
     from sweeps.reporting.page import render_page
