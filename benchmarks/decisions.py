@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.harness import TASKS
 from sweeps.backends.inline import InlineBackend
+from sweeps.command import run_command
 from sweeps.errors import SweepError
 from sweeps.launch import Options, launch_on
 from sweeps.messages import Job, Message, Report
@@ -80,7 +81,11 @@ def measure(trials: int, parameters: int) -> None:
     )
 
 
-if __name__ == "__main__":
+def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     measure(200, 8)
     measure(3000, 50)
+
+
+if __name__ == "__main__":
+    run_command(main)  # garbage is then collected as seldom as in a sweep
