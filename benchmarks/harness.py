@@ -1,5 +1,6 @@
 """What the benchmarks and the tests share: starting Ray's processes with no way off the machine, and finding them."""
 
+import compileall
 import contextlib
 import os
 import shutil
@@ -25,6 +26,8 @@ def offline() -> Iterator[Path]:
     """Ray's head asks cloud metadata addresses unless HOME holds ray_bootstrap_config.yaml, `ray start` sends a usage
     report even when they are off, and S3 clients ask the metadata address for credentials. This stops all three,
     and keeps wandb and MLflow from their makers' servers."""
+    for package in ("sweeps", "trainables"):  # as pip does. Under PYTHONDONTWRITEBYTECODE, each process would have to
+        compileall.compile_dir(ROOT / package, quiet=1)
     before = dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="home-", ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
