@@ -5,10 +5,10 @@ Both ways add in the order of the ranks, so a trial's bits do not depend on wher
 
 import contextlib
 import mmap
-import os
 import secrets
 import socket
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -51,7 +51,7 @@ class OverGloo:
 class InSharedMemory:
     """For ranks on one Linux machine, where Gloo's hand-overs between threads take longer than a small model's update.
 
-    Neither the memory nor the sockets have a file, so a kill leaves nothing behind.
+    Neither the memory nor the sockets have a name on disk, so a kill leaves nothing behind.
     """
 
     def __init__(self, length: int, memory: mmap.mmap, links: list[socket.socket]) -> None:
@@ -93,8 +93,9 @@ def _await_signal(link: socket.socket) -> None:
 
 def _offer(listener: socket.socket, secret: bytes, size: int) -> tuple[mmap.mmap, list[socket.socket]]:
     links = [listener.accept()[0] for _ in range(dist.get_world_size() - 1)]
-    with open(os.memfd_create("gradients"), "r+b") as file:
-        file.truncate(size)
+    with tempfile.TemporaryFile() as file:  # conda's Python has no `os.memfd_create`
+        file.write(bytes(size))  # a full disk is an error here, and would be a SIGBUS later
+        file.flush()
         for link in links:
             link.settimeout(_SECONDS)
             if link.recv(len(secret)) != secret:  # any user of the machine can connect
