@@ -1,5 +1,7 @@
 """Hyperparameter sweeps for PyTorch on Ray Tune."""
 
+# Optuna imports it. In a conda environment it needs conda's libstdc++, so it goes before pyarrow loads the system's.
+import sqlite3  # noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -254,6 +254,11 @@ def test_reading_a_file_imports_neither_torch_nor_ray():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
+def test_sqlite_is_loaded_before_pyarrow_as_a_conda_environment_needs():
+    script = "import sys, sweeps.reporting.reports; print(*(each for each in sys.modules if each in ('_sqlite3', 'pyarrow.lib')))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["_sqlite3", "pyarrow.lib"]
+
+
 def test_likely_slips_get_a_notice():
     assert "only 0 and 1" in sweep_of("parameters: {dropout: {min: 0, max: 1}}").notices[0]
     assert "highest loss" in sweep_of("metric: {goal: maximize}").notices[0]
