@@ -19,6 +19,7 @@ _PRIOR = np.log(
 )  # the variance of the settings' part and of a trial's own, and how long each lasts
 _PRIOR_SCALE, _PRIOR_CUT = 0.5, 3.0
 _FIT_STEPS = 15
+_AT_ONCE = 64  # predictions, so that the kernel's arrays stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Inputs:
     """The logarithm of the share of its training that is done."""
     trials: Ints
 
-    def __getitem__(self, rows: Ints) -> "Inputs":
+    def __getitem__(self, rows: Ints | slice) -> "Inputs":
         return Inputs(self.settings[rows], self.times[rows], self.trials[rows])
 
     def __add__(self, other: "Inputs") -> "Inputs":
@@ -106,6 +107,8 @@ class Posterior:
 
     def __call__(self, asked: Inputs) -> tuple[Floats, Floats]:
         """The mean and the standard deviation."""
-        whitened = solve_triangular(self._factor, self._kernel(self._inputs, asked), lower=True, check_finite=False)
+        starts = range(0, len(asked.times), _AT_ONCE)
+        across = np.hstack([self._kernel(self._inputs, asked[at : at + _AT_ONCE]) for at in starts])
+        whitened = solve_triangular(self._factor, across, lower=True, check_finite=False)
         variance = self._kernel.variance - (whitened**2).sum(0)
         return self._whitened @ whitened[: len(self._whitened)], np.sqrt(np.maximum(variance, 1e-10))

@@ -22,6 +22,9 @@ class Paused:
     to_go: Callable[[], float]
     """The epochs that it takes to finish."""
 
+    def fits(self, epochs_left: float, busy: Container[str]) -> bool:
+        return self.trial.id not in busy and (epochs_left == math.inf or self.to_go() <= epochs_left)
+
 
 class Promotion:
     """With a model's `merits`, one in eta of a rung's trials goes on: that of the highest merit. Without, each one
@@ -48,7 +51,7 @@ class Promotion:
         rungs, waiting = defaultdict(list), Counter[int]()
         for each in self.paused.values():
             waiting[each.rung] += 1
-            if each.to_go() <= epochs_left and each.trial.id not in busy:
+            if each.fits(epochs_left, busy):
                 rungs[each.rung].append(each)
         for rung in sorted(rungs, reverse=True):
             count, paused = self._stopper.count(rung), rungs[rung]
@@ -63,7 +66,7 @@ class Promotion:
 
     def last_call(self, epochs_left: float, busy: Container[str]) -> Paused | None:
         """Whatever its rung holds: for the end of a budget."""
-        fitting = [each for each in self.paused.values() if each.to_go() <= epochs_left and each.trial.id not in busy]
+        fitting = [each for each in self.paused.values() if each.fits(epochs_left, busy)]
         return self.ranked(fitting)[0] if fitting else None
 
     def _is_among(self, each: Paused, eta: float, rounded_up: bool) -> bool:

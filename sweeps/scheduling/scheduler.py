@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
 from typing import Any
 
 from sweeps.messages import Report
@@ -56,7 +55,7 @@ class Scheduler:
         self._unfinished: deque[Trial] = deque()
         self._doomed: dict[str, int] = {}
         self._longest, self._lengths = 0, set[int]()
-        self._epochs_run: list[float] = []  # of the completed trials
+        self._completed, self._mean_length, self._runs = 0, 0.0, len(sweep.file.runs)
         self._shortest = min(sweep.survey.specs, key=lambda spec: spec.settings.training.epochs)
         self._replay(list(trials), specs)
         known = {each.identity for each in self.specs.values()}
@@ -126,12 +125,12 @@ class Scheduler:
         if self._sweep.has_own_loop:
             return 1e-9
         if training.patience:
-            length = min(length, fmean(self._epochs_run or [0]))
-        return max(length - done, training.epoch_at(1)) + (len(self._sweep.file.runs) - 1) * length
+            length = min(length, self._mean_length)
+        return max(length - done, training.epoch_at(1)) + (self._runs - 1) * length
 
     def owed(self, trial: Trial, spec: TrialSpec) -> float:
         """The epochs that a running trial, or another run of a setting, needs to finish."""
-        others = self._cost(spec) - self._cost(spec) / len(self._sweep.file.runs)
+        others = self._cost(spec) - self._cost(spec) / self._runs
         return 0 if trial.finished else self._cost(spec, trial.epochs_run) - others * (trial.confirms is not None)
 
     def _to_resume(self, epochs_left: float, busy: Container[str]) -> Paused | None:
@@ -140,7 +139,7 @@ class Scheduler:
         if not nothing_else_to_buy and epochs_left >= _KEPT_FOR_THE_END * training:
             return self._promotion.choose(epochs_left, can_start, busy)
         # A budget in which no trial can finish is still spent.
-        hopeless = epochs_left < training and not self._epochs_run and (len(self.specs) == 1 or not file.epoch_budget)
+        hopeless = epochs_left < training and not self._completed and (len(self.specs) == 1 or not file.epoch_budget)
         return self._promotion.last_call(epochs_left, busy) or (
             self._promotion.last_call(math.inf, busy) if hopeless else None
         )
@@ -192,7 +191,8 @@ class Scheduler:
         bisect.insort(self.ranked, trial, key=rank_key)
         if trial.status == "completed" and trial.scoring_epoch:
             self._lengths.add(len(trial.epochs))
-            self._epochs_run.append(trial.epochs_run)
+            self._completed += 1
+            self._mean_length += (trial.epochs_run - self._mean_length) / self._completed
             self._observe(trial, None, 0.0, trial.limited_metrics)
         elif trial.status in UNSCORED and trial.ending.get("reason") not in MACHINES_FAULTS:
             self._observe(trial, None, 0.0, {})
