@@ -16,7 +16,7 @@ from sweeps.spec.space import Point
 from sweeps.spec.sweep import Sweep
 from sweeps.spec.trial_spec import TrialSpec
 
-_UNINFORMED_TRIALS = 5
+_UNINFORMED_TRIALS, _UNINFORMED_IF_PAUSED = 5, 8  # most of those cost only a first rung
 _RANDOM_CANDIDATES, _NEAR_CANDIDATES, _LEADERS = 768, 256, 4
 _MOST_AWAITED = 100
 _PULL, _TOO_NEAR = 30, 0.03
@@ -57,9 +57,8 @@ class BayesSampler(MiddleFirstSampler):
             trials, observations = np.array([number for number, _ in self._observations]), self._observations.values()
             inputs = Inputs(np.array(self._rows)[trials], np.array([each.time for each in observations]), trials)
             values = np.array([(each.badness, *each.excesses) for each in observations])
-            self._seen = Seen(
-                inputs, values, np.array([each.step is None and math.isfinite(each.badness) for each in observations])
-            )
+            final = np.array([each.step is None and math.isfinite(each.badness) for each in observations])
+            self._seen = Seen(inputs, values, np.array([each.earlier for each in observations]), final)
         return self._seen
 
     def merits(self, trials: Sequence[Trial]) -> list[float] | None:
@@ -72,7 +71,8 @@ class BayesSampler(MiddleFirstSampler):
             return list(merit(np.array([self._rows[number] for number in numbers]), numbers))
 
     def propose(self) -> TrialSpec | None:
-        if len(self._rows) < _UNINFORMED_TRIALS or not self._observations:
+        uninformed = _UNINFORMED_IF_PAUSED if self._sweep.pauses else _UNINFORMED_TRIALS
+        if len(self._rows) < uninformed or not self._observations:
             return super().propose()
         return self._first_new(self._by_merit(), _RANDOM_CANDIDATES + _NEAR_CANDIDATES) or super().propose()
 

@@ -24,7 +24,8 @@ class _Column:
             self._edges = np.cumsum(
                 [law.probabilities[index] if law.probabilities else 1 / law.size for index in order]
             )
-            self._codes = np.linspace(0, 1, law.size)[:, None] if ranked else np.eye(law.size) / math.sqrt(2)
+            centres = (np.arange(law.size) + 0.5) / law.size  # a listed value is a likely one, and no range's edge
+            self._codes = centres[:, None] if ranked else np.eye(law.size) / math.sqrt(2)
             self.absent = self._codes.mean(0)
         elif law.size is not None and law.size <= _MOST_LISTED:
             self.values = [law.nth(index) for index in range(law.size)]

@@ -12,8 +12,8 @@ from scipy.optimize import minimize
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-_NOISE = 0.003
-_TREND, _TREND_TIME = 0.5, 3.0  # what all trials share at a time
+_NOISE = 0.01
+_TREND, _TREND_TIME = 1.5, 3.0  # what all trials share at a time
 _PRIOR = np.log(
     [1.0, 0.1, 8.0, 3.0]
 )  # the variance of the settings' part and of a trial's own, and how long each lasts

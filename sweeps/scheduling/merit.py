@@ -9,8 +9,12 @@ from scipy.special import log_ndtr, ndtr, ndtri
 
 from sweeps.scheduling.gaussian_process import Floats, Inputs, Ints, Kernel, Posterior
 
-_FIRST_FIT, _REFIT_GROWTH = 8, 1.5
+_FIRST_FIT, _REFIT_GROWTH = 8, 1.25
 _MOST_FITTED, _MOST_USED = 120, 400
+# These three are in normal scores, and were chosen with benchmarks.search.
+_MOMENTUM = 0.5  # of its recent gain, which a trial that is still improving is credited with again
+_WORSE_HALF = 1.5  # stretched, so that the search keeps away from bad settings
+_LEAST_GAIN = 0.2
 
 
 @dataclass(frozen=True)
@@ -20,11 +24,19 @@ class Seen:
     inputs: Inputs
     values: Floats
     """A row each: the badness, then the excess over each limit."""
+    earlier: Floats
+    """The badness a little before."""
     final: Floats
     """Whether it is the score of a completed trial."""
 
     def __getitem__(self, rows: Ints) -> "Seen":
-        return Seen(self.inputs[rows], self.values[rows], self.final[rows])
+        return Seen(self.inputs[rows], self.values[rows], self.earlier[rows], self.final[rows])
+
+    def targets(self) -> list[Floats]:
+        """What is modelled: the score, then each limit."""
+        scores, *limits = (normal_scores(values, values) for values in self.values.T)
+        scores -= _MOMENTUM * (normal_scores(self.earlier, self.values[:, 0]) - scores)
+        return [np.where(scores > 0, _WORSE_HALF * scores, scores), *limits]
 
 
 def normal_scores(values: Floats, among: Floats) -> Floats:
@@ -47,7 +59,7 @@ def _most_telling(seen: Seen, most: int) -> Ints:
 
 
 class Kernels:
-    """Fitted on the first 8 observations, and whenever they have grown by half. So a resumed sweep finds the same."""
+    """Fitted on the first 8 observations, and whenever they grow by a quarter. So a resumed sweep finds the same."""
 
     def __init__(self, owners: Ints) -> None:
         self._prior, self._fitted_on, self._kernels = Kernel.prior(owners), 0, list[Kernel]()
@@ -61,9 +73,7 @@ class Kernels:
         if count != self._fitted_on:
             first, self._fitted_on = seen[np.arange(count)], count
             rows = _most_telling(first, _MOST_FITTED)
-            self._kernels = [
-                self._prior.fitted(first.inputs[rows], normal_scores(values[rows], values)) for values in first.values.T
-            ]
+            self._kernels = [self._prior.fitted(first.inputs[rows], each[rows]) for each in first.targets()]
         return self._kernels
 
 
@@ -76,7 +86,7 @@ class Merit:
         """The observations of the `wanted` trials are used, however many others there are."""
         rows = np.union1d(_most_telling(seen, _MOST_USED), np.flatnonzero(np.isin(seen.inputs.trials, wanted)))
         inputs = seen.inputs[rows] if awaited is None else seen.inputs[rows] + awaited
-        scores = [normal_scores(values, values) for values in seen.values.T]
+        scores = seen.targets()
         self._score, *self._limits = (
             Posterior(kernel, inputs, each[rows]) for kernel, each in zip(kernels, scores, strict=True)
         )
@@ -95,7 +105,7 @@ class Merit:
         """Its logarithm."""
         asked = Inputs(settings, np.zeros(len(trials)), trials)
         mean, deviation = self._score(asked)
-        gain = (self._best - mean) / deviation
+        gain = (self._best - _LEAST_GAIN - mean) / deviation
         near = np.maximum(gain, -20)  # beyond, the terms cancel, and the gain alone gives the order
         merit = np.log(deviation * (near * ndtr(near) + np.exp(-(near**2) / 2) / math.sqrt(2 * math.pi))) + gain - near
         for limit, bound in zip(self._limits, self._bounds, strict=True):

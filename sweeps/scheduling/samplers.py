@@ -28,6 +28,8 @@ class Observation(NamedTuple):
     badness: float
     excesses: tuple[float, ...]
     """Over each limit of `require`."""
+    earlier: float
+    """The badness two thirds of the way here. At its end, the badness itself."""
 
 
 class Sampler:

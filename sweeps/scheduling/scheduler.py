@@ -202,18 +202,27 @@ class Scheduler:
         sweep, spec = self._sweep, self.specs[trial.id]
         if (metrics := scoring_so_far(sweep.file.metric, curve)) is None:
             return None
-        self._observe(trial, step, math.log(sweep.share_done(spec, facts, step)), metrics)
+        earlier = scoring_so_far(sweep.file.metric, curve[: step * 2 // 3])
+        self._observe(trial, step, math.log(sweep.share_done(spec, facts, step)), metrics, earlier)
         rungs, warming = sweep.rungs(spec), sweep.is_warming(spec, facts, step)
         return self._stopper.goes_on(
             trial.id, list(rungs).index(step), standing_of(sweep.file, metrics), warming, rungs[step]
         )
 
-    def _observe(self, trial: Trial, step: int | None, time: float, metrics: dict[str, float]) -> None:
+    def _observe(
+        self,
+        trial: Trial,
+        step: int | None,
+        time: float,
+        metrics: dict[str, float],
+        earlier: dict[str, float] | None = None,
+    ) -> None:
         file = self._sweep.file
         if step is None or all(each.name in metrics for each in file.limits):
             badness = file.metric.badness(metrics[file.metric.name]) if metrics else math.inf
             excesses = tuple(each.excess(metrics) for each in file.limits)
-            self._sampler.observe(trial, Observation(step, time, badness, excesses))
+            before = file.metric.badness(earlier[file.metric.name]) if earlier else badness
+            self._sampler.observe(trial, Observation(step, time, badness, excesses, before))
 
     def _may_be_last(self, trial: Trial, step: int) -> bool:
         """A loop of the task's own may be about to save its model. If so, a stop saves nothing and loses that."""

@@ -23,12 +23,12 @@ def covariance(logarithms, first, second):
     gap = np.abs(first.times[:, None] - second.times)
     smooth = Matern(np.array(scales)[OWNERS], nu=2.5)(first.settings, second.settings)
     same = first.trials[:, None] == second.trials
-    return shared * smooth * np.exp(-gap / shared_time) + own * same * np.exp(-gap / own_time) + 0.5 * np.exp(-gap / 3)
+    return shared * smooth * np.exp(-gap / shared_time) + own * same * np.exp(-gap / own_time) + 1.5 * np.exp(-gap / 3)
 
 
 def predicted(targets):
     across = covariance(KERNEL.logarithms, ASKED, SEEN)
-    weights = across @ np.linalg.inv(covariance(KERNEL.logarithms, SEEN, SEEN) + 0.003 * np.eye(13))
+    weights = across @ np.linalg.inv(covariance(KERNEL.logarithms, SEEN, SEEN) + 0.01 * np.eye(13))
     return weights @ targets, np.sqrt(np.diag(covariance(KERNEL.logarithms, ASKED, ASKED) - weights @ across.T))
 
 
@@ -36,14 +36,21 @@ def test_predictions():
     np.testing.assert_allclose(Posterior(KERNEL, SEEN, TARGETS)(ASKED), predicted(TARGETS), atol=1e-6)
     mean, deviation = Posterior(KERNEL, SEEN + ASKED, TARGETS)(ASKED)
     np.testing.assert_allclose(mean, predicted(TARGETS)[0], atol=1e-6)
-    assert deviation.max() < 0.06
+    assert deviation.max() < 0.1
+
+
+def test_predictions_in_several_blocks():
+    many = np.arange(151) % 2
+    np.testing.assert_allclose(
+        Posterior(KERNEL, SEEN, TARGETS)(ASKED[many]), np.array(predicted(TARGETS))[:, many], atol=1e-6
+    )
 
 
 def test_the_fit_follows_the_posteriors_gradient(monkeypatch):
     prior = Kernel.prior(OWNERS)
 
     def plain_cost(logarithms):
-        likelihood = stats.multivariate_normal(cov=covariance(logarithms, SEEN, SEEN) + 0.003 * np.eye(13))
+        likelihood = stats.multivariate_normal(cov=covariance(logarithms, SEEN, SEEN) + 0.01 * np.eye(13))
         return -likelihood.logpdf(TARGETS) - stats.norm(prior.logarithms).logpdf(logarithms).sum()
 
     def checked(cost, *given, **options):
@@ -60,8 +67,11 @@ def test_merit_is_the_expected_improvement_over_the_best_completed_trial():
     values = np.array([3, 2, 1, 5, 5, np.inf, 4, 6, 7, 8, 9, 1.5, 0.5])
     scores = stats.norm.ppf((stats.rankdata(values) - 0.5) / 13)
     np.testing.assert_allclose(normal_scores(values, values), scores)
-    expected = [
-        stats.norm(*each).expect(lambda z: scores[2] - z, ub=scores[2]) for each in np.transpose(predicted(scores))
-    ]
-    merit = Merit(Seen(SEEN, values[:, None], SEEN.times == 0), [KERNEL], [])
+    earlier = values.copy()
+    earlier[12] = values[1]  # still improving
+    scores[12] -= (scores[1] - scores[12]) / 2
+    scores[scores > 0] *= 1.5
+    bar = scores[2] - 0.2
+    expected = [stats.norm(*each).expect(lambda z: bar - z, ub=bar) for each in np.transpose(predicted(scores))]
+    merit = Merit(Seen(SEEN, values[:, None], earlier, SEEN.times == 0), [KERNEL], [])
     np.testing.assert_allclose(np.exp(merit(ASKED.settings, ASKED.trials)), expected, rtol=1e-4)

@@ -31,7 +31,8 @@ def search(sweep, count, outcome=lambda point: ("completed", len(str(point)))):
         trial.status, score = outcome(spec.point)
         trial.add_epoch(Epoch(1, None, {"val_loss": score}, 0, None))
         sampler.ended(trial)
-        sampler.observe(trial, Observation(None, 0.0, math.inf if math.isnan(score) else score, ()))
+        badness = math.inf if math.isnan(score) else score
+        sampler.observe(trial, Observation(None, 0.0, badness, (), badness))
         points.append(spec.point)
     return points, sampler
 
