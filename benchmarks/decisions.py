@@ -76,7 +76,7 @@ def measure(trials: int, parameters: int) -> None:
     slowest = np.sort(seconds)[::-1] * 1000
     print(
         f"{trials} trials of {parameters} parameters: resuming {resuming:.2f} s; "
-        f"the slowest decision {slowest[0]:.0f} ms, the 50th slowest {slowest[49]:.0f} ms",
+        f"the slowest decision {slowest[0]:.0f} ms, the next {slowest[1]:.0f} ms, the 50th {slowest[49]:.0f} ms",
         flush=True,
     )
 

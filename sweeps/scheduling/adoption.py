@@ -117,13 +117,14 @@ def _changed_argument(spec: TrialSpec, recorded: TrialSpec, edited: bool) -> str
         passed = [each.settings.arguments.get(function, {}) for each in (spec, recorded)]
         now, then = defaults | passed[0], (defaults if edited else {}) | recorded.defaults.get(function, {}) | passed[1]
         for name in passed[0] | passed[1] if edited else now | then:
-            if name not in now or name not in then or _text(now[name]) != _text(then[name]):
+            if name not in now or name not in then or not _same(now[name], then[name]):
                 return name
     return None
 
 
-def _text(value: Any) -> str:
-    return json.dumps(whole(value), sort_keys=True)
+def _same(now: Any, then: Any) -> bool:
+    """As JSON, where 1.0 is 1 and true is not. The quick test first, since a resume makes it for every value."""
+    return repr(now) == repr(then) or len({json.dumps(whole(each), sort_keys=True) for each in (now, then)}) == 1
 
 
 def _other_metric(trial: Trial, sweep: Sweep) -> bool:

@@ -20,8 +20,10 @@ from sweeps.errors import InputError, Interrupted
 from sweeps.launch import Options, launch_on
 from sweeps.messages import Report
 from sweeps.record.checkpoints import CheckpointKeeper, progress_file, weights_file
+from sweeps.record.trial import Epoch, Trial
+from sweeps.scheduling.scheduler import Scheduler
 from sweeps.spec.sweep import read_draft
-from tests.helpers import BLOBS, BOWL, events, read_sweep, started_in_last_launch, write
+from tests.helpers import BLOBS, BOWL, events, read_sweep, started_in_last_launch, sweep_of, write
 from tests.trainables.support import curve, train
 from trainables.task import load_task
 
@@ -176,6 +178,23 @@ def test_the_epoch_budget_goes_to_trials_that_can_finish(slots, sweep, least):
     trials = on_slots(slots, sweep | {"epoch_budget": 100})
     assert least <= len(steps()) <= 100
     assert {each.status for each in trials} == {"completed"}
+
+
+@pytest.mark.parametrize("improving", [0, 1])
+def test_of_two_paused_trials_with_one_score_the_model_prefers_that_which_is_still_improving(improving):
+    sweep = sweep_of(
+        "method: bayes\nearly_terminate: true\ntraining: {epochs: 27}\nparameters: {label: [a, b]}", "epoch_budget=99"
+    )
+    scheduler, trials = Scheduler(sweep, [], {}), []
+    for number in range(2):
+        spec = scheduler.suggest().spec
+        trials.append(trial := Trial(f"t{number}", spec.point, {}, [], sweep.file.metric))
+        scheduler.on_start(trial, spec)
+    for number, trial in enumerate(trials):
+        for step in (1, 2):
+            trial.add_epoch(Epoch(step, None, {"val_loss": 2.0 if number == improving else 1.0}, 0, None))
+        scheduler.on_report(trial, Report(3, {"val_loss": 1.0}), epochs_left=10)
+    assert scheduler.least_promising({"t0", "t1"}, 1) == [trials[1 - improving]]
 
 
 def test_a_time_budget_too_short_for_any_trial_is_still_spent():
