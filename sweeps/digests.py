@@ -11,6 +11,8 @@ TASK = "<task>"
 """Stands among a trial's files for the task's own code, wherever that lies."""
 DECLARED = "<depends_on>"
 """Opens the name of an entry of `depends_on`."""
+IMPORTED = "<import>"
+"""Opens the name of code on a cluster node's PYTHONPATH, where Ray's uploads are. The driver has it on `sys.path`."""
 ABSENT = "absent"
 LARGEST_HASHED = 256 * 2**20
 _LARGEST_PARSED = 2**20

@@ -188,7 +188,7 @@ def _open(
     scheduler = Scheduler(
         sweep, (averaged(each, record, sweep.file) for each in record.members.values()), adoption.specs
     )
-    controller = Controller(sweep, recorder, scheduler, keeper, inputs.versions_for(record.members.values()), listeners)
+    controller = Controller(sweep, recorder, scheduler, keeper, inputs, listeners)
     controller.retention.tidy(finished=False)
     done = len(scheduler.ranked)
     earlier = f", {done} of them done earlier" if done else ""

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,10 @@ from typing import Literal
 
 from trainables.remedies import remedy_for
 
-_OUR_FOLDERS = tuple(str(Path(__file__).parent.parent / name) + "/" for name in ("trainables", "sweeps"))
+# Each where it was imported from, since on a cluster's node they are not side by side.
+OUR_FOLDERS = tuple(
+    f"{folder}/" for name in ("trainables", "sweeps") for folder in getattr(sys.modules.get(name), "__path__", ())
+)
 _BUILT_IN_TASKS = str(Path(__file__).parent / "tasks")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED", re.IGNORECASE)
 _DISK_FULL = re.compile(
@@ -89,7 +93,7 @@ def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
     return [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename.startswith(_BUILT_IN_TASKS) or not frame.filename.startswith((*_OUR_FOLDERS, "<frozen"))
+        if frame.filename.startswith(_BUILT_IN_TASKS) or not frame.filename.startswith((*OUR_FOLDERS, "<frozen"))
     ]
 
 

@@ -1,18 +1,21 @@
 """Recording the files that trials read, and holding a launch to one version of each."""
 
 import json
+from collections.abc import Callable
 
-from sweeps.digests import Versions
+from sweeps.digests import ABSENT, IMPORTED
 from sweeps.errors import SweepError
 from sweeps.messages import Files
 from sweeps.record.folder import Recorder
+from sweeps.record.inputs import Inputs
 from sweeps.record.trial import Trial
 
 
 class FileLedger:
-    def __init__(self, recorder: Recorder, known: Versions) -> None:
-        """`known` are the versions that earlier trials count for."""
-        self._recorder, self._record, self._known = recorder, recorder.record, known
+    def __init__(self, recorder: Recorder, inputs: Inputs, say: Callable[[str], None]) -> None:
+        self._recorder, self._record, self._inputs, self._say = recorder, recorder.record, inputs, say
+        self._known = inputs.versions_for(self._record.members.values())
+        self._out_of_sight: set[str] = set()
         self._numbers = {json.dumps(each): number for number, each in enumerate(self._record.file_sets)}
 
     def enter(self, trial: Trial, files: Files) -> None:
@@ -21,15 +24,27 @@ class FileLedger:
         read = {
             name: files.read[name] for name in sorted(files.read) if name not in record.written and name not in written
         }
+        self._note_out_of_sight([name for name, digest in read.items() if digest != ABSENT and name not in self._known])
         changed = [name for name, digest in read.items() if self._known.setdefault(name, digest) != digest]
         if changed:
             raise SweepError(
-                f"{changed[0]} changed while the sweep ran, so later trials would not compare with earlier ones. "
-                "Nothing is lost. Undo the change and run the same command to go on. If you keep the change, the "
-                "trials that read the old file are trained again, unless you give --keep-trials."
+                f"{changed[0].removeprefix(IMPORTED)} changed while the sweep ran, so later trials would not compare "
+                "with earlier ones. Nothing is lost. Undo the change and run the same command to go on. If you keep "
+                "the change, the trials that read the old file are trained again, unless you give --keep-trials."
             )
+        read = {name: digest for name, digest in read.items() if name not in self._out_of_sight}
         if written or any(name not in each for each in trial.versions for name in read):
             number = self._numbers.setdefault(json.dumps(read), len(record.file_sets))
             self._recorder.write(
                 "files", trial=trial.id, read=number if number < len(record.file_sets) else read, written=written
             )
+
+    def _note_out_of_sight(self, names: list[str]) -> None:
+        """Recorded, such a file would seem to have changed at every later launch."""
+        found = list(filter(self._inputs.is_out_of_sight, names))
+        if found and not self._out_of_sight:
+            self._say(
+                f"Trials import {found[0].removeprefix(IMPORTED)}, which the driver cannot find, so a change to it "
+                "between launches goes unseen. Give --fresh after one."
+            )
+        self._out_of_sight.update(found)

@@ -12,12 +12,12 @@ from sweeps.controller.listener import Listener
 from sweeps.controller.recovery import Recovery
 from sweeps.controller.retention import Retention
 from sweeps.controller.stages import Stages, Work
-from sweeps.digests import Versions
 from sweeps.errors import InputError, StorageError
 from sweeps.following.runs import Parent
 from sweeps.messages import Completed, Ended, Failed, Files, Job, Message, Notice, Report, Tested
 from sweeps.record.checkpoints import CheckpointKeeper, scoring_checkpoint
 from sweeps.record.folder import Recorder
+from sweeps.record.inputs import Inputs
 from sweeps.record.trial import Checkpoint, Trial, encode_metrics
 from sweeps.scheduling.averaging import averaged
 from sweeps.scheduling.scheduler import Scheduler, Stop
@@ -45,7 +45,7 @@ class Controller:
         recorder: Recorder,
         scheduler: Scheduler,
         keeper: CheckpointKeeper,
-        known_files: Versions,
+        inputs: Inputs,
         listeners: Sequence[Listener],
     ) -> None:
         self.sweep, self.scheduler, self._recorder, self._keeper = sweep, scheduler, recorder, keeper
@@ -53,7 +53,7 @@ class Controller:
         self.stages = Stages(sweep, recorder, scheduler, keeper, self._say)
         self.retention = Retention(sweep.file, recorder.record, scheduler, keeper)
         self._recovery = Recovery(sweep.file.retries, recorder.folder.patience, self._say)
-        self._files, self._first = FileLedger(recorder, known_files), FirstTrials(scheduler.ranked)
+        self._files, self._first = FileLedger(recorder, inputs, self._say), FirstTrials(scheduler.ranked)
         self._running: dict[str, _Running] = {}
         self._longest_epoch = max(
             (epoch.seconds for each in recorder.record.members.values() for epoch in each.epochs), default=0

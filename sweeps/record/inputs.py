@@ -1,11 +1,12 @@
 """Today's versions of the files that recorded trials read."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from sweeps.digests import DECLARED, TASK, Digests, Versions, checksum, files_under
+from sweeps.digests import DECLARED, IMPORTED, TASK, Digests, Versions, checksum, files_under
 from sweeps.record import format_1
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
@@ -37,8 +38,18 @@ class Inputs:
 
     def digest(self, name: str) -> str:
         if name not in self.today:
-            self.today[name] = self._digests.of(os.path.normpath(self._draft.workdir / name))
+            self.today[name] = self._digests.of(self._path_of(name))
         return self.today[name]
+
+    def _path_of(self, name: str) -> str:
+        if name.startswith(IMPORTED):
+            paths = (os.path.abspath(os.path.join(each, name.removeprefix(IMPORTED))) for each in sys.path)
+            return next(filter(os.path.exists, paths), "")
+        return os.path.normpath(self._draft.workdir / name)
+
+    def is_out_of_sight(self, name: str) -> bool:
+        """Of a file that a trial read: whether it is code that only the nodes have."""
+        return name.startswith((IMPORTED, "../")) and not os.path.exists(self._path_of(name))
 
     def change_since(self, trial: Trial) -> str | None:
         """What is no longer as the trial had it."""
@@ -63,7 +74,7 @@ class Inputs:
                 if self.declared.get(name, digest) != digest:
                     return self._task if name == TASK else name.removeprefix(DECLARED)
             elif name not in self._record.written and self.digest(name) != digest:
-                return name
+                return name.removeprefix(IMPORTED)
         return None
 
     @cached_property

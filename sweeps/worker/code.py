@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sweeps.digests import IMPORTED
 from sweeps.errors import StorageError
 from sweeps.record.storage import Folder
 from sweeps.spec.command import Command
@@ -44,7 +45,8 @@ class Code:
     environment: dict[str, str] | None = None
     """The user's own, where the trials run on the user's machine."""
     token: str = field(default_factory=lambda: secrets.token_hex(6))
-    copied: bool = False
+    copy: str = ""
+    """The folder that the paths were moved under, on a node that cannot see them."""
 
     @classmethod
     def of(cls, draft: Draft) -> "Code":
@@ -95,8 +97,16 @@ class Code:
             workdir=root + self.workdir,
             pinned={root + path: data for path, data in self.pinned.items()},
             others={},
-            copied=True,
+            copy=root,
         )
+
+    def name_of(self, path: str) -> str:
+        """What the record calls a file of this node, by which the driver finds its own copy."""
+        if self.environment is None and not Path(path).is_relative_to(self.workdir):
+            for entry in filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+                if Path(path).is_relative_to(folder := os.path.realpath(entry)):
+                    return IMPORTED + os.path.relpath(path, folder)
+        return os.path.relpath(path.removeprefix(self.copy), self.workdir.removeprefix(self.copy))
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ import re
 import signal
 from pathlib import Path
 
-from trainables.failures import Failure, machines_fault
+from trainables.failures import OUR_FOLDERS, Failure, machines_fault
 
 _LINES_SHOWN = 25
-_ROOT = re.escape(str(Path(__file__).parents[2]))
-_OUR_FRAME = re.compile(rf' *File "(<string>|{_ROOT}/(sweeps|trainables)/).* line \d+ in|Extension modules')
+_OURS = "|".join(map(re.escape, OUR_FOLDERS))
+_OUR_FRAME = re.compile(rf' *File "(<string>|{_OURS}).* line \d+ in|Extension modules')
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 

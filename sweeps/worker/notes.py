@@ -48,17 +48,17 @@ class FileNotes:
         self._written.update(self._node_written.entries())
         read, written = {}, []
         for kind, path, *then in (each for each in notes if each[0] in ("read", "pinned", "written")):
-            name = os.path.relpath(path, self._code.workdir)
+            name = self._code.name_of(path)
             if kind == "written" or path in self._written or (then == [None] and os.path.exists(path)):
                 written.append(name)
             elif kind == "pinned":
                 read[name] = self._digests.of(path)
             elif then != [None]:
                 read[name] = self._as_it_was(path, then[0])
-            elif not self._code.copied:  # in a copy, it may only not have travelled
+            elif not self._code.copy:  # in a copy, it may only not have travelled
                 read[name] = ABSENT
         if self._code.file and not self._code.command:  # it counts as the task, wherever it is moved
-            read.pop(os.path.relpath(self._code.file, self._code.workdir), None)
+            read.pop(self._code.name_of(self._code.file), None)
         if read or written:
             yield Files(read, sorted(set(written)))
         if ["many"] in notes:

@@ -25,6 +25,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import trainables
 from sweeps.digests import checksum
 from sweeps.worker import hooks, server
 from sweeps.worker.code import Code, write_whole
@@ -36,6 +37,7 @@ _FOR_ALL = {
     "PYTHONUNBUFFERED": "1",
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # else `torch.cuda.is_available()` starts CUDA, which no fork survives
     "RAY_USAGE_STATS_ENABLED": "0",
+    hooks.TRAINABLES: trainables.__path__[0],
 }
 _FOR_SCRIPTS = {hooks.SCRIPT: "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 _TRIES = 3

@@ -1,5 +1,6 @@
 """A cluster that is already running: the one that cluster/local.py starts."""
 
+import re
 import socket
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 
 from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps import load_results
-from tests.helpers import BLOBS, BOWL, events, finish, free_port, run, wait_until, write
+from tests.helpers import BLOBS, BOWL, events, finish, free_port, run, started_in_last_launch, wait_until, write
 
 OUT = Path("results/sweep")
 GPU_TASK = """
@@ -231,3 +232,35 @@ def test_a_task_that_only_the_workers_can_import_is_read_from_its_source(cluster
     sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}, "resources": {"gpus_per_worker": 0}})
     run(sweep, env=cluster | {"ON_THE_DRIVER": "1"})
     assert load_results(OUT).trials.score.tolist() == [2, 4]
+
+
+def test_our_own_packages_are_whole_on_the_nodes_and_none_of_the_users_code(cluster):
+    """Ray puts `sweeps` and `trainables` in a folder each."""
+    write("train.py", "import sweeps, trainables.schedule\nsweeps.log({'val_loss': 3})")
+    write("task.py", "def train(report, x):\n    report({'val_loss': 1 / x})")
+    cpus = {"parameters": {"x": [0, 1]}, "resources": {"gpus_per_worker": 0}}
+    run(write("sweep.yaml", {"program": "train.py"} | cpus), env=cluster)
+    assert load_results(OUT).trials.score.tolist() == [3, 3]
+    assert list(events(OUT, "files")[0]["read"]) == ["train.py"]
+    run(write("sweep.yaml", {"task": "task.py"} | cpus), "--fresh", env=cluster)
+    (failure,) = [each["end"] for each in events(OUT, "end") if each["end"]["status"] == "failed"]
+    assert re.findall(r'File ".*/(.*)"', failure["traceback"]) == ["task.py"]
+
+
+def test_a_library_that_ray_uploads_is_held_to_the_drivers_copy(cluster):
+    """The earlier upload stays on the nodes, unchanged."""
+    write("work/task.py", "def train():\n    import mine, unseen\n    return {'val_loss': mine.VALUE}")
+    write("elsewhere/unseen/__init__.py", "")
+    script = """
+        import contextlib, sys, ray, sweeps
+        ray.init(log_to_driver=False, runtime_env={"py_modules": ["mine", "elsewhere/unseen"]})
+        sweep = {"task": "task.py", "workdir": "work", "resources": {"gpus_per_worker": 0}}
+        with contextlib.redirect_stderr(sys.stdout):
+            sweeps.run_sweep(sweep, output="results/sweep")
+    """
+    for value, trained in [(1, ["t0001"]), (1, []), (2, ["t0002"])]:
+        write("mine/__init__.py", f"VALUE = {value}")
+        said = on(cluster, script)
+        assert (started_in_last_launch(OUT), load_results(OUT).trials.score.tolist()) == (trained, [value])
+        assert ("Trials import unseen/__init__.py, which the driver cannot find" in said) == bool(trained)
+    assert "mine/__init__.py changed" in said

@@ -104,7 +104,7 @@ def test_a_trial_spans_both_nodes_and_resumes_from_the_bucket(hosts, signs):
         wait_until(lambda: (signs / "head").exists() or (signs / "second").exists(), launch)
         assert "in use by another launch" in finish(start(hosts, signs, "s3://bucket/span", [0.01]), 2).stderr
     (signs / "hold").unlink()
-    finish(start(hosts, signs, "s3://bucket/span", [0.01, 0.02], workers=2))
+    assert "set aside" not in finish(start(hosts, signs, "s3://bucket/span", [0.01, 0.02], workers=2)).stderr
     workers = checked_workers(hosts, "s3://bucket/span", 2)
     assert workers.groupby("trial_id").node.apply(sorted).tolist() == [[HEAD, SECOND]] * 2
     with chromium() as browser, opened(browser, "copy") as page:
@@ -113,6 +113,28 @@ def test_a_trial_spans_both_nodes_and_resumes_from_the_bucket(hosts, signs):
         page.locator("#ranking").get_by_role("button", name="t0001").click()
         shown = page.get_by_role("dialog").inner_text()
         assert ", ".join(f"{each} (cpu)" for each in workers.node[workers.trial_id == "t0001"]) in shown
+
+
+def test_what_a_node_read_from_its_copy_and_beside_it_counts_as_on_the_driver(hosts, signs):
+    join_second(hosts)
+    task = f"""
+        import os, sys, time
+        sys.path.append({str(signs)!r})
+
+        def train(x):
+            import beside, inside
+            open(f"{signs}/began-{{x}}", "w").close()
+            while not all(os.path.exists(f"{signs}/began-{{each}}") for each in (1, 2)):  # so one runs on each node
+                time.sleep(0.05)
+            return {{"val_loss": beside.VALUE + inside.VALUE}}
+    """
+    write("task.py", task), write("inside.py", "VALUE = 1")
+    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}, "resources": {"gpus_per_worker": 0}})
+    command = [*SWEEP, sweep, "--address", f"{HEAD}:6379", "--output", "s3://bucket/copies"]
+    for value, expected in [(1, "2 trials (grid). "), (1, "2 of them done earlier"), (2, "2 earlier trials were set")]:
+        write(signs / "beside.py", f"VALUE = {value}")
+        said = finish(hosts.launch(HEAD, *command)).stderr
+        assert expected in said and "cannot find" not in said
 
 
 def test_fresh_sets_a_buckets_results_aside(hosts, signs):

@@ -11,10 +11,10 @@ import os
 from . import files, libraries
 from .files import CONFIG_SUFFIXES, MOST_FILES, is_installed
 from .libraries import RAY, RAY_FILE, SCRIPT, after_import
-from .noting import NOTES, SCRATCH, log, note
+from .noting import NOTES, SCRATCH, TRAINABLES, log, note
 
 __all__ = [
-    "CONFIG_SUFFIXES", "MOST_FILES", "NOTES", "RAY", "RAY_FILE", "SCRATCH", "SCRIPT",
+    "CONFIG_SUFFIXES", "MOST_FILES", "NOTES", "RAY", "RAY_FILE", "SCRATCH", "SCRIPT", "TRAINABLES",
     "after_import", "begin", "is_installed", "log", "note",
 ]  # fmt: skip
 

@@ -16,14 +16,14 @@ import sys
 import sysconfig
 from typing import Any
 
-from .noting import NOTES, ROOT, append, note
+from .noting import NOTES, SWEEPS_FOLDER, TRAINABLES_FOLDER, append, note
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 MOST_FILES = 1000
-_INSTALLED = (
-    *{sysconfig.get_path(name) + "/" for name in ("stdlib", "platstdlib")},
-    f"{ROOT}/sweeps/",
-    f"{ROOT}/trainables/",
+_INSTALLED = tuple(
+    f"{spelling}/"
+    for folder in (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), SWEEPS_FOLDER, TRAINABLES_FOLDER)
+    for spelling in {folder, os.path.realpath(folder)}
 )
 _WRITING = os.O_WRONLY | os.O_RDWR
 _open = open

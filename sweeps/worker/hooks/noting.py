@@ -9,8 +9,10 @@ import runpy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-NOTES, SCRATCH = "SWEEPS_NOTES", "SWEEPS_SCRATCH"
-ROOT = os.path.abspath(f"{__file__}/../../../..")
+NOTES, SCRATCH, TRAINABLES = "SWEEPS_NOTES", "SWEEPS_SCRATCH", "SWEEPS_TRAINABLES"
+SWEEPS_FOLDER = os.path.abspath(f"{__file__}/../../..")
+# On a cluster's node the two are not side by side: Ray puts each package in a folder of its own.
+TRAINABLES_FOLDER = os.environ.get(TRAINABLES) or os.path.abspath(f"{SWEEPS_FOLDER}/../trainables")
 _open = open
 
 
@@ -34,7 +36,7 @@ def log(metrics: Mapping[str, Any]) -> None:
 
 @functools.lru_cache(None)
 def _number_reader() -> Callable[[Any], dict[str, float]]:
-    return runpy.run_path(f"{ROOT}/trainables/logged.py")["plain_numbers"]
+    return runpy.run_path(f"{TRAINABLES_FOLDER}/logged.py")["plain_numbers"]
 
 
 def note_metrics(source: str, logged: Any) -> None:
