@@ -44,6 +44,7 @@ def plain_rank(name: str) -> None:
     if torch.distributed.get_rank() == 0:
         print(time.perf_counter() - began, flush=True)
     torch.distributed.destroy_process_group()
+    os._exit(0)  # a Gloo thread that frees a tensor while Python shuts down aborts the process
 
 
 def main() -> None:
