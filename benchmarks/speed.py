@@ -1,6 +1,6 @@
 """The same trials through us and through the peers, as whole processes and in alternation.
 
-python -m benchmarks.speed [--work mlp cnn augmented text tiny] [--peers optuna ...] [--rounds 3]
+python -m benchmarks.speed [--work mlp strided augmented text tiny] [--peers optuna ...] [--rounds 3]
 """
 
 import argparse

@@ -23,7 +23,7 @@ def tiny(trials: int) -> Sweep:
 
 WORKLOADS = {
     "mlp": _grid("mlp", [3e-4, 1e-3, 3e-3, 1e-2], [0, 1], [32, 64, 128], 5),
-    "cnn": _grid("cnn", [1e-3, 3e-3, 1e-2], [0, 1], [32, 128], 3),
+    "strided": _grid("strided", [1e-3, 3e-3, 1e-2], [0, 1], [32, 128], 3),
     "augmented": _grid("augmented", [3e-4, 1e-3, 3e-3, 1e-2], [0, 1], [32, 128], 3),
     "text": _grid("text", [1e-3, 3e-3, 1e-2], [0, 1], [32, 128], 3),
     "tiny": tiny(100),

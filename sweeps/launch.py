@@ -35,6 +35,7 @@ from sweeps.spec.document import as_overrides
 from sweeps.spec.sweep import Draft, Sweep, SweepSource, complete, read_draft
 from sweeps.wording import counted, duration
 from sweeps.worker.code import Code
+from sweeps.worker.scratch import long_tmpdir_notice
 
 if TYPE_CHECKING:
     from sweeps.collectors.results import Results
@@ -124,7 +125,7 @@ def launch_on(
         backend = stack.enter_context(contextlib.closing(make_backend(draft, code, options.address, display.say)))
         sweep = complete(draft, backend.inspect())
         display.verbose = sweep.verbose
-        for notice in sweep.notices:
+        for notice in filter(None, [*sweep.notices, long_tmpdir_notice()]):
             display.say(notice)
         recorder = stack.enter_context(recording(folder, options.fresh, options.salvage, display.say))
         keeper = stack.enter_context(

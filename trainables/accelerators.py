@@ -5,19 +5,16 @@ import sys
 from collections.abc import Callable
 
 SWITCH = "SWEEPS_ACCELERATORS"
-
-
-def enabled() -> bool:
-    return os.environ.get(SWITCH) != "off"
+"""`off` turns every accelerator off, and `without NAME` turns off one, so that its worth can be measured."""
 
 
 def works(name: str, attempt: Callable[[], object]) -> bool:
     """Whether `attempt` ran. If not, a line in the log says so."""
     try:
-        if enabled():
+        if os.environ.get(SWITCH) not in ("off", f"without {name}"):
             attempt()
             return True
-        reason = f"{SWITCH} is off"
+        reason = f"{SWITCH} says so"
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"
     print(f"ray-sweeps: going without {name} ({reason}).", file=sys.stderr, flush=True)

@@ -28,8 +28,6 @@ class Share(NamedTuple):
 
     examples: int
     load: Callable[[], Any]
-    in_all: int
-    """The examples of the whole batch."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Reader:
 
     def of_examples(self, examples: list[Any]) -> Share:
         own = self._own(examples)
-        return Share(len(own), partial(self._deliver, self.collate or collate_examples, own), len(examples))
+        return Share(len(own), partial(self._deliver, self.collate or collate_examples, own))
 
     def of_indices(
         self, dataset: Any, batches: Iterable[Indices], processes: int, seed: int, step: int = 0
@@ -67,16 +65,15 @@ class Reader:
         # Taking rows is quicker than receiving them from another process, which could not use CUDA either.
         if tensors := None if self.collate else as_tensors(dataset):
             for batch in batches:
-                yield Share(
-                    len(own := self._own(batch)), partial(self._deliver, _select_rows, *tensors, own), len(batch)
-                )
+                yield Share(len(own := self._own(batch)), partial(self._deliver, _select_rows, *tensors, own))
             return
-        shares = self._source(dataset).stretch(batches := list(batches), self._own, processes, seed, step)
-        for size in [*map(len, batches), 0]:
+        shares = self._source(dataset).stretch(list(batches), self._own, processes, seed, step)
+        while True:
             since, share = self.meter.mark(), next(shares, None)
             self.meter.add("data", since)
-            if share:
-                yield Share(share[0], partial(self._deliver, share[1]), size)
+            if share is None:
+                return
+            yield Share(share[0], partial(self._deliver, share[1]))
 
     def _source(self, dataset: Any) -> Source:
         if (key := (id(dataset), self.workers)) not in self._sources:

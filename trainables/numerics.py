@@ -5,15 +5,13 @@ from collections.abc import Iterator
 
 import torch
 
-from trainables.pooling import quick_max_pooling
-
 
 @contextlib.contextmanager
 def trial_numerics() -> Iterator[None]:
     # Adam's moments decay into denormal numbers, on which a CPU is many times slower.
     torch.set_flush_denormal(True)
     try:
-        with torch.enable_grad(), quick_max_pooling():
+        with torch.enable_grad():
             yield
     finally:
         torch.set_flush_denormal(False)

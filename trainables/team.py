@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -11,7 +11,6 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from trainables.averager import Averager, fits_one_message
 from trainables.failures import TrialEnded, WorkerLost, describe
 from trainables.meter import Meter
 from trainables.metrics import Weight
@@ -28,14 +27,12 @@ class Team:
     """A team of one, with nobody to wait for. An error goes straight up, where a debugger can see it."""
 
     rank, size = 0, 1
-    averages_afterwards = False
-    """Whether the gradient is averaged by `average`, after the backward passes, and not within the last."""
 
     def __init__(self, device: torch.device, node: str | None = None) -> None:
         self.device = device
         self.meter = Meter(device, self.rank, node)
 
-    def wrap(self, module: nn.Module, parameters: Sequence[torch.Tensor]) -> Callable[..., Any]:
+    def wrap(self, module: nn.Module) -> Callable[..., Any]:
         return module.forward
 
     def hold_gradients(self, hold: bool) -> None:
@@ -57,10 +54,6 @@ class Team:
         """The backward pass that averages the gradient over the ranks."""
         loss.backward()
 
-    def average(self, weight: float) -> float:
-        """Averages the gradient over the ranks, and does what `agree` does."""
-        return weight
-
     def gather(self, value: T) -> list[T]:
         return [value]
 
@@ -78,7 +71,7 @@ class Team:
 
 
 class DistributedTeam(Team):
-    """The ranks of torch's default process group, with DistributedDataParallel for all but a small model."""
+    """The ranks of torch's default process group, with DistributedDataParallel."""
 
     def __init__(self, device: torch.device, node: str | None = None) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
@@ -88,13 +81,7 @@ class DistributedTeam(Team):
         self._error: Exception | None = None
         self._last_bucket_ready: list[Any] = []
 
-    def wrap(self, module: nn.Module, parameters: Sequence[torch.Tensor]) -> Callable[..., Any]:
-        self.averages_afterwards = fits_one_message(module, parameters)
-        if self.averages_afterwards:
-            with self._meeting():
-                self._averager = Averager(parameters, self.size)
-            self.share_buffers(module)
-            return module.forward
+    def wrap(self, module: nn.Module) -> Callable[..., Any]:
         from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
         meter, ready = self.meter, self._last_bucket_ready
@@ -129,23 +116,13 @@ class DistributedTeam(Team):
         with self._meeting():
             dist.all_reduce(message, group=self._hosts)
         total, failing = message.tolist()
-        self._raise_if(failing)
-        return total
-
-    def average(self, weight: float) -> float:
-        self._averager.pack(weight, self.failing)
-        with self._meeting():
-            total, failing = self._averager.exchange()
-        self._raise_if(failing)
-        return total
-
-    def _raise_if(self, failing: float) -> None:
         if failing:
             error, self._error = self._error, None
             failures = self.gather(error and describe(error))
             rank, failure = next((rank, failure) for rank, failure in enumerate(failures) if failure)
             where = f" (on rank {rank})" if failing < self.size else ""
             raise TrialEnded(replace(failure, message=failure.message + where)) from error
+        return total
 
     def backward(self, loss: torch.Tensor) -> None:
         with self._watching_links():

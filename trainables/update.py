@@ -36,7 +36,7 @@ class Updater:
         hooks: Sequence[Hook],
     ) -> None:
         self._objective, self._optimizer, self._team, self._loss_scale = objective, optimizer, team, loss_scale
-        self._forward = team.wrap(objective, objective.trained)
+        self._forward = team.wrap(objective)
         self._accumulation, self._phases = config.gradient_accumulation, config.phases
         self._rates, self._hooks = rates, hooks
         self._parameters = objective.trained
@@ -99,8 +99,6 @@ class Updater:
         """The window's whole weight is known only after its last forward pass. Earlier batches are divided by a
         guess at it, which keeps float16 in range, and their gradient is then corrected if the guess was off."""
         team, average = self._team, self._accumulation.average_gradients
-        if team.averages_afterwards:
-            return self._back_propagate_and_average(window, scale)
         seen: list[tuple[dict[str, Any], Weight]] = []
         own_weight: Weight = 0.0
         guess: Weight | None = None
@@ -128,37 +126,6 @@ class Updater:
                     loss.backward()
                 except Exception as error:
                     team.fail(error)
-        return seen
-
-    def _back_propagate_and_average(self, window: list[Share], scale: float) -> list[tuple[dict[str, Any], Weight]]:
-        """The same with one meeting. All ranks know the window's number of examples, so they send their gradients as
-        if that were its weight, and correct the mean if a `count` says otherwise."""
-        team, average = self._team, self._accumulation.average_gradients
-        expected, guess, seen = sum(share.in_all for share in window) / team.size, 0.0, []
-        for position, share in enumerate(window, 1):
-            loss, metrics, weight = self._run_forward(share)
-            seen.append((metrics, weight))
-            if not average:  # each batch has a mean of its own
-                whole = max(float(team.agree(weight)), 1e-30) / team.size
-            elif position == len(window) and all(
-                each[1] == its.examples for each, its in zip(seen, window, strict=True)
-            ):
-                whole = expected
-            else:
-                whole = guess or max(float(weight), 1) * len(window)
-            if average and guess and guess != whole:
-                scale_in_place(self._gradients(), guess / whole)
-            guess = whole
-            try:
-                if loss is not None:
-                    self._weighted(loss, weight / whole * scale).backward()
-            except Exception as error:
-                team.fail(error)
-        if average and guess != expected:
-            scale_in_place(self._gradients(), guess / expected)
-        whole = max(team.average(sum(float(weight) for _, weight in seen)), 1e-30) / team.size
-        if average and whole != expected and whole > 1e-30:
-            scale_in_place(self._gradients(), expected / whole)
         return seen
 
     @staticmethod

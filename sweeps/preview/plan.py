@@ -31,7 +31,8 @@ from sweeps.wording import aligned, counted, duration, settings_text, size_text,
 from sweeps.worker.code import Code
 from sweeps.worker.gpus import first_gpu
 from sweeps.worker.inspection import inspect_task, result_of, start_call
-from sweeps.worker.templates import Templates, is_readable, short_temporary_folder
+from sweeps.worker.scratch import short_temporary_folder
+from sweeps.worker.templates import Templates, is_readable
 from trainables.examples.store import bound_on_this_node
 from trainables.failures import Failure
 from trainables.goal import Goal

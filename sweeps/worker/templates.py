@@ -6,7 +6,6 @@ The hosts of a node share these. Each has a socket in the launch's scratch folde
 """
 
 import contextlib
-import errno
 import json
 import marshal
 import os
@@ -17,8 +16,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -29,6 +26,7 @@ import trainables
 from sweeps.digests import checksum
 from sweeps.worker import hooks, server
 from sweeps.worker.code import Code, write_whole
+from sweeps.worker.scratch import remove_abandoned, short_temporary_folder
 from sweeps.worker.server import Order, kill_group, receive_number, send_order
 
 _SITE = str(Path(__file__).with_name("site"))
@@ -41,11 +39,6 @@ _FOR_ALL = {
 }
 _FOR_SCRIPTS = {hooks.SCRIPT: "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 _TRIES = 3
-
-
-def short_temporary_folder() -> str:
-    """A socket's path may have about 100 characters, which a long TMPDIR would use up."""
-    return os.path.realpath(tempfile.gettempdir() if len(tempfile.gettempdir()) < 16 else "/tmp")
 
 
 def is_readable(source: Any, seconds: float = 0) -> bool:
@@ -102,7 +95,7 @@ class Templates:
             raise PermissionError(f"{self.scratch} belongs to another user")
         code = self._given.on_this_node(self.scratch)
         if not os.path.exists(f"{self.scratch}/code"):
-            _remove_abandoned(os.path.dirname(self.scratch))
+            remove_abandoned()
             Path(self.scratch, "written").touch()
             write_whole(f"{self.scratch}/pinned", marshal.dumps((code.workdir, code.pinned)))
             write_whole(f"{self.scratch}/code", pickle.dumps(code))
@@ -240,15 +233,6 @@ class Templates:
     def remove(self) -> None:
         self.release()
         shutil.rmtree(self.scratch, ignore_errors=True)
-
-
-def _remove_abandoned(folder: str) -> None:
-    """The scratch folders of launches whose keeper was killed with all else, or by a power cut."""
-    for keeper in Path(folder).glob("sweeps-*/keeper"):
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as line:
-            old = keeper.lstat().st_uid == os.getuid() and time.time() - keeper.lstat().st_mtime > 2
-            if old and (keeper.parent / "pinned").exists() and line.connect_ex(str(keeper)) == errno.ECONNREFUSED:
-                shutil.rmtree(keeper.parent)
 
 
 def _call(address: str, order: Order, descriptors: list[int]) -> socket.socket:

@@ -109,7 +109,8 @@ def run_job(given: Assignment, preparation: Preparation, send: Send) -> None:
 
 
 def _has_compiler() -> bool:
-    return any(name.startswith("torch.") and "dynamo" in name for name in list(sys.modules))
+    """If torch renames this module, templates no longer import the compiler ahead, and each trial does so itself."""
+    return "torch._dynamo" in sys.modules
 
 
 def failure_of(error: BaseException) -> Failure:

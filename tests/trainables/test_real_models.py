@@ -27,7 +27,7 @@ from tests.helpers import write
 from tests.trainables.ranks import on_two_ranks
 from tests.trainables.recipes import Recipe, our_curve
 from tests.trainables.support import blobs_module, curve, task_of, train
-from trainables import averager, checkpoint, saving
+from trainables import checkpoint, saving
 from trainables.devices import to_device
 from trainables.failures import TaskError, TrialEnded, describe
 from trainables.loop import Trainer
@@ -409,8 +409,7 @@ def what_needs_other_ranks(team):
         return trainer_of(task_of(compute_loss=compute_loss), team).advance().metrics["val_loss"]
 
     found = trainer_of(task_of(evaluate=with_torchmetrics), team).advance().metrics
-    found |= {"rows": rows_seen("by_rank", team)[:2], "reentrant": checkpointed(True)}
-    averager._MOST_BYTES = 0  # as for a large model
+    found |= {"rows": rows_seen("by_rank", team)[:2]}
     found["recomputed"] = checkpointed(False)
     try:
         checkpointed(True)
@@ -425,7 +424,7 @@ def test_metrics_streams_and_checkpointing_on_two_workers(monkeypatch):
     assert (first["val_f1"], first["val_examples"]) == (alone["val_f1"], 21)
     for own, other in zip(first["rows"], second["rows"], strict=True):
         assert sorted(own + other) == list(range(48))
-    assert [first["recomputed"], first["reentrant"]] == pytest.approx([alone["val_loss"]] * 2)
+    assert first["recomputed"] == pytest.approx(alone["val_loss"])
     assert "use_reentrant=False" in first["error"]
 
 

@@ -21,6 +21,7 @@ from tests.trainables.ranks import on_two_ranks
 from tests.trainables.support import blobs_module, task_of
 from trainables import checkpoint, saving
 from trainables.examples import records, sharing, store
+from trainables.examples.reading import Examples
 from trainables.examples.state import state_digest
 from trainables.examples.store import Store
 from trainables.failures import TrialEnded
@@ -336,3 +337,22 @@ def test_a_dataset_that_seeds_itself_from_its_loader_process_gets_a_new_seed_in_
         validation=False,
     )
     assert len(set(rows)) == 3 * SIZE
+
+
+@pytest.mark.parametrize("spare_normal", [False, True])
+def test_a_late_draw_from_numpy_is_seeded_and_leaves_the_models_stream_alone(spare_normal):
+    class DrawsAtLast:
+        def __getitem__(self, index):
+            return np.random.normal() if index == 2 else 0.0
+
+    found = []
+    for seed in (1, 2):
+        examples, plain = Examples(DrawsAtLast()), np.random.RandomState(seed)
+        np.random.seed(seed)
+        for index in range(3):
+            if index == 1:
+                assert np.random.normal(size=2 - spare_normal)[0] == plain.normal(size=2 - spare_normal)[0]
+            (value,) = examples.read([index], lambda: np.array([7]))
+        assert np.random.normal(size=3).tolist() == plain.normal(size=3).tolist()
+        found.append(value)
+    assert found[0] == found[1] != 0

@@ -23,7 +23,8 @@ class State(NamedTuple):
 
 class Order(NamedTuple):
     indices: list[int]
-    draws: Any
+    draws: Callable[[], Any]
+    """Gives a number for each example, from which its random numbers follow."""
     stored: list[bytes] | None = None
     """Records to make the batch from, in place of the dataset."""
     wants_records: bool = False
@@ -70,7 +71,7 @@ class Maker(Dataset[Any]):
         if order is None:
             return self.state()
         if not self._is_default:
-            seed_globals(int(order.draws[0] >> 32), accelerators=False)
+            seed_globals(int(order.draws()[0] >> 32), accelerators=False)
         return self.make(order)
 
 

@@ -1,5 +1,7 @@
 """Reading examples so that their random numbers follow from which example it is, and not from what was read before."""
 
+import ctypes
+import pickle
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +19,32 @@ class _Generator(NamedTuple):
     comparable: Callable[[Any], Any]
 
 
+class _NumpyState:
+    """`np.random.get_state` takes as long as reading several small examples, so this repeats its last answer for as
+    long as the generator's memory is unchanged."""
+
+    _BYTES = 624 * 4 + 4  # MT19937's key and its position
+
+    def __init__(self) -> None:
+        self._memory, self._state = b"", b""
+
+    def __call__(self) -> bytes:
+        generator = np.random.get_bit_generator()
+        if type(generator) is not np.random.MT19937:
+            return pickle.dumps(np.random.get_state(legacy=False))
+        memory = ctypes.string_at(generator.ctypes.state_address, self._BYTES)
+        if memory != self._memory:
+            state = np.random.get_state(legacy=False)
+            # A spare normal number is kept outside that memory, and a draw could take it unseen.
+            self._memory, self._state = b"" if state["has_gauss"] else memory, pickle.dumps(state)
+        return self._state
+
+
 _GENERATORS = (
     _Generator(random.seed, random.getstate, random.setstate, lambda state: state),
-    _Generator(np.random.seed, np.random.get_state, np.random.set_state, lambda state: (state[1].tobytes(), state[2:])),
+    _Generator(
+        np.random.seed, _NumpyState(), lambda state: np.random.set_state(pickle.loads(state)), lambda state: state
+    ),
     _Generator(
         torch.default_generator.manual_seed,
         torch.default_generator.get_state,
@@ -59,8 +84,8 @@ class Examples:
         self.drawn_from: set[int] = set()
         """Seeding costs more than many an example does, so it waits until a generator is seen to be used."""
 
-    def read(self, indices: list[int], draws: Any) -> Any:
-        """`draws` has a number for each example, from which its random numbers follow."""
+    def read(self, indices: list[int], draws: Callable[[], Any]) -> Any:
+        """`draws` gives a number for each example, from which its random numbers follow."""
         outer = [each.get() for each in _GENERATORS]
         try:
             while True:
@@ -74,9 +99,9 @@ class Examples:
             for at in self.drawn_from:
                 _GENERATORS[at].set(outer[at])
 
-    def _seeded(self, indices: list[int], draws: Any) -> Any:
+    def _seeded(self, indices: list[int], draws: Callable[[], Any]) -> Any:
         dataset = self.dataset
-        seeders = [(_GENERATORS[at].seed, (mixed(draws, at) >> np.uint64(32)).tolist()) for at in self.drawn_from]
+        seeders = [(_GENERATORS[at].seed, (mixed(draws(), at) >> np.uint64(32)).tolist()) for at in self.drawn_from]
         if self.at_once or not seeders:
             for seed, seeds in seeders:
                 seed(seeds[0])

@@ -41,7 +41,7 @@ class Source:
         asked = deque[tuple[Order, Any, list[bytes] | None]]()
 
         def order_for(ids: Any) -> Order:
-            order, expected = Order((ids % np.uint64(size)).tolist(), mixed(ids, seed << 32)), None
+            order, expected = Order((ids % np.uint64(size)).tolist(), partial(mixed, ids, seed << 32)), None
             if maker.examples.at_once:
                 ids = mixed(ids, hash(tuple(ids.tolist())) % 2**63) >> np.uint64(1)
             if shared:

@@ -7,7 +7,6 @@ per process, and ends its process when it loses its cluster: none of that may ha
 import contextlib
 import os
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
@@ -33,7 +32,8 @@ from sweeps.worker.code import PROBE_FILE, Code, Output, write_whole
 from sweeps.worker.endings import last_lines
 from sweeps.worker.gpus import has_gpu_driver
 from sweeps.worker.inspection import inspect_task
-from sweeps.worker.templates import Templates, is_readable, short_temporary_folder
+from sweeps.worker.scratch import PrivateFolder
+from sweeps.worker.templates import Templates, is_readable
 from sweeps.worker.trial import ON_LOOPBACK
 from trainables import accelerators
 from trainables.failures import Failure
@@ -88,7 +88,7 @@ class RayBackend:
         self._start_engine()
 
     def _start_engine(self) -> None:
-        self._scratch = tempfile.mkdtemp(prefix="sweeps-", dir=short_temporary_folder())
+        self._scratch = PrivateFolder()
         paths = os.pathsep.join([_ROOT, *filter(None, [os.environ.get("PYTHONPATH")])])
         environment = self._environment | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
         environment |= _ENGINE_SETTINGS if self._address is None else {}
@@ -98,7 +98,15 @@ class RayBackend:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         with theirs:
             self._engine = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "sweeps.backends.ray.engine", str(theirs.fileno()), self._scratch],
+                [
+                    sys.executable,
+                    "-P",
+                    "-u",
+                    "-m",
+                    "sweeps.backends.ray.engine",
+                    str(theirs.fileno()),
+                    self._scratch.path,
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -273,4 +281,4 @@ class RayBackend:
         with self._log:
             self._log.seek(0)
             self._output.append(self._log.read())
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.remove()

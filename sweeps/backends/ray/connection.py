@@ -50,7 +50,7 @@ def _start(scratch: str) -> None:
             resources={"TPU": 0},  # on a TPU host, Ray would ask the metadata address about it
             log_to_driver=False,
             logging_level=logging.WARNING,
-            _temp_dir=scratch,
+            _temp_dir=f"{scratch}/ray",  # Ray opens this folder to every user, so it lies inside a private one
         )
 
 

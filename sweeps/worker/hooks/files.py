@@ -170,11 +170,20 @@ def note_scripts(command: Any) -> None:
             watch.read(word)
 
 
-@functools.wraps(_open)
-def _pinned_open(file: Any, mode: str = "r", *arguments: Any, **named: Any) -> Any:
-    if watch and mode in ("r", "rb", "rt") and (data := watch.edited(file)) is not None:
-        file = watch.copy_of(file, data)
-    return _open(file, mode, *arguments, **named)
+class _PinnedOpen:
+    """Replaces `open`. It is not a function, since a function that a class holds would bind as a method."""
+
+    def __init__(self) -> None:
+        functools.update_wrapper(self, _open)
+        self.__module__ = "builtins"
+
+    def __call__(self, file: Any, mode: str = "r", *arguments: Any, **named: Any) -> Any:
+        if watch and mode in ("r", "rb", "rt") and (data := watch.edited(file)) is not None:
+            file = watch.copy_of(file, data)
+        return _open(file, mode, *arguments, **named)
+
+    def __reduce__(self) -> str:
+        return "open"
 
 
 def _pin_imports() -> None:
@@ -203,5 +212,5 @@ def _bytecode_may_be_stale(path: str) -> bool:
 
 def install() -> None:
     sys.addaudithook(_audit)
-    builtins.open = io.open = _pinned_open
+    builtins.open = io.open = _PinnedOpen()
     _pin_imports()

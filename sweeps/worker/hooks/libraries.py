@@ -1,7 +1,8 @@
-"""What changes in Ray, torch and wandb once a trial imports them."""
+"""What changes in Ray, torch, wandb and multiprocessing once a trial imports them."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.machinery
 import importlib.util
@@ -112,6 +113,18 @@ def _follow_wandb(wandb: Any) -> None:
     _before(wandb.sdk.wandb_summary.Summary, "update", lambda summary, d: note_metrics("wandb.summary", d))
 
 
+def _keep_sockets_in_scratch(util: Any) -> None:
+    """multiprocessing removes its temporary folder only at an orderly exit, which a stopped trial never has.
+    Child processes inherit the folder, and the launch's scratch folder is removed however the trial ends."""
+    import tempfile
+
+    before, tempfile.tempdir = tempfile.tempdir, os.environ[SCRATCH]
+    with contextlib.suppress(OSError):  # the launch is over
+        util.get_temp_dir()
+    tempfile.tempdir = before
+
+
 def install() -> None:
+    after_import("multiprocessing.util", _keep_sockets_in_scratch)
     for name, hook in (("ray", _join_sweeps_ray), ("torch", _note_saves), ("wandb", _follow_wandb)):
         after_import(name, hook)

@@ -1,0 +1,63 @@
+"""The temporary folders of a launch: where they go, and removing those that a killed launch left behind."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import socket
+import tempfile
+import time
+from pathlib import Path
+
+_LONGEST_TMPDIR = 15  # a socket's path may have about 100 characters, and Ray's take most of them
+_LOCK = "in-use"
+_SECONDS_TO_SETTLE = 2  # between making a socket or a lock file and holding it
+
+
+def short_temporary_folder() -> str:
+    return os.path.realpath(tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp")
+
+
+def long_tmpdir_notice() -> str | None:
+    """macOS gives every user a long TMPDIR under /var/folders, which is nobody's choice and needs no notice."""
+    if len(chosen := tempfile.gettempdir()) <= _LONGEST_TMPDIR or chosen.startswith("/var/folders/"):
+        return None
+    return (
+        f"TMPDIR ({chosen}) is too long for the paths of sockets, so the sweep's temporary files go to /tmp. "
+        f"To move them, give a TMPDIR of at most {_LONGEST_TMPDIR} characters."
+    )
+
+
+class PrivateFolder:
+    """A temporary folder that only this user can enter. If its owner is killed, the next launch removes it."""
+
+    def __init__(self) -> None:
+        self.path = tempfile.mkdtemp(prefix="sweeps-", dir=short_temporary_folder())
+        self._lock = Path(self.path, _LOCK).open("wb")  # noqa: SIM115
+        with contextlib.suppress(OSError):  # where nobody can lock it, nobody takes it for abandoned
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        self._lock.close()
+
+
+def remove_abandoned() -> None:
+    """Removes this user's folders whose keeper no longer listens, or whose lock nobody holds."""
+    top = Path(short_temporary_folder())
+    for keeper in top.glob("sweeps-*/keeper"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            settled = _is_ours_and_settled(keeper) and (keeper.parent / "pinned").exists()
+            if settled and probe.connect_ex(str(keeper)) == errno.ECONNREFUSED:
+                shutil.rmtree(keeper.parent)
+    for lock in top.glob(f"sweeps-*/{_LOCK}"):
+        with contextlib.suppress(OSError):
+            if _is_ours_and_settled(lock):
+                with lock.open("rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(lock.parent)
+
+
+def _is_ours_and_settled(path: Path) -> bool:
+    return path.lstat().st_uid == os.getuid() and time.time() - path.lstat().st_mtime > _SECONDS_TO_SETTLE
