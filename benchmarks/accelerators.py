@@ -11,10 +11,7 @@ from benchmarks.workloads import WORKLOADS, run_ours, tiny
 from trainables.accelerators import SWITCH
 
 CASES = {
-    "a start on one worker": (
-        tiny(2),
-        ["forked Ray workers", "a lean Ray", "Tune's actors with no runtime environment"],
-    ),
+    "a start on one worker": (tiny(2), ["a lean Ray"]),
     "a start on two workers": (tiny(1) | {"resources": {"workers": 2}}, ["a lean Ray Train trainer"]),
     "the MLP sweep": (WORKLOADS["mlp"], ["torch's multi-tensor kernels"]),
 }

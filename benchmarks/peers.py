@@ -131,8 +131,8 @@ def floor(trials: list[Trial], scratch: str) -> float:
     import torch
     from torch.utils.data import default_collate
 
-    from trainables.config import Optimizer
-    from trainables.optimizers import build_optimizer
+    from trainables.config.training import Optimizer
+    from trainables.optim.optimizers import build_optimizer
 
     task = importlib.import_module(trials[0]["task"])
     training, _ = task.load_data()

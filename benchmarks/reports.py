@@ -15,8 +15,8 @@ from benchmarks.harness import chromium
 from sweeps.record.journal import open_journal
 from sweeps.record.storage import Folder
 from sweeps.spec.sweep import complete, read_draft
-from trainables.performance import WorkerMetrics
-from trainables.task import load_task
+from trainables.parallel.performance import WorkerMetrics
+from trainables.task.loading import load_task
 
 EPOCHS = 50
 PAINTED = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => setTimeout(done))))"

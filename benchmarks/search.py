@@ -27,10 +27,10 @@ from sweeps.backends.inline import InlineBackend
 from sweeps.errors import SweepError
 from sweeps.launch import Options, launch_on
 from sweeps.messages import Job, Message, Report
-from sweeps.record.checkpoints import progress_file, weights_file
-from sweeps.spec.space import Point
+from sweeps.record.checkpoints import PROGRESS, WEIGHTS, Checkpoint
+from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import read_draft
-from trainables.task import load_task
+from trainables.task.loading import load_task
 
 BUDGETS = [10, 20, 40]  # in full trainings
 _PREFIX = "p_"  # so that a table's `epochs` or `lr` is no setting of the loop
@@ -56,13 +56,12 @@ class Replay(InlineBackend):
     def _replay(self, job: Job, point: Point, send: Callable[[Message], bool]) -> None:
         table, row = self._table, self._rows[job.trial_id]
         facts = {"warmup_epochs": table.warmup_epochs(row)}
-        for step in range(int(job.checkpoint.partition(".")[2]) + 1 if job.checkpoint else 1, table.epochs + 1):
+        for step in range(int(job.checkpoint.name.partition(".")[2]) + 1 if job.checkpoint else 1, table.epochs + 1):
             self._left, last = self._left - 1, step == table.epochs
             self.completed += [row] * (last and self._left >= 0)
-            name = f"{job.trial_id}.{step}" if step in job.rungs else None
-            files = dict.fromkeys((weights_file(name), progress_file(name)), "") if name else {}
+            saved = Checkpoint(f"{job.trial_id}.{step}", {WEIGHTS: "", PROGRESS: ""}) if step in job.rungs else None
             metrics = {"val_loss": float(table.curves[row, step - 1])}
-            if not send(Report(step, metrics, checkpoint=name, checksums=files, facts=facts, last=last)):
+            if not send(Report(step, metrics, checkpoint=saved, facts=facts, last=last)):
                 return
 
 
@@ -73,7 +72,7 @@ def ours(table: Table, seed: int, budgets: list[int], slots: int = 1, **keys: An
         replay = Replay(table, budget * table.epochs, slots)
         with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as scratch:
             file = {"task": TASKS / "replayed.py", "workdir": scratch, "seed": seed, "run_cap": len(table.curves)}
-            file |= {"parameters": {_PREFIX + name: law for name, law in table.space.items()}}
+            file |= {"parameters": {_PREFIX + name: distribution for name, distribution in table.space.items()}}
             file |= {"epoch_budget": budget * table.epochs, "training": {"epochs": table.epochs, "verbose": 0}}
             draft = read_draft(file | {"method": "bayes", "early_terminate": True} | keys)
             try:
@@ -95,14 +94,18 @@ def tune_asha(table: Table, seed: int) -> Ran:
     scheduler = tune.schedulers.ASHAScheduler("epoch", "loss", "min", table.epochs, grace, reduction_factor=3)
     generator, tried = np.random.default_rng(seed), list[int]()
     space = {
-        name: tune.choice(law["values"])
-        if "values" in law
-        else (tune.loguniform if table.scales[name] == "log" else tune.uniform)(law["min"], law["max"])
-        for name, law in table.space.items()
+        name: tune.choice(distribution["values"])
+        if "values" in distribution
+        else (tune.loguniform if table.scales[name] == "log" else tune.uniform)(
+            distribution["min"], distribution["max"]
+        )
+        for name, distribution in table.space.items()
     }
     while len(tried) < len(table.curves):
         tried.append(
-            row := table.nearest({name: law.sample(random_state=generator) for name, law in space.items()}, tried)
+            row := table.nearest(
+                {name: distribution.sample(random_state=generator) for name, distribution in space.items()}, tried
+            )
         )
         scheduler.on_trial_add(None, trial := SimpleNamespace(trial_id=str(row)))
         for epoch, loss in enumerate(table.curves[row], 1):
@@ -117,17 +120,19 @@ def optuna_hyperband(table: Table, seed: int) -> Ran:
     study = optuna.create_study(study_name=str(seed), sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner)
     tried = list[int]()
 
-    def suggest(trial: optuna.Trial, name: str, law: dict[str, Any]) -> Any:
-        if "values" not in law:
-            return trial.suggest_float(name, law["min"], law["max"], log=table.scales[name] == "log")
+    def suggest(trial: optuna.Trial, name: str, distribution: dict[str, Any]) -> Any:
+        if "values" not in distribution:
+            return trial.suggest_float(name, distribution["min"], distribution["max"], log=table.scales[name] == "log")
         if table.scales[name] == "categorical":
-            return trial.suggest_categorical(name, law["values"])
-        return law["values"][trial.suggest_int(name, 0, len(law["values"]) - 1)]
+            return trial.suggest_categorical(name, distribution["values"])
+        return distribution["values"][trial.suggest_int(name, 0, len(distribution["values"]) - 1)]
 
     while len(tried) < len(table.curves):
         trial = study.ask()
         tried.append(
-            row := table.nearest({name: suggest(trial, name, law) for name, law in table.space.items()}, tried)
+            row := table.nearest(
+                {name: suggest(trial, name, distribution) for name, distribution in table.space.items()}, tried
+            )
         )
         for epoch, loss in enumerate(table.curves[row], 1):
             trial.report(loss, epoch)

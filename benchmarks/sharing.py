@@ -10,7 +10,7 @@ from benchmarks.harness import SWEEP, Launch, offline
 from benchmarks.speed import spread
 from benchmarks.workloads import WORKLOADS, as_file
 from sweeps import load_results
-from sweeps.worker.scratch import short_temporary_folder
+from sweeps.worker.forking.scratch import short_temporary_folder
 
 EXAMPLES, ROUNDS = 40_000, 3
 BOUND_MB = EXAMPLES * 28 * 28 * 4 / 1e6 / 10

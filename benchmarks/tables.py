@@ -46,12 +46,14 @@ class Table:
         return float(given.get("warmup_epochs", given.get("warmup_share", 0) * self.epochs))
 
     def _position(self, name: str, values: Any) -> np.ndarray:
-        law = self.space[name]
-        if "values" in law:
-            index = np.array([law["values"].index(each) for each in values])
-            return index * 10.0 if self.scales[name] == "categorical" else index / max(len(law["values"]) - 1, 1)
+        distribution = self.space[name]
+        if "values" in distribution:
+            index = np.array([distribution["values"].index(each) for each in values])
+            return (
+                index * 10.0 if self.scales[name] == "categorical" else index / max(len(distribution["values"]) - 1, 1)
+            )
         scale = np.log if self.scales[name] == "log" else np.asarray
-        return (scale(values) - scale(law["min"])) / (scale(law["max"]) - scale(law["min"]))
+        return (scale(values) - scale(distribution["min"])) / (scale(distribution["max"]) - scale(distribution["min"]))
 
     @cached_property
     def _positions(self) -> np.ndarray:
@@ -78,8 +80,8 @@ def read_table(path: Path) -> Table:
         if column.nunique() <= _MOST_LISTED or scales[name] == "categorical":
             space[name] = {"values": sorted(column.unique().tolist())}
         else:
-            law = "log_uniform_values" if scales[name] == "log" else "uniform"
-            space[name] = {"distribution": law, "min": float(column.min()), "max": float(column.max())}
+            distribution = "log_uniform_values" if scales[name] == "log" else "uniform"
+            space[name] = {"distribution": distribution, "min": float(column.min()), "max": float(column.max())}
     diverged = np.maximum.accumulate(~np.isfinite(curves.to_numpy(float)), axis=1)
     return Table(settings, np.where(diverged, math.inf, curves.to_numpy(float)), scales, space)
 

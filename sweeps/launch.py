@@ -23,19 +23,19 @@ from sweeps.following.live_page import LivePage
 from sweeps.following.runs import Parent
 from sweeps.following.trackers import Tracker, check_installed
 from sweeps.record import storage
-from sweeps.record.checkpoints import CheckpointKeeper
 from sweeps.record.folder import Recorder, recording
 from sweeps.record.inputs import Inputs
 from sweeps.record.journal import FORMAT_FILE
+from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.storage import Folder
 from sweeps.scheduling.adoption import adopt
-from sweeps.scheduling.averaging import averaged
+from sweeps.scheduling.average_over import averaged
 from sweeps.scheduling.scheduler import Scheduler
-from sweeps.spec.document import as_overrides
+from sweeps.spec.reading.document import as_overrides
 from sweeps.spec.sweep import Draft, Sweep, SweepSource, complete, read_draft
 from sweeps.wording import counted, duration
-from sweeps.worker.code import Code
-from sweeps.worker.scratch import long_tmpdir_notice
+from sweeps.worker.forking.scratch import long_tmpdir_notice
+from sweeps.worker.provenance.code import Code
 
 if TYPE_CHECKING:
     from sweeps.collectors.results import Results
@@ -187,15 +187,18 @@ def _open(
     record_launch(sweep, recorder, inputs, adoption, began, display.say)
     _be_patient(recorder.folder, display, interrupts)
     scheduler = Scheduler(
-        sweep, (averaged(each, record, sweep.file) for each in record.members.values()), adoption.specs
+        sweep, (averaged(trial, record, sweep.file) for trial in record.members.values()), adoption.specs
     )
-    controller = Controller(sweep, recorder, scheduler, keeper, inputs, listeners)
+    wandb_variables = Parent.of(record, recorder.folder.location).script_environment
+    controller = Controller(sweep, recorder, scheduler, keeper, inputs, listeners, wandb_variables)
+    for notice in keeper.incomplete():
+        display.say(notice)
     controller.retention.tidy(finished=False)
     done = len(scheduler.ranked)
     earlier = f", {done} of them done earlier" if done else ""
     planned = f"{counted(scheduler.planned, 'trial')} ({sweep.method})"
     display.say(f"{sweep.name}: {planned}{earlier}. Results go to {recorder.folder.shown}.")
-    if capped := capped_notice(sweep, done - any(each.is_baseline for each in scheduler.ranked)):
+    if capped := capped_notice(sweep, done - any(trial.is_baseline for trial in scheduler.ranked)):
         display.say(capped)
     return controller
 
@@ -230,8 +233,8 @@ def _train(
     budget, file = stages.budget, sweep.file
     if spent := budget.spent() or (scheduler.backlog and budget.tightest):
         display.say(f"The {spent.replace('_', ' ')} is spent. Raise {spent} and run again to go on.")
-    elif (file.epoch_budget or file.time_budget) and scheduler.planned >= sweep.run_cap and sweep.method != "grid":
+    elif (file.epoch_budget or file.time_budget) and scheduler.planned >= sweep.run_cap and not sweep.offers.enumerates:
         display.say(f"run_cap ({sweep.run_cap}) ended the search before {budget.tightest} did. Raise it to go on.")
-    elif scheduler.planned < sweep.run_cap and (sweep.method != "grid" or sweep.file.run_cap):
+    elif scheduler.planned < sweep.run_cap and (not sweep.offers.enumerates or sweep.file.run_cap):
         size = counted(scheduler.planned, "trial")
         display.say(f"The search space holds only {size}, so the sweep ended before run_cap ({sweep.run_cap}).")

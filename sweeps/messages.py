@@ -1,12 +1,18 @@
-"""What the controller hands to a back end, and what comes back."""
+"""The contract of every job.
 
-from dataclasses import dataclass, field
+A job is `workers` ranks that train one trial from a checkpoint directory up to a given step. It reports a row of
+metrics at each step, and its last message is `Ended`.
+"""
+
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from sweeps.spec.trial_spec import TrialResources
-from trainables.config import epoch_at
+from sweeps.record.checkpoints import Checkpoint
+from sweeps.runners import LOOP
+from sweeps.spec.space.trial_spec import TrialResources
+from trainables.config.training import epoch_at
 from trainables.failures import Failure
-from trainables.performance import WorkerMetrics
+from trainables.parallel.performance import WorkerMetrics
 
 Purpose = Literal["search", "confirm", "average", "retrain", "export", "test"]
 
@@ -23,9 +29,9 @@ class Job:
     cpus: float = 1
     gpus: float | None = 0
     """None for `auto`, until the back end has seen its nodes."""
-    checkpoint: str | None = None
-    """To resume from, to export or to test."""
-    checksums: dict[str, str] = field(default_factory=dict)
+    runner: str = LOOP.name
+    checkpoint: Checkpoint | None = None
+    """The one to resume from, to export or to test."""
     maximize: bool = False
     rungs: list[int] = field(default_factory=list)
     last_step: int | None = None
@@ -37,6 +43,11 @@ class Job:
     """The bound of the node's store of examples. 0 if this job does not use it."""
     wandb: dict[str, str] = field(default_factory=dict)
     """The variables for a script's own run, where the file asks for that to be sent."""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Job":
+        job = cls(**fields)
+        return replace(job, checkpoint=Checkpoint(**fields["checkpoint"])) if job.checkpoint else job
 
     @property
     def resources(self) -> TrialResources:
@@ -53,8 +64,8 @@ class Report:
     seconds: float = 0.0
     workers: list[WorkerMetrics] = field(default_factory=list)
     processes: list[int] = field(default_factory=list)
-    checkpoint: str | None = None
-    checksums: dict[str, str] = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None
+    """Every file of it is written and synced before the report is sent."""
     facts: dict[str, Any] = field(default_factory=dict)
     last: bool = False
     per_epoch: int = 1

@@ -54,7 +54,7 @@ def main() -> None:
         draft = replay_draft(arguments.file, arguments.replay, arguments.set)
     from sweeps.launch import Options, launch, no_winner
 
-    options = Options(**{each.name: getattr(arguments, each.name) for each in fields(Options)})
+    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
     if arguments.dry_run:
         from sweeps.preview.plan import show_plan
 

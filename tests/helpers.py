@@ -11,8 +11,9 @@ import pytest
 from benchmarks.harness import SWEEP, Launch
 from sweeps.errors import InputError
 from sweeps.spec.sweep import complete, read_draft
-from trainables.task import load_task
+from trainables.task.loading import load_task
 
+LOCAL_SWEEP = [sys.executable, "-m", "tests.run_locally"]
 TASKS = Path(__file__).parent / "tasks"
 BLOBS, BOWL = str(TASKS / "blobs.py"), str(TASKS / "bowl.py")
 
@@ -51,6 +52,10 @@ def finish(launch, status=0, seconds=300):
 
 
 def run(*arguments, status=0, **options):
+    return finish(Launch([*LOCAL_SWEEP, *arguments], **options), status)
+
+
+def run_on_ray(*arguments, status=0, **options):
     return finish(Launch([*SWEEP, *arguments], **options), status)
 
 

@@ -9,12 +9,13 @@ from unittest import mock
 from sweeps.backends.inline import InlineBackend
 from sweeps.messages import Failed
 from sweeps.worker import hooks
-from sweeps.worker.code import Output
-from sweeps.worker.notes import FileNotes, Tail
+from sweeps.worker.assignment import Assignment, Placement
+from sweeps.worker.forking.templates import Templates
 from sweeps.worker.preparation import Preparation
-from sweeps.worker.templates import Templates
-from sweeps.worker.trial import Assignment, Placement, failure_of, run_job
-from trainables import task as tasks
+from sweeps.worker.provenance.code import Output
+from sweeps.worker.provenance.notes import FileNotes, Tail
+from sweeps.worker.trial import failure_of, run_job
+from trainables.task import loading as tasks
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import re
 import shlex
 import shutil
@@ -17,8 +18,8 @@ from ruamel.yaml import YAML
 from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps import load_results
 from sweeps.spec.json_schema import json_schema
-from sweeps.spec.validation import all_keys
-from tests.helpers import finish, read_sweep, run, write
+from sweeps.spec.reading.validation import all_keys
+from tests.helpers import finish, read_sweep, run_on_ray, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCHEMA = json.loads((ROOT / "docs/sweep.schema.json").read_text())
@@ -42,7 +43,7 @@ def test_a_pages_examples(page):
             finish(Launch([sys.executable, path]))
         elif language == "sh":
             for command in re.findall(r"^python -m sweeps.run (.*)", code, re.MULTILINE):
-                assert re.search("Winner|Forecast", run(*shlex.split(command, comments=True)).stdout)
+                assert re.search("Winner|Forecast", run_on_ray(*shlex.split(command, comments=True)).stdout)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -84,18 +85,18 @@ def _needs(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "metric", "least"),
+    ("name", "metric", "least", "most"),
     [
-        ("argparse_script", "val_accuracy", 0.5),
-        ("hydra_script", "val/accuracy", 0.5),
-        ("wandb_script", "train_loss", 0),
-        ("fashion_cnn", "test_accuracy", 0.5),
-        ("language_model", "val_loss", 0),
-        ("lightning", "val_accuracy", 0.5),
-        ("text_classifier", "val_macro_f1", 0.1),
+        ("argparse_script", "val_accuracy", 0.5, 1),
+        ("hydra_script", "val/accuracy", 0.5, 1),
+        ("wandb_script", "val_loss", 0, math.log(10) / 2),  # half the loss of guessing among ten digits
+        ("fashion_cnn", "test_accuracy", 0.5, 1),
+        ("language_model", "val_loss", 1, 3),  # letter frequencies alone give about 3.1, and below 1 it sees the answer
+        ("lightning", "val_accuracy", 0.5, 1),
+        ("text_classifier", "val_macro_f1", 0.1, 1),
     ],
 )
-def test_a_short_run_of_an_example(name, metric, least):
+def test_a_short_run_of_an_example(name, metric, least, most):
     shutil.copytree(ROOT / "examples" / name, "example")
     _needs(name)
     check_sweep_file(Path("example/sweep.yaml"))
@@ -104,8 +105,8 @@ def test_a_short_run_of_an_example(name, metric, least):
         if name == "lightning" or name.endswith("_script")
         else ["training.epochs=1", f"training.steps_per_epoch={10 if name == 'text_classifier' else 60}"]
     )
-    run("example/sweep.yaml", "--output", "out", *(f"--set={each}" for each in ["run_cap=1", *shorter]))
-    assert load_results("out").best[metric] > least
+    run_on_ray("example/sweep.yaml", "--output", "out", *(f"--set={each}" for each in ["run_cap=1", *shorter]))
+    assert least < load_results("out").best[metric] <= most
 
 
 def test_the_lora_example_stops_within_its_epoch_and_keeps_small_checkpoints():
@@ -118,10 +119,10 @@ def test_the_lora_example_stops_within_its_epoch_and_keeps_small_checkpoints():
     with Launch([*SWEEP, "example/sweep.yaml", "--output", "out", *(f"--set={each}" for each in changes)]) as launch:
         while launch.poll() is None:
             with contextlib.suppress(FileNotFoundError):
-                sizes |= {(each.suffixes[-2], each.stat().st_size) for each in Path("out").glob("checkpoints/*.pt")}
+                sizes |= {(each.stem, each.stat().st_size) for each in Path("out").glob("checkpoints/*/*.pt")}
             time.sleep(0.1)
         finish(launch)
     results, largest = load_results("out"), dict(sorted(sizes))
-    assert largest[".weights"] + largest[".progress"] < Path("out/best.pt").stat().st_size / 20
+    assert largest["weights"] + largest["progress"] < Path("out/best.pt").stat().st_size / 20
     assert results.trials.epochs_run.min() < results.best.epochs_run == 1
     assert results.best.test_accuracy > 0.5

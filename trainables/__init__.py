@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainables.config import PhaseTrainingConfig, TrainingConfig
-    from trainables.performance import ParallelPerformanceMetrics
-    from trainables.schedule import get_warmup_cosine_annealing_lr
+    from trainables.config.training import PhaseTrainingConfig, TrainingConfig
+    from trainables.optim.warmup_cosine import get_warmup_cosine_annealing_lr
+    from trainables.parallel.performance import ParallelPerformanceMetrics
     from trainables.standalone import train_task
 
 __all__ = [
@@ -19,10 +19,10 @@ __all__ = [
 
 # Imported on first use, so that reading a sweep file does not load torch.
 _HOMES = {
-    "ParallelPerformanceMetrics": "performance",
-    "PhaseTrainingConfig": "config",
-    "TrainingConfig": "config",
-    "get_warmup_cosine_annealing_lr": "schedule",
+    "ParallelPerformanceMetrics": "parallel.performance",
+    "PhaseTrainingConfig": "config.training",
+    "TrainingConfig": "config.training",
+    "get_warmup_cosine_annealing_lr": "optim.warmup_cosine",
     "train_task": "standalone",
 }
 

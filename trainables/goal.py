@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from trainables.config.fields import suggestion
 from trainables.failures import TaskError
-from trainables.fields import suggestion
 from trainables.hooks import Hook
 
 

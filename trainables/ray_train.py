@@ -8,17 +8,17 @@ from typing import Any
 import ray.train
 import ray.train.torch
 
-from trainables import checkpoint
+from trainables.config.fields import suggestion
 from trainables.failures import TaskError
-from trainables.fields import suggestion
 from trainables.goal import goal_of
-from trainables.loop import Trainer
-from trainables.numerics import deterministic_cudnn, trial_numerics
-from trainables.performance import ParallelPerformanceMetrics, WorkerMetrics
+from trainables.loop import checkpoint
+from trainables.loop.trainer import Trainer
+from trainables.parallel.performance import ParallelPerformanceMetrics, WorkerMetrics
+from trainables.parallel.process_group import join_process_group
 from trainables.remedies import remedy_if_unknown
+from trainables.runtime.numerics import deterministic_cudnn, trial_numerics
 from trainables.saving import load
 from trainables.standalone import prepare
-from trainables.team import join_team
 
 _KEYS = ("task", "training", "parameters", "seed", "metric")
 
@@ -37,30 +37,30 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
     task, settings = prepare(
         config["task"], config.get("training"), config.get("parameters", {}), config.get("seed", 0)
     )
-    if task.has_own_loop:
+    if task.train_function:
         raise TaskError(f"{task.place('train')} is a loop of its own. Hand it to the TorchTrainer directly.")
-    team = join_team(ray.train.torch.get_device())
+    process_group = join_process_group(ray.train.torch.get_device())
     with trial_numerics(), remedy_if_unknown():
-        trainer = Trainer(task, settings, team, goal_of(config.get("metric")))
+        trainer = Trainer(task, settings, process_group, goal_of(config.get("metric")))
         if latest := ray.train.get_checkpoint():
             with latest.as_directory() as folder:
                 saved = [load(Path(folder, name).read_bytes()) for name in ("weights.pt", "progress.pt")]
             checkpoint.restore(trainer, *saved)
-        team.meter.restart()
+        process_group.meter.restart()
         seconds, workers = 0.0, dict[int, WorkerMetrics]()
         while not trainer.finished:
             result = trainer.advance()
-            laps = team.gather(team.meter.lap())
+            laps = process_group.gather(process_group.meter.lap())
             seconds += max(wall for wall, _ in laps)
             for _, lap in laps:
                 workers.setdefault(lap.rank, WorkerMetrics(lap.rank, lap.node, lap.device)).absorb(lap)
             performance = ParallelPerformanceMetrics.from_workers(list(workers.values()), seconds)
-            with team.meter.doing("checkpoint"):
+            with process_group.meter.doing("checkpoint"):
                 _report(trainer, {"epoch": result.epoch, "lr": result.lr, **result.metrics, **asdict(performance)})
 
 
 def _report(trainer: Trainer, metrics: dict[str, Any]) -> None:
-    if trainer.team.rank:
+    if trainer.process_group.rank:
         ray.train.report(metrics)
         return
     with tempfile.TemporaryDirectory() as folder:

@@ -15,20 +15,20 @@ from rich.console import Console
 from rich.progress import Progress
 from torch import nn
 
-from trainables.config import PhaseTrainingConfig, TrainingConfig
-from trainables.devices import best_device
+from trainables.config.fields import suggestion
+from trainables.config.training import PhaseTrainingConfig, TrainingConfig
 from trainables.failures import TaskError
-from trainables.fields import suggestion
 from trainables.goal import goal_of
-from trainables.loop import Evaluation, Trainer
-from trainables.numerics import deterministic_cudnn, trial_numerics
-from trainables.own_loop import run_own_loop
-from trainables.performance import ParallelPerformanceMetrics
-from trainables.randomness import seed_globals
+from trainables.loop.trainer import Evaluation, Trainer
+from trainables.parallel.performance import ParallelPerformanceMetrics
+from trainables.parallel.process_group import ProcessGroup
 from trainables.remedies import remedy_if_unknown
-from trainables.routing import FIELDS, Router, Settings
-from trainables.task import IMPORT_SEED, Task, load_task
-from trainables.team import Team
+from trainables.runtime.devices import best_device
+from trainables.runtime.numerics import deterministic_cudnn, trial_numerics
+from trainables.runtime.randomness import seed_globals
+from trainables.task.loading import IMPORT_SEED, Task, load_task
+from trainables.task.routing import FIELDS, Router, Settings
+from trainables.task.train_function import run_train_function
 
 TaskName = str | os.PathLike[str] | ModuleType
 AnyConfig = TrainingConfig | PhaseTrainingConfig | Mapping[str, Any] | None
@@ -54,7 +54,10 @@ def prepare(task: TaskName, config: AnyConfig, parameters: Mapping[str, Any], se
     router = Router(loaded.signatures)
     for name in parameters:
         if name != "seed" and not router.training_path(name) and not router.takers(name):
-            known = [*FIELDS, *(each for signature in loaded.signatures.values() for each in signature.arguments)]
+            known = [
+                *FIELDS,
+                *(argument for signature in loaded.signatures.values() for argument in signature.arguments),
+            ]
             raise TaskError(f"nothing takes the parameter `{name}`. {suggestion(name, known)}")
     return loaded, router.settle(fixed, parameters, seed)
 
@@ -73,11 +76,11 @@ def train_task(
     of its parameters. An error in the task comes up unchanged, so that a debugger stops in it.
     `metric` is the file's, for `patience` and schedules that follow it."""
     loaded, settings = prepare(task, config, parameters or {}, seed)
-    team = Team(best_device() if device is None else torch.device(device))
+    process_group = ProcessGroup(best_device() if device is None else torch.device(device))
     verbose, history, model = settings.training.verbose, [], None
     progress = Progress(
         console=Console(stderr=True),
-        disable=verbose != 1 or loaded.has_own_loop,
+        disable=verbose != 1 or loaded.train_function is not None,
         auto_refresh=False,
         redirect_stdout=False,
         redirect_stderr=False,
@@ -95,10 +98,10 @@ def train_task(
                 print(line, file=sys.stderr)
             return True
 
-        if loaded.has_own_loop:
+        if loaded.train_function:
             seed_globals(settings.seed, accelerators=True)
             with tempfile.TemporaryDirectory() as trial_dir:
-                returned = run_own_loop(
+                returned = run_train_function(
                     loaded,
                     settings,
                     Path(trial_dir),
@@ -106,12 +109,12 @@ def train_task(
                 )
             history[-1] = returned | history[-1]
         else:
-            trainer = Trainer(loaded, settings, team, goal_of(metric))
+            trainer = Trainer(loaded, settings, process_group, goal_of(metric))
             model = trainer.model
-            team.meter.restart()
+            process_group.meter.restart()
             while not trainer.finished:
                 on_epoch(trainer.advance())
                 for notice in trainer.take_notices() if verbose else ():
                     print(notice, file=sys.stderr)
-    seconds, metrics = team.meter.lap()
+    seconds, metrics = process_group.meter.lap()
     return TrainingResult(model, history, ParallelPerformanceMetrics.from_workers([metrics], seconds))

@@ -4,9 +4,9 @@ from typing import NamedTuple, Protocol
 
 from sweeps.messages import Job, Message
 from sweeps.record.storage import Folder
-from sweeps.spec.space import Point
+from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Sweep
-from trainables.signatures import Signatures
+from trainables.task.signatures import Signatures
 
 
 class Delivery(NamedTuple):

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from sweeps.backends import Delivery
 from sweeps.messages import Ended, Failed, Job, Message
 from sweeps.record.storage import Folder
-from sweeps.spec.space import Point
+from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Sweep
 from trainables.failures import describe
-from trainables.signatures import Signatures
+from trainables.task.signatures import Signatures
 
 Run = Callable[[Job, Point, Callable[[Message], bool]], None]
 

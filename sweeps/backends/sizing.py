@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sweeps.spec.sweep import Draft, Sweep
-from sweeps.spec.trial_spec import TrialResources
+from sweeps.spec.space.trial_spec import TrialResources
+from sweeps.spec.sweep import Sweep
 from sweeps.wording import duration
 
 Node = Mapping[str, float]
@@ -53,19 +53,21 @@ class Sizing:
     @classmethod
     def of(cls, sweep: Sweep) -> "Sizing":
         requests, resources = frozenset(spec.resources for spec in sweep.specs), sweep.file.resources
-        grouped = resources.executor == "train" or any(each.workers > 1 for each in requests)
+        grouped = resources.executor == "train" or any(request.workers > 1 for request in requests)
         return cls(requests, 0.0, grouped, resources.max_concurrent, resources.node_timeout)
 
     @property
     def has_auto(self) -> bool:
-        return any(each.gpus is None for each in self.requests)
+        return any(request.gpus is None for request in self.requests)
 
     def on(self, nodes: Sequence[Node]) -> "Sizing":
         """With `auto` settled. Ray counts a Mac as one GPU, which would leave all its cores but one idle."""
         return self.with_auto(float(any(node.get("GPU") for node in nodes) and sys.platform != "darwin"))
 
     def with_auto(self, auto_gpus: float) -> "Sizing":
-        requests = frozenset(each._replace(gpus=auto_gpus) if each.gpus is None else each for each in self.requests)
+        requests = frozenset(
+            request._replace(gpus=auto_gpus) if request.gpus is None else request for request in self.requests
+        )
         return replace(self, requests=requests, auto_gpus=auto_gpus)
 
     @property
@@ -81,11 +83,6 @@ class Sizing:
     def slots(self, nodes: Sequence[Node]) -> int:
         """Sized for the largest trial, so that any mix of trials fits."""
         return min(max(trials_on(nodes, self.largest), 1), self.most_concurrent or 2**31)
-
-
-def may_need_groups(draft: Draft) -> bool:
-    swept = any(name.replace("-", "_") == "resources.workers" for name in draft.space.parameters)
-    return swept or draft.file.resources.workers > 1 or draft.file.resources.executor == "train"
 
 
 def refusal(sweep: Sweep, resources: TrialResources, nodes: Sequence[Node], waited: float = 0) -> Exception:

@@ -3,7 +3,7 @@
 import math
 import sys
 
-from sweeps.check.bench import Bench, Mismatch, Outcome
+from sweeps.check.bench import Bench, JobResult, Mismatch
 
 _NEEDS_CUDA = "needs CUDA"
 
@@ -20,7 +20,7 @@ def _expect_close(found: list[float], expected: list[float], tolerance: float) -
     _expect(close, f"the validation losses are {found}, and should be within {tolerance} of {expected}")
 
 
-def _expect_contained(bench: Bench, outcome: Outcome, kind: str) -> None:
+def _expect_contained(bench: Bench, outcome: JobResult, kind: str) -> None:
     failure = outcome.failure
     _expect(failure and failure.kind == kind, f"the trial should end as {kind}, and gave {failure or 'no error'}")
     _expect(bench.train().curve, "the next trial gave no result")

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from trainables.fields import parse_number
+from trainables.config.fields import parse_number
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 

@@ -8,19 +8,19 @@ from typing import Any
 import torch
 
 from sweeps.errors import InputError
-from sweeps.record.checkpoints import MissingWeights, read_export, read_weights
+from sweeps.record.keeper import MissingWeights, read_export, read_weights
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
-from sweeps.spec.document import FUNCTIONS
-from sweeps.spec.functions import as_task
+from sweeps.spec.reading.document import FUNCTIONS
 from sweeps.spec.schema import SweepFile
-from trainables.checkpoint import Misfit, state_for
-from trainables.data import load_datasets
+from sweeps.spec.task.functions import as_task
+from trainables.data.datasets import load_datasets
 from trainables.failures import TaskError
-from trainables.randomness import OwnRandomness
-from trainables.routing import Settings
+from trainables.loop.checkpoint import Misfit, state_for
+from trainables.runtime.randomness import OwnRandomness
 from trainables.saving import load
-from trainables.task import IMPORT_SEED, load_task
+from trainables.task.loading import IMPORT_SEED, load_task
+from trainables.task.routing import Settings
 
 
 def load_model(folder: Folder, file: SweepFile, trial: Trial, functions: dict[str, Any] | None) -> torch.nn.Module:

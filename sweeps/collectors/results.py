@@ -15,9 +15,9 @@ from sweeps.record.lock import is_held
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.scheduling.standings import Standings
-from sweeps.spec.document import Document
-from sweeps.spec.parameters import read_space
+from sweeps.spec.reading.document import Document
 from sweeps.spec.schema import SweepFile
+from sweeps.spec.space.parameters import read_space
 
 if TYPE_CHECKING:
     import torch

@@ -8,10 +8,10 @@ import pandas as pd
 
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
-from sweeps.scheduling.averaging import other_runs
+from sweeps.scheduling.average_over import other_runs
 from sweeps.scheduling.standings import Finalist, Standings
 from sweeps.spec.schema import SweepFile
-from trainables.performance import ParallelPerformanceMetrics, WorkerMetrics
+from trainables.parallel.performance import ParallelPerformanceMetrics, WorkerMetrics
 
 TEXT = "object" if pd.__version__.startswith("2.") else "str"  # in pandas 2, "str" turns a gap into the word None
 _LEADING = {
@@ -44,10 +44,10 @@ def _columns(rows: Sequence[dict[str, Any]], dtypes: dict[str, str]) -> dict[str
 
 
 def _parameter_dtype(values: list[Any]) -> str:
-    kinds, gaps = {type(each) for each in values if each is not None}, None in values
+    kinds, gaps = {type(value) for value in values if value is not None}, None in values
     if kinds == {bool}:
         return "boolean" if gaps else "bool"
-    if any(type(each) is int and abs(each) >= 2**63 for each in values):
+    if any(type(value) is int and abs(value) >= 2**63 for value in values):
         return "object"
     if kinds == {int}:
         return "Int64" if gaps else "int64"
@@ -170,7 +170,7 @@ def workers_table(trials: Iterable[Trial]) -> pd.DataFrame:
 
 def confirmation_table(finalists: list[Finalist]) -> pd.DataFrame:
     rows = []
-    for each in finalists:
-        values = (each.trial.id, len(each.scores), each.mean, *each.interval)
-        rows.append(dict(zip(_CONFIRMATION, (*values, each.tied_with(finalists[0])), strict=True)))
+    for finalist in finalists:
+        values = (finalist.trial.id, len(finalist.scores), finalist.mean, *finalist.interval)
+        rows.append(dict(zip(_CONFIRMATION, (*values, finalist.tied_with(finalists[0])), strict=True)))
     return pd.DataFrame(_columns(rows, _CONFIRMATION))

@@ -49,13 +49,17 @@ def time_account(record: Record) -> pd.Series:
     account = dict.fromkeys(("start-up", *CLOCKS, "idle"), 0.0)
     for launch, attempts in launches_that_count(record):
         wall = launch.ended - launch.began
-        spans = [(each.requested, each.began, each.ended, each) for each in attempts if each.began and each.ended]
+        spans = [
+            (attempt.requested, attempt.began, attempt.ended, attempt)
+            for attempt in attempts
+            if attempt.began and attempt.ended
+        ]
         changes = [
             (at, sign * len(each.workers)) for asked, _, end, each in spans for at, sign in ((asked, 1), (end, -1))
         ]
         lanes = max([1, *accumulate(change for _, change in sorted(changes))])
         parts = {
-            part: sum(getattr(worker, clock) for each in attempts for worker in each.workers.values()) / lanes
+            part: sum(getattr(worker, clock) for attempt in attempts for worker in attempt.workers.values()) / lanes
             for part, clock in CLOCKS.items()
         }
         first_step = min((began for _, began, _, _ in spans), default=launch.ended)

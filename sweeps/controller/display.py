@@ -75,7 +75,7 @@ class Display(Listener):
     @contextlib.contextmanager
     def following(self, controller: "Controller") -> Iterator[None]:
         self._controller, self._done_before = controller, len(controller.scheduler.ranked)
-        self._swept = [each.name for each in controller.sweep.space.swept]
+        self._swept = [parameter.name for parameter in controller.sweep.space.swept]
         self._first_step: float | None = None
         self._reruns_ended = 0
         if self.verbose and self._console.is_jupyter:
@@ -138,7 +138,7 @@ class Display(Listener):
         controller, stages = self._controller, self._controller.stages
         confirm, (done, total) = controller.sweep.file.confirm, self._counts()
         under_way = sum(
-            min(each.trial.epochs_run / each.spec.settings.training.epochs, 0.99) for each in controller.training
+            min(work.trial.epochs_run / work.spec.settings.training.epochs, 0.99) for work in controller.training
         )
         worked = len(controller.scheduler.ranked) - self._done_before + self._reruns_ended + under_way
         if self._first_step is None or worked <= 0 or stages.stage not in ("search", "confirm"):
@@ -170,7 +170,7 @@ class Display(Listener):
             table.add_column(Text(title), no_wrap=True)
         table.add_column("settings", no_wrap=True, ratio=1)
         for each in running[:_MOST_RUNNING_SHOWN]:
-            of = "" if sweep.has_own_loop else f"/{each.spec.settings.training.epochs}"
+            of = f"/{each.spec.settings.training.epochs}" if sweep.runner.follows_training else ""
             self._add_row(table, Text("running", "cyan"), each.trial, f"{each.trial.epochs_run:g}{of}")
         if len(running) > _MOST_RUNNING_SHOWN:
             table.add_row("", f"and {len(running) - _MOST_RUNNING_SHOWN} more")

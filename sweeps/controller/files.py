@@ -33,7 +33,7 @@ class FileLedger:
                 "the change, the trials that read the old file are trained again, unless you give --keep-trials."
             )
         read = {name: digest for name, digest in read.items() if name not in self._out_of_sight}
-        if written or any(name not in each for each in trial.versions for name in read):
+        if written or any(name not in version for version in trial.versions for name in read):
             number = self._numbers.setdefault(json.dumps(read), len(record.file_sets))
             self._recorder.write(
                 "files", trial=trial.id, read=number if number < len(record.file_sets) else read, written=written

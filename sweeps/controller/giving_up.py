@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from sweeps.errors import InputError, SweepError
 from sweeps.record.trial import Trial
-from sweeps.scheduling.samplers import VARIED_AT_FIRST
+from sweeps.scheduling.samplers.grid import VARIED_AT_FIRST
 from sweeps.spec.sweep import Sweep
-from trainables.fields import suggestion
+from trainables.config.fields import suggestion
 
 
 class FirstTrials:

@@ -1,4 +1,4 @@
-"""The controller."""
+"""The controller: it starts jobs, records what they report, and answers whether they go on."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,13 +13,12 @@ from sweeps.controller.recovery import Recovery
 from sweeps.controller.retention import Retention
 from sweeps.controller.stages import Stages, Work
 from sweeps.errors import InputError, StorageError
-from sweeps.following.runs import Parent
 from sweeps.messages import Completed, Ended, Failed, Files, Job, Message, Notice, Report, Tested
-from sweeps.record.checkpoints import CheckpointKeeper, scoring_checkpoint
 from sweeps.record.folder import Recorder
 from sweeps.record.inputs import Inputs
-from sweeps.record.trial import Checkpoint, Trial, encode_metrics
-from sweeps.scheduling.averaging import averaged
+from sweeps.record.keeper import CheckpointKeeper, scoring_checkpoint
+from sweeps.record.trial import Trial, encode_metrics
+from sweeps.scheduling.average_over import averaged
 from sweeps.scheduling.scheduler import Scheduler, Stop
 from sweeps.spec.sweep import Sweep
 from trainables.failures import Failure
@@ -47,7 +46,10 @@ class Controller:
         keeper: CheckpointKeeper,
         inputs: Inputs,
         listeners: Sequence[Listener],
+        wandb_variables: Callable[[str], dict[str, str]],
     ) -> None:
+        """`wandb_variables` gives those that make a script's own run the trial's."""
+        self._wandb_variables = wandb_variables
         self.sweep, self.scheduler, self._recorder, self._keeper = sweep, scheduler, recorder, keeper
         self._listeners, self._said = listeners, set[str]()
         self.stages = Stages(sweep, recorder, scheduler, keeper, self._say)
@@ -56,7 +58,7 @@ class Controller:
         self._files, self._first = FileLedger(recorder, inputs, self._say), FirstTrials(scheduler.ranked)
         self._running: dict[str, _Running] = {}
         self._longest_epoch = max(
-            (epoch.seconds for each in recorder.record.members.values() for epoch in each.epochs), default=0
+            (epoch.seconds for trial in recorder.record.members.values() for epoch in trial.epochs), default=0
         )
 
     @property
@@ -100,7 +102,7 @@ class Controller:
             for each in self._running.values():
                 each.neighbours = max(each.neighbours, len(self._running) - 1)
             if work.purpose not in _FOR_THE_WINNER:
-                self._recorder.write("start", trial=work.trial.id)
+                self._recorder.write("start", trial=work.trial.id, runner=self.sweep.runner.name)
                 for listener in self._listeners:
                     listener.on_trial_start(work)
             if work.purpose == "search":
@@ -121,17 +123,15 @@ class Controller:
             work.spec.settings.to_json(),
             self.sweep.file.metric.name,
             *self._recovery.resources(work),
-            checkpoint=checkpoint.name if checkpoint else None,
-            checksums=checkpoint.checksums if checkpoint else {},
-            maximize=self.sweep.file.metric.goal == "maximize",
+            runner=self.sweep.runner.name,
+            checkpoint=checkpoint,
+            maximize=self.sweep.file.objectives.maximize,
             rungs=[step for step in self.sweep.rungs(work.spec) if step > trial.passed] if purpose == "search" else [],
             last_step=scoring.number if scoring else None,
             timeout=self.sweep.file.trial_timeout,
             silence=max(SILENCE_SECONDS, 3 * self._longest_epoch),
             shared_bytes=self.sweep.file.resources.shared_data_mb * 1e6 if shares and purpose != "test" else 0,
-            wandb=Parent.of(self._recorder.record, "").script_environment(trial.id)
-            if "wandb" in self.sweep.file.loggers and purpose == "search"
-            else {},
+            wandb=self._wandb_variables(trial.id) if "wandb" in self.sweep.file.loggers and purpose == "search" else {},
         )
 
     def _on_message(self, running: _Running, message: Message) -> None:
@@ -163,7 +163,7 @@ class Controller:
                 running.settled = True
                 self._recorder.write("test", trial=trial.id, metrics=encode_metrics(metrics))
             case Completed(metrics):
-                self._check_limits({*metrics, *(name for each in trial.epochs for name in each.metrics)})
+                self._check_limits({*metrics, *(name for epoch in trial.epochs for name in epoch.metrics)})
                 self._recorder.write(
                     "end", trial=trial.id, end={"status": "completed", "metrics": encode_metrics(metrics)}
                 )
@@ -182,16 +182,15 @@ class Controller:
             lr=report.lr if report.lr is None or math.isfinite(report.lr) else None,
             metrics=encode_metrics(report.metrics),
             seconds=report.seconds,
-            workers=[asdict(each) for each in report.workers],
+            workers=[asdict(worker) for worker in report.workers],
             processes=report.processes,
-            checkpoint=report.checkpoint,
-            checksums=report.checksums,
+            checkpoint=report.checkpoint and report.checkpoint.to_json(),
             facts=report.facts,
             **({"end": ending} if ending else {}),  # in the same event, so that no crash falls between the two
         )
         self._longest_epoch = max(self._longest_epoch, report.seconds)
         if report.checkpoint:
-            self._keeper.add(trial.id, Checkpoint(report.checkpoint, report.checksums))
+            self._keeper.add(trial.id, report.checkpoint)
         for listener in self._listeners:
             listener.on_report(work, report)
         if ending:
@@ -203,7 +202,7 @@ class Controller:
         name = self.sweep.file.metric.name
         if report.step == 1 and name not in report.metrics:
             raise unknown_metric(self.sweep, list(report.metrics))
-        if (report.step == 1 and not self.sweep.has_own_loop) or (report.last and self.sweep.has_own_loop):
+        if report.step == 1 if self.sweep.runner.follows_training else report.last:  # by now it has given every metric
             self._check_limits({*report.metrics, *(each for epoch in work.trial.epochs for each in epoch.metrics)})
         if not math.isfinite(report.metrics.get(name, 0.0)):
             return {"status": "diverged", "error": f"{name} was {report.metrics[name]} in epoch {report.epoch:g}"}
@@ -219,15 +218,13 @@ class Controller:
         return {"status": "stopped", "reason": spent} if spent and not work.trial.is_baseline else None
 
     def _check_limits(self, given: set[str]) -> None:
-        if not any(each.score is not None and math.isfinite(each.breach) for each in self.scheduler.ranked[:1]):
+        if not any(trial.score is not None and math.isfinite(trial.breach) for trial in self.scheduler.ranked[:1]):
             check_limits(self.sweep, sorted(given))
 
     def _on_retrained(self, trial: Trial, report: Report) -> None:
         assert report.checkpoint
-        self._recorder.write(
-            "retrained", trial=trial.id, step=report.step, checkpoint=report.checkpoint, checksums=report.checksums
-        )
-        self._keeper.add(trial.id, Checkpoint(report.checkpoint, report.checksums))
+        self._recorder.write("retrained", trial=trial.id, step=report.step, checkpoint=report.checkpoint.to_json())
+        self._keeper.add(trial.id, report.checkpoint)
         if (again := report.metrics.get(name := trial.metric.name)) != trial.score:
             self._say(f"Retrained, {trial.id} has {name} {again}, not {trial.score}. best.pt is the retrained model.")
 

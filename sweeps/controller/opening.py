@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sweeps.controller.budget import Budget
 from sweeps.record.folder import SET_ASIDE, Recorder
 from sweeps.record.inputs import Inputs
+from sweeps.record.journal import FORMAT_VERSION
 from sweeps.record.trial import BUDGETS
 from sweeps.scheduling.adoption import Adoption
 from sweeps.scheduling.standings import Standings
@@ -23,6 +24,7 @@ def record_launch(
     recorder.write(
         "launch",
         launch=recorder.launch,
+        format=FORMAT_VERSION,
         began=began,
         sweep=sweep.to_mapping(),
         declared=inputs.declared,
@@ -41,7 +43,9 @@ def record_launch(
 
 
 def capped_notice(sweep: Sweep, done: int) -> str | None:
-    more_to_try = len(sweep.survey.specs) > done if sweep.survey.exact else sweep.method != "grid" or sweep.file.run_cap
+    more_to_try = (
+        len(sweep.survey.specs) > done if sweep.survey.exact else not sweep.offers.enumerates or sweep.file.run_cap
+    )
     if done >= sweep.run_cap and more_to_try:
         return f"run_cap ({sweep.run_cap}) is reached, so no new settings are tried. Raise it above {done} to go on."
     return None

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from sweeps.controller.stages import Work
 from sweeps.errors import StorageError
-from sweeps.spec.trial_spec import TrialResources
+from sweeps.spec.space.trial_spec import TrialResources
 from sweeps.wording import counted
 from trainables.failures import Failure
 

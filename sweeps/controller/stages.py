@@ -7,14 +7,14 @@ from typing import Any
 
 from sweeps.controller.budget import Budget
 from sweeps.messages import Purpose
-from sweeps.record.checkpoints import CheckpointKeeper, needs_export, read_export
 from sweeps.record.folder import Recorder
+from sweeps.record.keeper import CheckpointKeeper, needs_export, read_export
 from sweeps.record.trial import Trial
-from sweeps.scheduling.averaging import averaged, other_runs
+from sweeps.scheduling.average_over import averaged, other_runs
 from sweeps.scheduling.scheduler import Resume, Scheduler
 from sweeps.scheduling.standings import Standings, finalists, fresh_seeds, rerun_id
+from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
-from sweeps.spec.trial_spec import TrialSpec
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Stages:
 
     def epochs_left(self, running: Iterable[Work]) -> float:
         works = [*running, *self._waiting] if self._sweep.file.epoch_budget else []
-        return self.budget.epochs_left(sum(self._scheduler.owed(each.trial, each.spec) for each in works))
+        return self.budget.epochs_left(sum(self._scheduler.owed(work.trial, work.spec) for work in works))
 
     def has_work(self) -> bool:
         return self._fill([])
@@ -122,7 +122,7 @@ class Stages:
 
     def _see_to_winner(self) -> None:
         winner = Standings.of(self._record, self._sweep.file).winner
-        if winner is None or self._sweep.has_own_loop or (winner.id, "test") in self._asked:
+        if winner is None or not self._sweep.runner.gives_weights or (winner.id, "test") in self._asked:
             return
         winner = self._record.trials[winner.id]
         damaged, folder = self._keeper.drop_if_damaged(winner), self._recorder.folder

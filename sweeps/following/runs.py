@@ -56,8 +56,8 @@ class Run:
     @classmethod
     def of(cls, trial: Trial, running: bool) -> "Run":
         curve = [
-            {"epoch": trial.epoch_at(each.number)} | ({} if each.lr is None else {"lr": each.lr}) | each.metrics
-            for each in trial.epochs
+            {"epoch": trial.epoch_at(epoch.number)} | ({} if epoch.lr is None else {"lr": epoch.lr}) | epoch.metrics
+            for epoch in trial.epochs
         ]
         summary = {} if running or trial.score is None else {"score": trial.score} | (trial.test or {})
         status, error = "running" if running else trial.status, trial.ending.get("error", "")

@@ -18,7 +18,7 @@ from sweeps.following.helper import start_helper
 from sweeps.following.runs import Outcome, Parent, Run
 from sweeps.messages import Report
 from sweeps.record.state import Record
-from sweeps.scheduling.averaging import averaged
+from sweeps.scheduling.average_over import averaged
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.schema import SweepFile
 from sweeps.spec.sweep import Draft
@@ -127,7 +127,7 @@ class Tracker(Listener):
 
     def _trained(self) -> bool:
         launch = self._record.launches[-1].number
-        return any(each.attempts and each.attempts[-1].launch == launch for each in self._record.trials.values())
+        return any(trial.attempts and trial.attempts[-1].launch == launch for trial in self._record.trials.values())
 
     def close(self) -> None:
         with self._changed:

@@ -8,12 +8,12 @@ from statistics import fmean
 
 from sweeps.preview.probe import Probe, Sample, last_share, take_sample
 from sweeps.scheduling.stopping import EarlyStopper
+from sweeps.spec.space.trial_spec import TrialSpec
+from sweeps.spec.space.values import meaning
 from sweeps.spec.sweep import Sweep
-from sweeps.spec.trial_spec import TrialSpec
-from sweeps.spec.values import meaning
+from sweeps.worker.forking.templates import Templates, is_readable
 from sweeps.worker.gpus import first_gpu, hidden_at_import
 from sweeps.worker.inspection import result_of, start_call
-from sweeps.worker.templates import Templates, is_readable
 from trainables.failures import Failure
 from trainables.goal import Goal
 
@@ -38,11 +38,11 @@ class Forecast:
 
 def specs_to_measure(sweep: Sweep, specs: list[TrialSpec]) -> list[TrialSpec]:
     """The smallest and the largest batch, and a few more trials if other parameters may change the cost."""
-    if sweep.has_own_loop:
+    if not sweep.runner.follows_training:
         return []
     by_batch = sorted(specs, key=_window)
     chosen = [by_batch[0], *([by_batch[-1]] if _window(by_batch[-1]) > _window(by_batch[0]) else [])]
-    if not all(meaning(each.name).startswith(_SAME_COST) for each in sweep.space.swept):
+    if not all(meaning(parameter.name).startswith(_SAME_COST) for parameter in sweep.space.swept):
         others = [spec for spec in specs if spec not in chosen]
         chosen += random.Random(0).sample(others, min(len(others), _OTHER_SAMPLES))
     return [*chosen, *filter(None, [sweep.baseline])]
@@ -57,7 +57,7 @@ def measure(
         spec = replace(spec, resources=spec.resources._replace(gpus=auto_gpus)) if spec.resources.gpus is None else spec
         began, devices = time.perf_counter(), first_gpu() if spec.resources.gpus else hidden_at_import()
         for template in templates.prepare(devices, spec.settings.arguments_of("load_data")):
-            is_readable(template.line, 1)
+            is_readable(template.sock, 1)
         in_template = time.perf_counter() - began
         processes = [start_call(templates, devices, take_sample, spec, goal, at_once) for _ in range(at_once)]
         found, *_ = map(result_of, processes)
@@ -73,7 +73,7 @@ def _window(spec: TrialSpec) -> int:
 
 def with_shortest_batch(specs: list[TrialSpec], measured: list[TrialSpec], found: Probe) -> TrialSpec | None:
     """The trial whose last batch is the shortest, now that the number of examples is known, unless it was measured."""
-    examples = next((each.examples for each in found.samples if isinstance(each, Sample)), None)
+    examples = next((sample.examples for sample in found.samples if isinstance(sample, Sample)), None)
     shortest = min([*measured, *specs], key=lambda spec: last_share(spec, examples)) if examples else None
     return shortest if shortest and all(shortest.point is not each.point for each in measured) else None
 

@@ -24,16 +24,16 @@ from sweeps.record.inputs import Inputs
 from sweeps.record.journal import has_record
 from sweeps.record.state import Record
 from sweeps.scheduling.adoption import adopt
-from sweeps.scheduling.samplers import GridSampler, make_sampler
+from sweeps.scheduling.samplers import make_sampler
+from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Draft, Sweep, complete
-from sweeps.spec.trial_spec import TrialSpec
 from sweeps.wording import aligned, counted, duration, settings_text, size_text, value_text
-from sweeps.worker.code import Code
+from sweeps.worker.forking.scratch import short_temporary_folder
+from sweeps.worker.forking.templates import Templates, is_readable
 from sweeps.worker.gpus import first_gpu
 from sweeps.worker.inspection import inspect_task, result_of, start_call
-from sweeps.worker.scratch import short_temporary_folder
-from sweeps.worker.templates import Templates, is_readable
-from trainables.examples.store import bound_on_this_node
+from sweeps.worker.provenance.code import Code
+from trainables.data.cache.store import bound_on_this_node
 from trainables.failures import Failure
 from trainables.goal import Goal
 
@@ -72,7 +72,7 @@ def _show(
         at_once = min(at_once, _per_gpu(sizing))
     if on_cluster and not machine["GPU"]:  # the GPUs are elsewhere
         measured = [replace(each, resources=each.resources._replace(gpus=0)) for each in measured]
-    goal = Goal(sweep.file.metric.name, sweep.file.metric.goal == "maximize")
+    goal = Goal(sweep.file.metric.name, sweep.file.objectives.maximize)
     found = measure(templates, measured, goal, sizing.auto_gpus, at_once, import_seconds)
     if more := with_shortest_batch(specs, measured, found):
         more = replace(more, resources=more.resources._replace(gpus=measured[0].resources.gpus))
@@ -87,7 +87,7 @@ def _show(
         )
         line = command.line(settings.arguments.get("train", {}), settings.seed, trial_dir, "ARGS.json")
         lines += [f"In {sweep.workdir}, a trial runs:", f"  {shlex.join(line)}"]
-    elif sweep.has_own_loop:
+    elif not sweep.runner.follows_training:
         lines.append("Forecast: none. The task's `train` is its own loop, so a few steps of it cannot be timed.")
     elif not left:
         lines.append("Forecast: the search has no trial left to train.")
@@ -103,7 +103,7 @@ def _settled(sweep: Sweep, machine: Node, templates: Templates, on_cluster: bool
         display.say(APPLE_NOTICE)
     if (sizing := asked.on([machine])).largest.gpus and machine["GPU"]:
         for template in templates.prepare(first_gpu(), None):
-            is_readable(template.line, 1)
+            is_readable(template.sock, 1)
         if failure := result_of(start_call(templates, first_gpu(), check_gpu)):
             if not (sizing := asked.with_auto(0)).largest.gpus:
                 display.say(f"{failure.message}. So gpus_per_worker: auto uses the CPUs.")
@@ -119,7 +119,7 @@ def _per_gpu(sizing: Sizing) -> int:
 def _trials(sweep: Sweep) -> list[TrialSpec]:
     """A grid's trials; else the first draws, repeated to stand for the rest."""
     sampler = make_sampler(sweep)
-    if isinstance(sampler, GridSampler):
+    if sampler.specs is not None:
         return sampler.specs
     specs: list[TrialSpec] = []
     while len(specs) < min(sweep.run_cap, _MOST_DRAWN):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sweeps.spec.trial_spec import TrialSpec
+from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.worker.gpus import claim_gpu
 from sweeps.worker.preparation import Preparation, use_threads
 from trainables.failures import Diverged, Failure, TaskError
@@ -68,37 +68,37 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal, sharing: int) -> Sample:
     import torch
     from torch.utils.data import IterableDataset, Subset
 
-    from trainables import checkpoint
-    from trainables.data import as_tensors
-    from trainables.devices import best_device
-    from trainables.loop import Trainer
-    from trainables.metrics import means
+    from trainables.data.datasets import as_tensors
+    from trainables.loop import checkpoint
+    from trainables.loop.trainer import Trainer
+    from trainables.parallel.process_group import ProcessGroup
+    from trainables.runtime.devices import best_device
     from trainables.saving import load
-    from trainables.team import Team
+    from trainables.task.metrics import means
 
     device = best_device() if spec.resources.gpus else torch.device("cpu")
-    began, team = time.perf_counter(), Team(device)
-    team.size = workers = spec.resources.workers  # so that it takes one worker's share of each batch
-    trainer = Trainer(task, spec.settings, team, goal)
+    began, process_group = time.perf_counter(), ProcessGroup(device)
+    process_group.size = workers = spec.resources.workers  # so that it takes one worker's share of each batch
+    trainer = Trainer(task, spec.settings, process_group, goal)
     setup_seconds = time.perf_counter() - began
 
     def timed(work: Callable[[], object], seconds: float) -> float:
         """The mean time of a call, over at least two."""
-        team.meter.lap()
+        process_group.meter.lap()
         start, count = time.perf_counter(), 0
         while count < 2 or time.perf_counter() - start < seconds:
             work()
             count += 1
-        return team.meter.lap()[0] / count
+        return process_group.meter.lap()[0] / count
 
     windows: Iterator[Any] = itertools.chain.from_iterable(map(trainer.windows.of_step, itertools.count()))
-    updater, at_start = trainer.updater, copy.deepcopy(trainer.rates.state_dict())
+    updater, at_start = trainer.updater, copy.deepcopy(trainer.lr_schedule.state_dict())
     total = trainer.windows.steps_per_epoch * spec.settings.training.epochs
 
     def update(window: Any = None) -> None:
         if updater.updates == total:  # a schedule ends there
             updater.updates = 0
-            trainer.rates.load_state_dict(copy.deepcopy(at_start))
+            trainer.lr_schedule.load_state_dict(copy.deepcopy(at_start))
         try:
             updater.update(window or next(windows))
         except Diverged:  # these settings' own affair, and the step took its time all the same
@@ -125,7 +125,7 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal, sharing: int) -> Sample:
         began = time.perf_counter()
         metrics |= trainer.score(part, "val_")
         validation_seconds = (time.perf_counter() - began) / share
-    memory_mb = team.meter.lap()[1].memory_usage_mb
+    memory_mb = process_group.meter.lap()[1].memory_usage_mb
     weights, progress = checkpoint.dump_weights(trainer), checkpoint.dump_progress(trainer)
     checkpoint.restore(trainer, load(weights), load(progress))
     with contextlib.suppress(TaskError):  # an unknown metric gets a better message from the plan

@@ -11,7 +11,7 @@ from sweeps.record import format_1
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
 from sweeps.spec.sweep import Draft
-from trainables.task import BUILT_IN, is_path
+from trainables.task.loading import BUILT_IN, is_path
 
 _MOST_NAMED = 200
 
@@ -53,7 +53,7 @@ class Inputs:
 
     def change_since(self, trial: Trial) -> str | None:
         """What is no longer as the trial had it."""
-        changes = [self._change(each) for each in reversed(trial.versions)]
+        changes = [self._change(version) for version in reversed(trial.versions)]
         if None in changes or (not changes and self._had_format_1_code(trial)):
             return None
         return changes[0] if changes else self._task
@@ -88,14 +88,14 @@ class Inputs:
     def _had_format_1_code(self, trial: Trial) -> bool:
         code = self._format_1[0]
         return trial.code == code or any(
-            each.code == code and trial.id in each.adopted for each in self._record.launches
+            launch.code == code and trial.id in launch.adopted for launch in self._record.launches
         )
 
     def versions_for(self, trials: Iterable[Trial]) -> Versions:
         """Today's, of all that these trials are known to have read."""
         names = set()
         for trial in trials:
-            names |= {name for each in trial.versions for name in each if not name.startswith((TASK, DECLARED))}
+            names |= {name for version in trial.versions for name in version if not name.startswith((TASK, DECLARED))}
             if not trial.versions:
                 names |= {os.path.relpath(each, self._draft.workdir) for each in self._format_1[1][1:]}
         return {name: self.digest(name) for name in sorted(names)}

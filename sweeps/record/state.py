@@ -6,13 +6,15 @@ from typing import Any
 
 from sweeps.digests import Versions
 from sweeps.errors import InputError
-from sweeps.record import format_1
+from sweeps.record import format_1, format_2
+from sweeps.record.checkpoints import Checkpoint
 from sweeps.record.journal import Event, Line, decode, read_lines
 from sweeps.record.storage import Folder
-from sweeps.record.trial import Attempt, Checkpoint, Epoch, Trial, decode_metrics
+from sweeps.record.trial import Attempt, Epoch, Trial, decode_metrics
+from sweeps.runners import RUNNERS
 from sweeps.spec.limits import Limit
 from sweeps.spec.schema import Metric
-from trainables.performance import WorkerMetrics
+from trainables.parallel.performance import WorkerMetrics
 
 
 @dataclass
@@ -59,20 +61,21 @@ class Record:
     def running(self) -> set[str]:
         """The runs that the live launch has started and not ended, with the trials whose scores wait for them."""
         launch = self.launches[-1].number
-        begun = (each for each in self.trials.values() if each.attempts and each.attempts[-1].launch == launch)
+        begun = (trial for trial in self.trials.values() if trial.attempts and trial.attempts[-1].launch == launch)
         runs = [each for each in begun if self.is_live and not each.finished]
-        return {each.id for each in runs} | {each.confirms for each in runs if each.confirms and each.counts}
+        return {run.id for run in runs} | {run.confirms for run in runs if run.confirms and run.counts}
 
     @classmethod
     def read(cls, folder: Folder, salvage: bool = False) -> "Record":
-        record, sealed = cls(), False
+        record, sealed, is_current = cls(), False, False
         for line in read_lines(folder):
             try:
                 event = decode(line.text)
                 sealed = sealed or "seq" in event
                 if sealed and event["seq"] != record.events + 1:
                     raise ValueError("a line is missing or doubled")
-                record.apply(event if sealed else format_1.upgrade(event))
+                is_current = is_current or (event["event"] == "launch" and "format" in event)
+                record.apply(event if is_current else format_2.upgrade(event if sealed else format_1.upgrade(event)))
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
                 if not salvage:
                     raise InputError(
@@ -84,6 +87,8 @@ class Record:
         return record
 
     def apply(self, event: Event) -> None:
+        if "runner" in event:
+            self.trials[event["trial"]].runner = RUNNERS[event["runner"]]
         getattr(self, f"_on_{event['event']}")(event)
         self.launches[-1].ended = event["time"]
         self.events += 1
@@ -106,7 +111,7 @@ class Record:
         for trial in self.trials.values():
             trial.limits, trial.is_baseline = self.launches[-1].limits, trial.id == event.get("baseline")
             if (trial.confirms or trial.id) in self.members:
-                trial.versions = [declared | each for each in trial.versions]
+                trial.versions = [declared | version for version in trial.versions]
                 if trial.metric.model_dump() != metric.model_dump():
                     trial.rescore(metric)
 
@@ -133,7 +138,7 @@ class Record:
             self.file_sets.append(read)
         self.written.update(event["written"])
         trial = self.trials[event["trial"]]
-        trial.versions = [read | each for each in trial.versions]
+        trial.versions = [read | version for version in trial.versions]
 
     def _on_start(self, event: Event) -> None:
         trial = self.trials[event["trial"]]
@@ -188,4 +193,6 @@ class Record:
 
 
 def _checkpoint(event: Event) -> Checkpoint | None:
-    return Checkpoint(event["checkpoint"], event.get("checksums", {})) if event["checkpoint"] else None
+    return (
+        Checkpoint(saved["name"], saved["files"], saved.get("flat", False)) if (saved := event["checkpoint"]) else None
+    )

@@ -136,6 +136,15 @@ class Folder:
         """The names inside a subfolder, each with the time of its last change."""
         return {entry.base_name: (entry.mtime_ns or 0) / 1e9 for entry in self._entries(name)}
 
+    def walk(self, name: str) -> set[str]:
+        """The paths of all files below a subfolder, and of the folders directly inside it."""
+        top = self.path(name) + "/"
+        paths = ((entry.path.removeprefix(top), entry.is_file) for entry in self._entries(name, recursive=True))
+        return {path for path, is_file in paths if is_file or "/" not in path}
+
+    def exists(self, name: str) -> bool:
+        return bool(self.patiently("read", name, lambda: self.filesystem.get_file_info(self.path(name)).is_file))
+
     def size(self, name: str) -> int:
         return sum(entry.size or 0 for entry in self._entries(name, recursive=True))
 

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sweeps.digests import Versions
-from sweeps.spec.limits import Limit, breach
+from sweeps.record.checkpoints import Checkpoint
+from sweeps.runners import FUNCTION, Runner
+from sweeps.spec.limits import Limit
+from sweeps.spec.objectives import Objectives
 from sweeps.spec.schema import Metric
 from sweeps.wording import encodable
-from trainables.config import epoch_at
-from trainables.performance import WorkerMetrics
+from trainables.config.training import epoch_at
+from trainables.parallel.performance import WorkerMetrics
 
 Status = Literal["completed", "stopped", "diverged", "out_of_memory", "failed", "interrupted"]
-TRAINED_ONLY = ".trained"
 UNSCORED = ("diverged", "out_of_memory", "failed")
 BUDGETS = ("time_budget", "epoch_budget")
 MACHINES_FAULTS = ("lost", "unstarted", "disk_full")
@@ -26,18 +28,6 @@ def encode_metrics(metrics: dict[str, float]) -> dict[str, float | str]:
 
 def decode_metrics(metrics: dict[str, float | str]) -> dict[str, float]:
     return {encodable(name): float(value) if isinstance(value, str) else value for name, value in metrics.items()}
-
-
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
-    name: str
-    checksums: dict[str, str]
-    """By file."""
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether its weights file is the model's state_dict, and so can be copied to best.pt."""
-        return not self.name.endswith(TRAINED_ONLY)
 
 
 @dataclass(slots=True)
@@ -83,6 +73,8 @@ class Trial:
     """The files that it read. Each use of --keep-trials adds the versions that the user vouched for."""
     code: str | None = None
     """Format 1's fingerprint of the task."""
+    runner: Runner = FUNCTION
+    """Known once the trial has started."""
     status: Status = "interrupted"
     ending: dict[str, Any] = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
@@ -109,6 +101,10 @@ class Trial:
         self.drawn = self.parameters  # a later launch lists it under the names of its own file
 
     @property
+    def objectives(self) -> Objectives:
+        return Objectives(self.metric, self.limits)
+
+    @property
     def finished(self) -> bool:
         return self.status != "interrupted"
 
@@ -126,14 +122,14 @@ class Trial:
     @property
     def breach(self) -> float:
         """By how much it breaks the limits of `require`."""
-        return breach(self.limits, self.limited_metrics) if self.limits and self.scoring_epoch else 0.0
+        return self.objectives.breach(self.limited_metrics) if self.limits and self.scoring_epoch else 0.0
 
     @property
     def limited_metrics(self) -> dict[str, float]:
         """The scoring epoch's. A limit's metric that a loop of the task's own gave at others comes from the nearest."""
         assert self.scoring_epoch
         metrics, at = self.scoring_epoch.metrics, self.scoring_epoch.number
-        for name in (each.name for each in self.limits if each.name not in metrics):
+        for name in (limit.name for limit in self.limits if limit.name not in metrics):
             if giving := [epoch for epoch in self.epochs if name in epoch.metrics]:
                 metrics = metrics | {name: min(giving, key=lambda epoch: abs(epoch.number - at)).metrics[name]}
         return metrics
@@ -162,8 +158,8 @@ class Trial:
 
     @property
     def per_epoch(self) -> int:
-        """Evaluations. The built-in loop is the one that tells its precision."""
-        return self.settings["training"].get("evaluations_per_epoch", 1) if "precision" in self.facts else 1
+        """The number of evaluations in an epoch."""
+        return self.settings["training"].get("evaluations_per_epoch", 1) if self.runner.follows_training else 1
 
     def epoch_at(self, step: int) -> float:
         return epoch_at(step, self.per_epoch)
@@ -195,11 +191,5 @@ class Trial:
             epoch.metrics = decode_metrics(ending.get("metrics", {})) | epoch.metrics
 
     def _weigh(self, epoch: Epoch) -> None:
-        metric, best = self.metric, self.scoring_epoch
-        value = epoch.metrics.get(metric.name, math.nan)
-        if math.isfinite(value) and (
-            best is None
-            or metric.summary == "last"
-            or metric.badness(value) < metric.badness(best.metrics[metric.name])
-        ):
+        if self.objectives.replaces(epoch.metrics, self.scoring_epoch.metrics if self.scoring_epoch else None):
             self.scoring_epoch, self.test = epoch, None

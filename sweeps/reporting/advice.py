@@ -12,8 +12,8 @@ from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence, is_numeric, position
 from sweeps.reporting.widening import widened
 from sweeps.spec.distributions import Choice, Distribution, Range, is_number
-from sweeps.spec.space import Parameter
-from sweeps.spec.values import RESOURCE_NAMES, meaning
+from sweeps.spec.space.search_space import Parameter
+from sweeps.spec.space.values import RESOURCE_NAMES, meaning
 from sweeps.wording import counted, duration, settings_text, value_text
 
 _EDGE_SHARE = 0.1
@@ -44,7 +44,7 @@ def advise(evidence: Evidence) -> list[Advice]:
         return [*_beyond_the_ranges(winner, outside), *_tied(evidence)]
     idle = list(_no_difference(evidence, winner))
     unstable = list(_borders_on_divergence(evidence, winner))
-    settled = {each.name for advice in idle for each in advice.parameters}
+    settled = {parameter.name for advice in idle for parameter in advice.parameters}
     return [
         *_swept_for_luck(evidence),
         *_at_the_edge(evidence, winner, settled),
@@ -58,18 +58,23 @@ def advise(evidence: Evidence) -> list[Advice]:
 
 def _tuned(evidence: Evidence, winner: Trial) -> list[Parameter]:
     """The swept parameters of the winner, less seeds, folds and the resources, which nobody tunes for the score."""
-    applying = (each for each in evidence.space.swept if each.name in winner.parameters)
+    applying = (parameter for parameter in evidence.space.swept if parameter.name in winner.parameters)
     return [each for each in applying if meaning(each.name) not in RESOURCE_NAMES and not _LUCK.search(each.name)]
 
 
 def _swept_for_luck(evidence: Evidence) -> Iterator[Advice]:
-    conditions = {name for each in evidence.space.parameters.values() for name in each.when}
+    conditions = {name for parameter in evidence.space.parameters.values() for name in parameter.when}
     for each in evidence.space.swept:
         if _LUCK.search(each.name):
-            law, text = each.distribution, f"{each.name} is swept, so the winner may only have had the easiest one."
-            movable = law.size and law.size <= _MOST_AVERAGED and not (each.when or each.name in conditions)
+            distribution, text = (
+                each.distribution,
+                f"{each.name} is swept, so the winner may only have had the easiest one.",
+            )
+            movable = (
+                distribution.size and distribution.size <= _MOST_AVERAGED and not (each.when or each.name in conditions)
+            )
             moved = (
-                {each.name: [law.nth(index) for index in range(law.size or 0)]}
+                {each.name: [distribution.nth(index) for index in range(distribution.size or 0)]}
                 if movable and len(each.path) == 1
                 else {}
             )
@@ -79,27 +84,31 @@ def _swept_for_luck(evidence: Evidence) -> Iterator[Advice]:
 
 def _beyond_the_ranges(baseline: Trial, outside: list[Parameter]) -> Iterator[Advice]:
     for each in outside:
-        law, value = each.distribution, baseline.parameters[each.name]
+        distribution, value = each.distribution, baseline.parameters[each.name]
         text = (
             f"Your baseline wins, and its {each.name}, {value_text(value)}, lies outside the range. Search around it."
         )
-        wider: list[Distribution] = [Choice((*law.values, value))] if isinstance(law, Choice) else []
+        wider: list[Distribution] = [Choice((*distribution.values, value))] if isinstance(distribution, Choice) else []
         if (
-            isinstance(law, Range)
-            and law.bounded
+            isinstance(distribution, Range)
+            and distribution.bounded
             and is_number(value)
-            and not law.q
-            and (value > 0 or law.law == "uniform")
+            and not distribution.q
+            and (value > 0 or distribution.family == "uniform")
         ):
-            wider = [replace(law, low=min(law.low, value), high=max(law.high, value))]
+            wider = [replace(distribution, low=min(distribution.low, value), high=max(distribution.high, value))]
         if not _LUCK.search(each.name):
-            yield Advice("edge", text, tuple(replace(each, distribution=law) for law in wider))
+            yield Advice("edge", text, tuple(replace(each, distribution=distribution) for distribution in wider))
 
 
 def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterator[Advice]:
     for each in _tuned(evidence, winner):
-        law, value = each.distribution, winner.parameters[each.name]
-        if each.name in settled or not is_numeric(each) or (isinstance(law, Range) and not law.bounded):
+        distribution, value = each.distribution, winner.parameters[each.name]
+        if (
+            each.name in settled
+            or not is_numeric(each)
+            or (isinstance(distribution, Range) and not distribution.bounded)
+        ):
             continue
         placed = evidence.placed(evidence.standings.ranked)
         tried = {trial.parameters[each.name] for trial in placed if each.name in trial.parameters}
@@ -108,7 +117,7 @@ def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterat
         at, upward = position(each, value), position(each, value) > 0.5
         gap = 1 - at if upward else at
         outermost = value == (max(tried) if upward else min(tried))
-        if isinstance(law, Choice) and gap > 0:
+        if isinstance(distribution, Choice) and gap > 0:
             continue
         if gap > (2.5 * _EDGE_SHARE if outermost else _EDGE_SHARE):
             continue
@@ -149,7 +158,7 @@ def _borders_on_divergence(evidence: Evidence, winner: Trial) -> Iterator[Advice
     text = f"The winner borders on divergence: {diverged.id} ({settings}) diverged."
     clipping = winner.settings["training"]["gradient_accumulation"]["clip_gradients"]
     if (
-        evidence.has_own_loop
+        not evidence.follows_training
         or clipping
         or evidence.parameter("clip_gradients")
         or evidence.parameter("max_gradient_norm")
@@ -165,12 +174,12 @@ def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
     leaders = [trial for trial in evidence.scored if trial.status == "completed"][:_LEADERS]
     if not leaders or (present and present.swept) or any(len(trial.epochs) < 4 for trial in leaders):
         return
-    if any(trial.epochs_run < trial.settings["training"]["epochs"] for trial in leaders) and not evidence.has_own_loop:
+    if any(trial.epochs_run < trial.settings["training"]["epochs"] for trial in leaders) and evidence.follows_training:
         return  # patience has found the length
 
     def best(trial: Trial) -> int:
         values = {
-            epoch.number: evidence.metric.badness(epoch.metrics[name])
+            epoch.number: evidence.objectives.badness(epoch.metrics[name])
             for epoch in trial.epochs
             if name in epoch.metrics
         }
@@ -189,14 +198,14 @@ def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
     else:
         return
     tried = Parameter(present.name if present else "training.epochs", Choice(tuple(sorted((epochs, length)))))
-    yield Advice(rule, text, () if evidence.has_own_loop else (tried,))
+    yield Advice(rule, text, (tried,) if evidence.follows_training else ())
 
 
 def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
     """Compares the best score of each value, or each third of a range, so that the other parameters are tuned away."""
-    conditions = {name for each in evidence.space.parameters.values() for name in each.when}
+    conditions = {name for parameter in evidence.space.parameters.values() for name in parameter.when}
     for each in _tuned(evidence, winner):
-        law, trials = (
+        distribution, trials = (
             each.distribution,
             [trial for trial in evidence.placed(evidence.scored) if each.name in trial.parameters],
         )
@@ -205,7 +214,9 @@ def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
         if len(trials) < _FEWEST_FOR_NO_DIFFERENCE or each.name in conditions:
             continue
         count = (
-            law.size if isinstance(law, Choice) and (law.size <= 4 or not is_numeric(each)) else min(law.size or 3, 3)
+            distribution.size
+            if isinstance(distribution, Choice) and (distribution.size <= 4 or not is_numeric(each))
+            else min(distribution.size or 3, 3)
         )
         groups = defaultdict(list)
         for trial in trials:
@@ -226,7 +237,7 @@ def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
 
 def _tied(evidence: Evidence) -> Iterator[Advice]:
     finalists, confirm = evidence.standings.finalists, evidence.file.confirm
-    tied = [each.trial for each in finalists if each.tied_with(finalists[0])]
+    tied = [finalist.trial for finalist in finalists if finalist.tied_with(finalists[0])]
     if confirm and len(tied) > 1 and not finalists[0].ignores_seed:
         seeds = min(2 * confirm.seeds, 100)
         text = f"The finalists {', '.join(each.id for each in tied)} are tied on {counted(confirm.seeds, 'seed')}."

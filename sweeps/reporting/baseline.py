@@ -9,7 +9,7 @@ from sweeps.wording import counted, number
 
 def against_baseline(evidence: Evidence) -> list[str]:
     standings = evidence.standings
-    winner, baseline = standings.winner, next((each for each in standings.ranked if each.is_baseline), None)
+    winner, baseline = standings.winner, next((trial for trial in standings.ranked if trial.is_baseline), None)
     if winner is None or baseline is None:
         return []
     if baseline is winner:
@@ -18,7 +18,7 @@ def against_baseline(evidence: Evidence) -> list[str]:
         state = "has not ended" if not baseline.finished else f"ended as {baseline.status}"
         return [f"Your baseline, {baseline.id}, {state}, so there is no gain to give."]
     remark = [f"Your baseline, {baseline.id}, breaks `require`."] * bool(baseline.breach)
-    confirmed = next((each for each in standings.finalists if each.trial is baseline), None)
+    confirmed = next((finalist for finalist in standings.finalists if finalist.trial is baseline), None)
     if confirmed and confirmed.gaps_to(standings.finalists[0]):
         return [_on_fresh_seeds(confirmed, standings.finalists[0]), *remark]
     gain = evidence.badness(baseline) - evidence.badness(winner)

@@ -11,18 +11,18 @@ from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.distributions import Choice, Range, is_number
-from sweeps.spec.document import Document
-from sweeps.spec.parameters import read_space
+from sweeps.spec.reading.document import Document
 from sweeps.spec.schema import SweepFile
-from sweeps.spec.space import Parameter
-from sweeps.spec.values import meaning
+from sweeps.spec.space.parameters import read_space
+from sweeps.spec.space.search_space import Parameter
+from sweeps.spec.space.values import meaning
 
 
 class Evidence:
     def __init__(self, record: Record, folder: Folder) -> None:
         self.record, self.folder, self.sweep = record, folder, record.launches[-1].sweep
         self.file = SweepFile.model_validate(self.sweep)
-        self.metric = self.file.metric
+        self.metric, self.objectives = self.file.metric, self.file.objectives
         self.space = read_space(Document(self.sweep, "the record"), self.file.parameters, router=None)
         self.standings = Standings.of(record, self.file)
         self.results = Results(record, folder)
@@ -38,8 +38,8 @@ class Evidence:
         return "paused" if trial.paused and not self.finished else trial.status
 
     def planned_epochs(self, trial: Trial) -> int | None:
-        """Known only for the built-in loop, which is the one that tells its precision."""
-        return trial.settings["training"]["epochs"] if "precision" in trial.facts else None
+        """None where the task decides for itself how long it trains."""
+        return trial.settings["training"]["epochs"] if trial.runner.follows_training else None
 
     def scoring_metrics(self, trial: Trial) -> dict[str, float]:
         return scoring_metrics(trial, self.standings)
@@ -51,27 +51,30 @@ class Evidence:
 
     def placed(self, trials: Iterable[Trial]) -> list[Trial]:
         """Without a baseline that lies outside the ranges, and so has no place on a parameter's axis."""
-        return [each for each in trials if not (each.is_baseline and self.outside(each))]
+        return [trial for trial in trials if not (trial.is_baseline and self.outside(trial))]
 
     def outside(self, trial: Trial) -> list[Parameter]:
-        given = (each for each in self.space.swept if each.name in trial.parameters)
+        given = (parameter for parameter in self.space.swept if parameter.name in trial.parameters)
         return [each for each in given if not each.distribution.holds(trial.parameters[each.name])]
 
     @property
     def swept_names(self) -> list[str]:
-        return [each.name for each in self.space.swept]
+        return [parameter.name for parameter in self.space.swept]
 
     @property
-    def has_own_loop(self) -> bool:
-        return not any("precision" in trial.facts for trial in self.scored)
+    def follows_training(self) -> bool:
+        return any(trial.runner.follows_training for trial in self.scored)
 
     def badness(self, trial: Trial) -> float:
         assert trial.score is not None
-        return self.metric.badness(trial.score)
+        return self.objectives.badness(trial.score)
 
     def parameter(self, field: str) -> Parameter | None:
         """The one that sets a field, however the file spells it."""
-        return next((each for each in self.space.parameters.values() if meaning(each.name) == meaning(field)), None)
+        return next(
+            (parameter for parameter in self.space.parameters.values() if meaning(parameter.name) == meaning(field)),
+            None,
+        )
 
     def swept_numbers(self, field: str) -> Parameter | None:
         found = self.parameter(field)
@@ -79,25 +82,25 @@ class Evidence:
 
 
 def is_numeric(parameter: Parameter) -> bool:
-    law = parameter.distribution
-    return isinstance(law, Range) or all(is_number(value) for value in law.values)
+    distribution = parameter.distribution
+    return isinstance(distribution, Range) or all(is_number(value) for value in distribution.values)
 
 
 def is_logarithmic(parameter: Parameter) -> bool:
     """Also a list whose values are spaced by factors rather than by steps."""
-    law = parameter.distribution
-    if isinstance(law, Range):
-        return law.law == "log_uniform" or (law.law == "log_normal" and law.q is None)
-    if not is_numeric(parameter) or min(law.values) <= 0:
+    distribution = parameter.distribution
+    if isinstance(distribution, Range):
+        return distribution.family == "log_uniform" or (distribution.family == "log_normal" and distribution.q is None)
+    if not is_numeric(parameter) or min(distribution.values) <= 0:
         return False
-    values = sorted(law.values)
+    values = sorted(distribution.values)
     return values[-1] >= 4 * values[0] and values[-1] - values[-2] > 1.5 * (values[1] - values[0])
 
 
 def position(parameter: Parameter, value: Any) -> float:
     """Where a value lies in its parameter's range, from 0 to 1."""
-    law = parameter.distribution
-    if isinstance(law, Range):
-        return min(max(law.position(value), 0.0), 1.0)
-    ordered = Choice(tuple(sorted(law.values))) if is_numeric(parameter) else law
-    return (ordered.index(value) or 0) / max(law.size - 1, 1)
+    distribution = parameter.distribution
+    if isinstance(distribution, Range):
+        return min(max(distribution.position(value), 0.0), 1.0)
+    ordered = Choice(tuple(sorted(distribution.values))) if is_numeric(parameter) else distribution
+    return (ordered.index(value) or 0) / max(distribution.size - 1, 1)

@@ -11,19 +11,19 @@ from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.sweep_files import replay_file
-from sweeps.spec.document import FUNCTIONS
+from sweeps.spec.reading.document import FUNCTIONS
 from sweeps.spec.sweep import Draft, read_draft
 from sweeps.wording import aligned, duration, exact_text, number, printable
 from sweeps.worker.endings import last_lines
 from sweeps.worker.log import log_name
-from trainables.fields import suggestion
+from trainables.config.fields import suggestion
 
 _LOG_BYTES = 8192
 
 
 def find_trial(evidence: Evidence, trial_id: str) -> Trial:
     """A setting under `average_over`, and else any run that the folder holds."""
-    known = evidence.record.trials | {each.id: each for each in evidence.standings.ranked}
+    known = evidence.record.trials | {trial.id: trial for trial in evidence.standings.ranked}
     if trial_id not in known:
         hint = suggestion(trial_id, known)
         remedy = hint if hint.endswith("?") else "trials.csv lists them."
@@ -61,7 +61,7 @@ def trial_text(evidence: Evidence, trial: Trial) -> str:
     scored = trial.scoring_epoch if trial.score is not None else None
     score = f", {trial.metric.name} {number(trial.score)} at epoch {trial.epoch_at(scored.number):g}" if scored else ""
     settings = trial.parameters | {"seed": trial.settings["seed"]}
-    names = list(dict.fromkeys(name for each in trial.epochs for name in each.metrics if name != "lr"))
+    names = list(dict.fromkeys(name for epoch in trial.epochs for name in epoch.metrics if name != "lr"))
     curve = [
         [f"{trial.epoch_at(each.number):g}", number(each.lr), *(number(each.metrics.get(name)) for name in names)]
         for each in trial.epochs

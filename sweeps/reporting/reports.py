@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from sweeps.collectors.csv_files import to_csv
-from sweeps.record.checkpoints import MissingWeights, needs_export, read_export, read_weights
 from sweeps.record.folder import TRIAL_DIRS
+from sweeps.record.keeper import MissingWeights, needs_export, read_export, read_weights
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.reporting.advice import Advice, advise

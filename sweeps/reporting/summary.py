@@ -5,7 +5,7 @@ import shlex
 from sweeps.reporting import verdict
 from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.reports import Reports
-from sweeps.spec.document import FUNCTIONS
+from sweeps.spec.reading.document import FUNCTIONS
 from sweeps.wording import aligned, duration, number, printable, value_text
 
 _ROWS = 10
@@ -13,7 +13,7 @@ _ROWS = 10
 
 def _ranking(evidence: Evidence) -> list[str]:
     names, ranked = evidence.swept_names, evidence.standings.ranked
-    means = {each.trial.id: number(each.mean) for each in evidence.standings.finalists}
+    means = {finalist.trial.id: number(finalist.mean) for finalist in evidence.standings.finalists}
     rows = [["trial", "status", evidence.metric.name, *["confirmed"] * bool(means), "epoch", *names]]
     shown = [*ranked[:_ROWS], *[each for each in ranked[_ROWS:] if evidence.status(each) == "running"][:_ROWS]]
     for trial in shown:

@@ -13,10 +13,10 @@ from sweeps.record.trial import BUDGETS, Trial
 from sweeps.reporting.advice import Advice
 from sweeps.reporting.evidence import Evidence
 from sweeps.spec.schema import MOST_TRIALS, SweepFile
-from sweeps.spec.space import Parameter, Space
-from sweeps.spec.values import meaning
+from sweeps.spec.space.search_space import Parameter, Space
+from sweeps.spec.space.values import meaning
 from sweeps.wording import printable
-from trainables.fields import as_switch, parse_number
+from trainables.config.fields import as_switch, parse_number
 
 _SEARCH_KEYS = (
     "method",
@@ -80,7 +80,7 @@ def _keep_baseline(evidence: Evidence, sweep: dict[str, Any], parameter: Paramet
         or (parameter.swept and not fixed)
     ):
         return True
-    shown = (each.parameters for each in evidence.standings.ranked if each.is_baseline)
+    shown = (trial.parameters for trial in evidence.standings.ranked if trial.is_baseline)
     values = [each[parameter.name] for each in shown if parameter.name in each] + fixed
     if values:
         sweep["baseline"] = (given or {}) | {parameter.name: values[0]}
@@ -113,4 +113,4 @@ def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
     sweep["run_cap"] = min(run_cap, MOST_TRIALS)
     sweep |= {key: 2 * sweep[key] for key in BUDGETS if key in sweep}
     reuse = f"It allows {sweep['run_cap']:,} trials. While it lies in this folder, it reuses those that still fit."
-    return dump_sweep(sweep, [*(each.text for each in advice), reuse])
+    return dump_sweep(sweep, [*(item.text for item in advice), reuse])

@@ -11,9 +11,11 @@ from sweeps.wording import counted, duration, number, settings_text
 def tally(evidence: Evidence) -> str:
     ranked = evidence.standings.ranked
     statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(map(evidence.status, ranked)).items())
-    runs = [each for each in evidence.record.trials.values() if (each.confirms or each.id) in evidence.record.members]
-    epochs = counted(round(sum(each.epochs_run for each in runs if each.counts)), "epoch")
-    reruns = round(sum(each.epochs_run for each in runs if not each.counts))
+    runs = [
+        trial for trial in evidence.record.trials.values() if (trial.confirms or trial.id) in evidence.record.members
+    ]
+    epochs = counted(round(sum(run.epochs_run for run in runs if run.counts)), "epoch")
+    reruns = round(sum(run.epochs_run for run in runs if not run.counts))
     trials = counted(len(ranked), "trial") + (f" ({statuses})" if ranked else "")
     epochs += f" and {reruns:,} more in reruns" * bool(reruns)
     text = f"{trials}, {epochs}, {duration(evidence.results.time.sum())}."
@@ -27,14 +29,15 @@ def tally(evidence: Evidence) -> str:
 def order(evidence: Evidence) -> str:
     """What the ranking goes by."""
     ranked, metric = evidence.standings.ranked, evidence.metric
-    statuses = {each.status for each in ranked if each.score is not None}
+    statuses = {trial.status for trial in ranked if trial.score is not None}
     rules = [
-        f"Ranked by the {metric.summary} {metric.name}, {'lowest' if metric.goal == 'minimize' else 'highest'} first."
+        f"Ranked by the {metric.summary} {metric.name}, "
+        f"{'highest' if evidence.objectives.maximize else 'lowest'} first."
     ]
     rules += ["The finalists lead, in the order of their means on fresh seeds."] * bool(evidence.standings.finalists)
     rules += ["Completed trials come before the others."] * ("completed" in statuses and len(statuses) > 1)
-    rules += ["Those that break require come after those that meet it."] * any(each.breach for each in ranked)
-    rules += ["Those with no score come last."] * any(each.score is None for each in ranked)
+    rules += ["Those that break require come after those that meet it."] * any(trial.breach for trial in ranked)
+    rules += ["Those with no score come last."] * any(trial.score is None for trial in ranked)
     return " ".join(rules)
 
 
@@ -55,7 +58,7 @@ def nearest_miss(evidence: Evidence) -> str | None:
     if nearest is None or nearest.scoring_epoch is None or not nearest.breach:
         return None
     metrics = nearest.limited_metrics
-    broken = (each for each in nearest.limits if not each.holds(metrics))
+    broken = (limit for limit in nearest.limits if not limit.holds(metrics))
     misses = " and ".join(f"{each.name} {number(metrics.get(each.name))} for `{each.text}`" for each in broken)
     settings = settings_text(nearest.parameters, evidence.swept_names)
     return f"No trial meets `require`. The nearest is {nearest.id}{f' ({settings})' * bool(settings)}, with {misses}."
@@ -81,9 +84,9 @@ def certainty(evidence: Evidence) -> list[str]:
         over = " and ".join(evidence.file.average_over)
         lines.append(f"Its figures are means of {runs} runs, over {over}. Its epoch, weights and test are the first's.")
     if ahead := [
-        each
-        for each in evidence.scored
-        if each.meets_limits is False and evidence.badness(each) < evidence.badness(winner)
+        trial
+        for trial in evidence.scored
+        if trial.meets_limits is False and evidence.badness(trial) < evidence.badness(winner)
     ]:
         lines.append(f"{counted(len(ahead), 'trial')} scored better, but broke `require`.")
     lines += against_baseline(evidence)
@@ -96,9 +99,11 @@ def certainty(evidence: Evidence) -> list[str]:
         seeds = len(evidence.file.average_over.get("seed", [0])) if runs > 1 else 1
         return [*lines, f"That is the score of {'one seed' if seeds == 1 else 'the seeds that chose it'}. {pending}"]
     lines += _own_reruns(finalists[0]) + _rivals(
-        finalists[0], [each for each in finalists[1:] if not each.trial.is_baseline]
+        finalists[0], [finalist for finalist in finalists[1:] if not finalist.trial.is_baseline]
     )
-    if (lucky := min((each.trial for each in finalists if not each.trial.breach), key=evidence.badness)) is not winner:
+    if (
+        lucky := min((finalist.trial for finalist in finalists if not finalist.trial.breach), key=evidence.badness)
+    ) is not winner:
         lines.append(f"{lucky.id} led on its first seed, with {number(lucky.score)}, but not on the fresh ones.")
     if missing := [f"{each.missing} of {each.trial.id}" for each in finalists if each.missing]:
         lines.append(

@@ -8,23 +8,25 @@ from pydantic import ValidationError
 
 from sweeps.reporting.evidence import is_logarithmic
 from sweeps.spec.distributions import Choice, Distribution, Range
-from sweeps.spec.space import Parameter
-from sweeps.spec.values import field_adapter, meaning
-from trainables.routing import Router
+from sweeps.spec.space.search_space import Parameter
+from sweeps.spec.space.values import field_adapter, meaning
+from trainables.task.routing import Router
 
 _NEW_VALUES = 2
 
 
 def widened(parameter: Parameter, upward: bool, epochs: int) -> Distribution | None:
     """None if there is no room on that side."""
-    law = parameter.distribution
-    values = sorted(law.values) if isinstance(law, Choice) else [law.low, law.high]
-    whole = all(isinstance(each, int) for each in values) or (isinstance(law, Range) and isinstance(law.q, int))
+    distribution = parameter.distribution
+    values = sorted(distribution.values) if isinstance(distribution, Choice) else [distribution.low, distribution.high]
+    whole = all(isinstance(each, int) for each in values) or (
+        isinstance(distribution, Range) and isinstance(distribution.q, int)
+    )
     edge, inner = (values[-1], values[-2]) if upward else (values[0], values[1])
     allowed = _allowed(parameter, values, whole, epochs)
     # A list goes on at its own spacing, and a range grows by half. Shorter steps are tried where those overshoot.
     beyond: list[float] = []
-    for steps in (1, 2, 0.5, 0.25) if isinstance(law, Choice) else (0.5, 0.25, 0.1):
+    for steps in (1, 2, 0.5, 0.25) if isinstance(distribution, Choice) else (0.5, 0.25, 0.1):
         value = edge * (edge / inner) ** steps if is_logarithmic(parameter) else edge + steps * (edge - inner)
         if upward and not whole and 0 < inner < edge < 1 <= value:  # a momentum or a share: halve the way to 1
             value = 1 - (1 - edge) / 2
@@ -38,8 +40,8 @@ def widened(parameter: Parameter, upward: bool, epochs: int) -> Distribution | N
             beyond.append(value)
     if not beyond:
         return None
-    if isinstance(law, Range):
-        return replace(law, high=beyond[0]) if upward else replace(law, low=beyond[0])
+    if isinstance(distribution, Range):
+        return replace(distribution, high=beyond[0]) if upward else replace(distribution, low=beyond[0])
     return Choice(tuple(sorted([*values, *beyond[:_NEW_VALUES]])))
 
 

@@ -9,12 +9,12 @@ from typing import Any
 from sweeps.record.inputs import Inputs
 from sweeps.record.state import Record
 from sweeps.record.trial import BUDGETS, MACHINES_FAULTS, Trial
-from sweeps.scheduling.stopping import EarlyStopper, scoring_so_far, standing_of
-from sweeps.spec.space import Parameter, Point
+from sweeps.scheduling.stopping import EarlyStopper
+from sweeps.spec.space.search_space import Parameter, Point
+from sweeps.spec.space.trial_spec import TrialResources, TrialSpec, whole
+from sweeps.spec.space.values import meaning
 from sweeps.spec.sweep import Sweep
-from sweeps.spec.trial_spec import TrialResources, TrialSpec, whole
-from sweeps.spec.values import meaning
-from trainables.routing import Settings
+from trainables.task.routing import Settings
 
 _MISSING = object()
 
@@ -72,7 +72,7 @@ def adopt(
             continue
         if changes[trial.id] or not trial.versions:
             adoption.kept.append(trial.id)
-        in_fruitless = trial.confirms is None and any(each.launch in fruitless for each in trial.attempts[-1:])
+        in_fruitless = trial.confirms is None and any(attempt.launch in fruitless for attempt in trial.attempts[-1:])
         # Then the cause of a failure lay outside the settings, and the user may have removed it.
         retry = retry_failed or nothing_scored or in_fruitless or changes[trial.id] is not None
         if trial.id in misjudged or _goes_on(trial, adopted, sweep, retry):
@@ -134,8 +134,10 @@ def _other_metric(trial: Trial, sweep: Sweep) -> bool:
         return True
     if name == trial.metric.name:
         return False
-    finite = all(math.isfinite(each.metrics.get(name, math.nan)) for each in trial.epochs)
-    return sweep.has_own_loop or not finite or (trial.status == "diverged" and "reason" not in trial.ending)
+    finite = all(math.isfinite(epoch.metrics.get(name, math.nan)) for epoch in trial.epochs)
+    return (
+        not sweep.runner.follows_training or not finite or (trial.status == "diverged" and "reason" not in trial.ending)
+    )
 
 
 def _value_then(parameter: Parameter, then: Point, recorded: TrialSpec, sweep: Sweep) -> Any:
@@ -157,13 +159,13 @@ def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep) -
         found.clear()
         for trial in trials:
             for number, (step, eta) in enumerate(sweep.rungs(specs[trial.id]).items()):
-                metrics = scoring_so_far(metric, (each.metrics for each in trial.epochs[:step]))
+                metrics = sweep.file.objectives.scoring(epoch.metrics for epoch in trial.epochs[:step])
                 if step > len(trial.epochs) or metrics is None:
                     break
                 passes = stopper.goes_on(
                     trial.id,
                     number,
-                    standing_of(sweep.file, metrics),
+                    sweep.file.objectives.standing(metrics),
                     sweep.is_warming(specs[trial.id], trial.facts, step),
                     eta,
                 )

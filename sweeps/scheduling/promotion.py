@@ -10,7 +10,7 @@ from sweeps.scheduling.stopping import EarlyStopper
 
 _MOST_WEIGHED = 100
 
-Merits = Callable[[Sequence[Trial]], list[float] | None]
+Acquisitions = Callable[[Sequence[Trial]], list[float] | None]
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Promotion:
     """With a model's `merits`, one in eta of a rung's trials goes on: that of the highest merit. Without, each one
     that is among the best one in eta there."""
 
-    def __init__(self, stopper: EarlyStopper, merits: Merits | None) -> None:
-        self._stopper, self._merits = stopper, merits
+    def __init__(self, stopper: EarlyStopper, acquisitions: Acquisitions | None) -> None:
+        self._stopper, self._acquisitions = stopper, acquisitions
         self.paused: dict[str, Paused] = {}
 
     def _place(self, each: Paused) -> tuple[float, str]:
@@ -42,8 +42,12 @@ class Promotion:
         """The most promising first."""
         by_place = sorted(paused, key=self._place)
         weighed = by_place[:_MOST_WEIGHED]
-        if len(weighed) > 1 and self._merits and (merits := self._merits([each.trial for each in weighed])):
-            weighed = [weighed[at] for at in sorted(range(len(weighed)), key=lambda at: -merits[at])]
+        if (
+            len(weighed) > 1
+            and self._acquisitions
+            and (acquisitions := self._acquisitions([each.trial for each in weighed]))
+        ):
+            weighed = [weighed[at] for at in sorted(range(len(weighed)), key=lambda at: -acquisitions[at])]
         return weighed + by_place[_MOST_WEIGHED:]
 
     def choose(self, epochs_left: float, can_start: bool, busy: Container[str]) -> Paused | None:
@@ -55,18 +59,26 @@ class Promotion:
                 rungs[each.rung].append(each)
         for rung in sorted(rungs, reverse=True):
             count, paused = self._stopper.count(rung), rungs[rung]
-            if not self._merits:
-                paused = [each for each in paused if self._is_among(each, each.eta, rounded_up=not can_start)]
+            if not self._acquisitions:
+                paused = [
+                    paused_trial
+                    for paused_trial in paused
+                    if self._is_among(paused_trial, paused_trial.eta, rounded_up=not can_start)
+                ]
             elif count - waiting[rung] >= count / paused[0].eta:
                 # The model's last proposals are often its best, and no later trial will make room for them.
-                paused = [each for each in paused if not can_start and self._is_among(each, each.eta**2, True)]
+                paused = [
+                    paused_trial
+                    for paused_trial in paused
+                    if not can_start and self._is_among(paused_trial, paused_trial.eta**2, True)
+                ]
             if paused:
                 return self.ranked(paused)[0]
         return None
 
     def last_call(self, epochs_left: float, busy: Container[str]) -> Paused | None:
         """Whatever its rung holds: for the end of a budget."""
-        fitting = [each for each in self.paused.values() if each.fits(epochs_left, busy)]
+        fitting = [paused_trial for paused_trial in self.paused.values() if paused_trial.fits(epochs_left, busy)]
         return self.ranked(fitting)[0] if fitting else None
 
     def _is_among(self, each: Paused, eta: float, rounded_up: bool) -> bool:

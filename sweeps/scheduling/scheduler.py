@@ -12,11 +12,13 @@ from typing import Any
 from sweeps.messages import Report
 from sweeps.record.trial import MACHINES_FAULTS, UNSCORED, Trial
 from sweeps.scheduling.promotion import Paused, Promotion
-from sweeps.scheduling.samplers import GridSampler, Observation, make_sampler
+from sweeps.scheduling.samplers import make_sampler
+from sweeps.scheduling.samplers.base import Observation
 from sweeps.scheduling.standings import rank_key
-from sweeps.scheduling.stopping import EarlyStopper, scoring_so_far, standing_of
+from sweeps.scheduling.stopping import EarlyStopper
+from sweeps.spec.objectives import Metrics
+from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
-from sweeps.spec.trial_spec import TrialSpec
 
 _KEPT_FOR_THE_END = 2.4  # trainings of a budget, which go to finishing the best paused trials
 
@@ -48,7 +50,10 @@ class Scheduler:
     def __init__(self, sweep: Sweep, trials: Iterable[Trial], specs: Mapping[str, TrialSpec]) -> None:
         """`trials` are those of earlier launches, from which all that it knows is rebuilt."""
         self._sweep, self._sampler, self._stopper = sweep, make_sampler(sweep), EarlyStopper()
-        self._promotion = Promotion(self._stopper, self._sampler.merits if sweep.method == "bayes" else None)
+        self._objectives = sweep.file.objectives
+        self._promotion = Promotion(
+            self._stopper, self._sampler.acquisitions if self._sampler.offers.ranks_paused else None
+        )
         self.specs: dict[str, TrialSpec] = {}
         self.ranked: list[Trial] = []
         """The trials that have ended or are paused, the best first."""
@@ -62,7 +67,7 @@ class Scheduler:
         baseline = {sweep.baseline.identity} if sweep.baseline else set()
         self._baseline = sweep.baseline if baseline - known else None
         self.planned = max(sweep.run_cap, len(known - baseline)) + len(baseline)
-        if isinstance(self._sampler, GridSampler):
+        if self._sampler.specs is not None:
             self.planned = min(self.planned, len({each.identity for each in self._sampler.specs} | known | baseline))
         elif sweep.survey.exact:
             self.planned = min(self.planned, len({each.identity for each in sweep.survey.specs} | known | baseline))
@@ -83,7 +88,7 @@ class Scheduler:
             if not step:
                 self.on_end(trial)
                 continue
-            self._passes(trial, step, [each.metrics for each in trial.epochs[:step]], trial.facts)
+            self._passes(trial, step, [epoch.metrics for epoch in trial.epochs[:step]], trial.facts)
             if trial.paused and trial.ending["rung"] == step and self._sweep.pauses:
                 self._pause(trial, step)
 
@@ -122,7 +127,7 @@ class Scheduler:
     def _cost(self, spec: TrialSpec, done: float = 0) -> float:
         """The epochs that a setting takes to finish, with its other runs. Where its length is not known, a little."""
         training, length = spec.settings.training, float(spec.settings.training.epochs)
-        if self._sweep.has_own_loop:
+        if not self._sweep.runner.follows_training:
             return 1e-9
         if training.patience:
             length = min(length, self._mean_length)
@@ -135,7 +140,7 @@ class Scheduler:
 
     def _to_resume(self, epochs_left: float, busy: Container[str]) -> Paused | None:
         can_start, file, training = self.planned > len(self.specs), self._sweep.file, self._cost(self._shortest)
-        nothing_else_to_buy = not can_start and self._sweep.method == "bayes" and file.epoch_budget
+        nothing_else_to_buy = not can_start and self._sampler.offers.ranks_paused and file.epoch_budget
         if not nothing_else_to_buy and epochs_left >= _KEPT_FOR_THE_END * training:
             return self._promotion.choose(epochs_left, can_start, busy)
         # A budget in which no trial can finish is still spent.
@@ -151,7 +156,7 @@ class Scheduler:
 
     def least_promising(self, among: Container[str], beyond: int) -> list[Trial]:
         paused = [each for name, each in self._promotion.paused.items() if name in among]
-        return [each.trial for each in self._promotion.ranked(paused)[beyond:]] if len(paused) > beyond else []
+        return [trial.trial for trial in self._promotion.ranked(paused)[beyond:]] if len(paused) > beyond else []
 
     def on_start(self, trial: Trial, spec: TrialSpec) -> None:
         self.specs[trial.id] = spec
@@ -163,7 +168,7 @@ class Scheduler:
         if step == 1:
             self._doomed.pop(trial.id, None)
         if step in self._sweep.rungs(self.specs[trial.id]):
-            curve = [*(each.metrics for each in trial.epochs[: step - 1]), report.metrics]
+            curve = [*(epoch.metrics for epoch in trial.epochs[: step - 1]), report.metrics]
             passes = self._passes(trial, step, curve, trial.facts | report.facts)
             if passes is None or trial.is_baseline or step <= trial.passed:
                 return Continue()
@@ -200,13 +205,13 @@ class Scheduler:
     def _passes(self, trial: Trial, step: int, curve: list[dict[str, float]], facts: dict[str, Any]) -> bool | None:
         """Enters it at a rung. None if it has no score yet."""
         sweep, spec = self._sweep, self.specs[trial.id]
-        if (metrics := scoring_so_far(sweep.file.metric, curve)) is None:
+        if (metrics := self._objectives.scoring(curve)) is None:
             return None
-        earlier = scoring_so_far(sweep.file.metric, curve[: step * 2 // 3])
+        earlier = self._objectives.scoring(curve[: step * 2 // 3])
         self._observe(trial, step, math.log(sweep.share_done(spec, facts, step)), metrics, earlier)
         rungs, warming = sweep.rungs(spec), sweep.is_warming(spec, facts, step)
         return self._stopper.goes_on(
-            trial.id, list(rungs).index(step), standing_of(sweep.file, metrics), warming, rungs[step]
+            trial.id, list(rungs).index(step), self._objectives.standing(metrics), warming, rungs[step]
         )
 
     def _observe(
@@ -214,19 +219,18 @@ class Scheduler:
         trial: Trial,
         step: int | None,
         time: float,
-        metrics: dict[str, float],
-        earlier: dict[str, float] | None = None,
+        metrics: Metrics,
+        earlier: Metrics | None = None,
     ) -> None:
-        file = self._sweep.file
-        if step is None or all(each.name in metrics for each in file.limits):
-            badness = file.metric.badness(metrics[file.metric.name]) if metrics else math.inf
-            excesses = tuple(each.excess(metrics) for each in file.limits)
-            before = file.metric.badness(earlier[file.metric.name]) if earlier else badness
-            self._sampler.observe(trial, Observation(step, time, badness, excesses, before))
+        objectives = self._objectives
+        if step is None or all(limit.name in metrics for limit in objectives.limits):
+            badness = objectives.badness_of(metrics) if metrics else math.inf
+            before = objectives.badness_of(earlier) if earlier else badness
+            self._sampler.observe(trial, Observation(step, time, badness, objectives.excesses(metrics), before))
 
     def _may_be_last(self, trial: Trial, step: int) -> bool:
         """A loop of the task's own may be about to save its model. If so, a stop saves nothing and loses that."""
-        if not self._sweep.has_own_loop:
+        if self._sweep.runner.follows_training:
             return False
         spec = self.specs[trial.id]
         arguments = spec.defaults["train"] | spec.settings.arguments.get("train", {})
@@ -235,7 +239,7 @@ class Scheduler:
             for name, value in arguments.items()
             if re.search(r"(^|[._-])(n|num_|max_|train_)?epochs$", name) and "warm" not in name
         ]
-        lengths = [each for each in lengths if isinstance(each, int | float)]
+        lengths = [length for length in lengths if isinstance(length, int | float)]
         if step in lengths:
             return True
         return (step >= self._longest or step in self._lengths) and not (lengths and step < min(lengths))

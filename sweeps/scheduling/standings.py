@@ -9,19 +9,15 @@ from statistics import mean, stdev
 
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
-from sweeps.scheduling.averaging import averaged
+from sweeps.scheduling.average_over import averaged
 from sweeps.spec.schema import Confirm, SweepFile
 
-_ORDER = {"completed": 0, "stopped": 1, "interrupted": 2}
 _FIRST_FRESH_SEED = 1_000_000
 
 
 def rank_key(trial: Trial) -> tuple[bool, bool, int, float, float, int, str]:
-    """Of those that break `require`, the nearest comes first."""
-    if (score := trial.score) is None:
-        return True, False, 0, 0.0, 0.0, len(trial.id), trial.id
-    breach = trial.breach
-    return False, breach > 0, _ORDER[trial.status], breach, trial.metric.badness(score), len(trial.id), trial.id
+    """Ties go to the earlier trial."""
+    return *trial.objectives.rank(trial.status, trial.score, trial.breach), len(trial.id), trial.id
 
 
 def contenders(ranked: Sequence[Trial]) -> list[Trial]:
@@ -59,7 +55,7 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
 
     if len(values) < 2 or not all(map(math.isfinite, values)):
         return math.nan, math.nan
-    spread = 4 * stdev(each / 4 for each in values)  # which cannot overflow
+    spread = 4 * stdev(value / 4 for value in values)  # which cannot overflow
     margin = float(stdtrit(len(values) - 1, 0.975)) * spread / math.sqrt(len(values))
     return mean(values) - margin, mean(values) + margin
 
@@ -78,8 +74,8 @@ class Finalist:
     def broken(self) -> int:
         """The reruns that diverged or raised. One that was lost, or ran out of memory or time, says nothing."""
         own = (
-            each.status == "diverged" or each.ending.get("reason") in ("error", "contract")
-            for each in self.reruns.values()
+            rerun.status == "diverged" or rerun.ending.get("reason") in ("error", "contract")
+            for rerun in self.reruns.values()
         )
         return sum(own)
 
@@ -105,7 +101,7 @@ class Finalist:
 
     def gaps_to(self, other: "Finalist") -> list[float]:
         """Half of how much worse it is, on each seed that both have."""
-        theirs, badness = other.scores, self.trial.metric.badness
+        theirs, badness = other.scores, self.trial.objectives.badness
         return [badness(score / 2 - theirs[seed] / 2) for seed, score in self.scores.items() if seed in theirs]
 
     def tied_with(self, other: "Finalist") -> bool:
@@ -140,7 +136,7 @@ def _confirmed(record: Record, ranked: list[Trial], file: SweepFile) -> list[Fin
         reruns = {
             seed: averaged(each, record, file) for seed in seeds if (each := record.trials.get(rerun_id(trial, seed)))
         }
-        if sum(each.finished for each in reruns.values()) < len(seeds):
+        if sum(rerun.finished for rerun in reruns.values()) < len(seeds):
             return []
         found.append(Finalist(trial, reruns))
     return sorted(found, key=cmp_to_key(_compare))

@@ -3,26 +3,8 @@
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 
-from sweeps.spec.schema import Metric, SweepFile
-
-Standing = tuple[bool, float]
-"""Whether a limit is broken, and the badness: lower is better."""
-
-
-def scoring_so_far(metric: Metric, curve: Iterable[dict[str, float]]) -> dict[str, float] | None:
-    """The metrics of the evaluation that gives the score."""
-    finite = [each for each in curve if math.isfinite(each.get(metric.name, math.nan))]
-    if not finite:
-        return None
-    return min(finite, key=lambda each: metric.badness(each[metric.name])) if metric.summary == "best" else finite[-1]
-
-
-def standing_of(file: SweepFile, metrics: dict[str, float]) -> Standing:
-    """A loop of the task's own may give a limit's metric only at its end."""
-    broken = any(each.name in metrics and not each.holds(metrics) for each in file.limits)
-    return broken, file.metric.badness(metrics[file.metric.name])
+from sweeps.spec.objectives import Standing
 
 
 class EarlyStopper:

@@ -56,9 +56,9 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
-    """Numbers from a continuous law, rounded to multiples of `q` if there is one, and never outside the bounds."""
+    """A continuous distribution, rounded to multiples of `q` if there is one, and never outside the bounds."""
 
-    law: Literal["uniform", "int_uniform", "log_uniform", "normal", "log_normal", "beta"]
+    family: Literal["uniform", "int_uniform", "log_uniform", "normal", "log_normal", "beta"]
     low: float = -math.inf
     high: float = math.inf
     shape: tuple[float, float] = (0.0, 1.0)  # mu and sigma, or a and b
@@ -66,7 +66,7 @@ class Range:
 
     @property
     def bounded(self) -> bool:
-        return self.law in ("uniform", "int_uniform", "log_uniform")
+        return self.family in ("uniform", "int_uniform", "log_uniform")
 
     @cached_property
     def _multiples(self) -> tuple[float, float]:
@@ -90,7 +90,7 @@ class Range:
 
     def at(self, position: float) -> float:
         position = min(max(position, EDGE), 1 - EDGE)
-        if self.law == "int_uniform":
+        if self.family == "int_uniform":
             return self.nth(math.floor(position * (self.high - self.low + 1)))
         value = min(max(self._quantile(position), self.low), self.high)
         if self.q is None:
@@ -98,30 +98,30 @@ class Range:
         return self._multiple(min(max(round(value / self.q), self._multiples[0]), self._multiples[1]))
 
     def _quantile(self, position: float) -> float:
-        if self.law == "uniform":
+        if self.family == "uniform":
             return self.low + position * (self.high - self.low)
-        if self.law == "log_uniform":
+        if self.family == "log_uniform":
             return math.exp(math.log(self.low) + position * (math.log(self.high) - math.log(self.low)))
-        if self.law == "beta":
+        if self.family == "beta":
             from scipy.special import betaincinv
 
             return float(betaincinv(*self.shape, position))
         normal = NormalDist(*self.shape).inv_cdf(position)
-        return normal if self.law == "normal" else math.exp(normal)
+        return normal if self.family == "normal" else math.exp(normal)
 
     def position(self, value: float) -> float:
         """The inverse of `at`."""
-        if self.law == "int_uniform" or self.low == self.high:
+        if self.family == "int_uniform" or self.low == self.high:
             return (value - self.low + 0.5) / (self.high - self.low + 1)
-        if self.law == "uniform":
+        if self.family == "uniform":
             return (value - self.low) / (self.high - self.low)
-        if self.law == "log_uniform":
+        if self.family == "log_uniform":
             return math.log(value / self.low) / math.log(self.high / self.low)
-        if self.law == "beta":
+        if self.family == "beta":
             from scipy.special import betainc
 
             return float(betainc(*self.shape, value))
-        return NormalDist(*self.shape).cdf(value if self.law == "normal" else math.log(max(value, 1e-300)))
+        return NormalDist(*self.shape).cdf(value if self.family == "normal" else math.log(max(value, 1e-300)))
 
     def holds(self, value: Any) -> bool:
         if not is_number(value) or not self.low <= value <= self.high:
@@ -129,10 +129,10 @@ class Range:
         return self.q is None or math.isclose(value / self.q, round(value / self.q), abs_tol=1e-9, rel_tol=1e-12)
 
     def to_mapping(self) -> dict[str, Any]:
-        if self.law == "int_uniform":
-            return {"distribution": self.law, "min": self.low, "max": self.high}
-        name = ("q_" if self.q else "") + self.law + ("_values" if self.law == "log_uniform" else "")
-        keys = ("min", "max") if self.bounded else ("a", "b") if self.law == "beta" else ("mu", "sigma")
+        if self.family == "int_uniform":
+            return {"distribution": self.family, "min": self.low, "max": self.high}
+        name = ("q_" if self.q else "") + self.family + ("_values" if self.family == "log_uniform" else "")
+        keys = ("min", "max") if self.bounded else ("a", "b") if self.family == "beta" else ("mu", "sigma")
         settings = dict(zip(keys, (self.low, self.high) if self.bounded else self.shape, strict=True))
         return {"distribution": name, **settings} | ({"q": self.q} if self.q else {})
 

@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from sweeps.spec.distribution_reader import KEYS_OF
+from sweeps.spec.reading.validation import block_in
 from sweeps.spec.schema import IGNORED_KEYS, SweepFile
-from sweeps.spec.validation import block_in
-from trainables.config import TrainingConfig
-from trainables.fields import Block
+from sweeps.spec.space.distribution_reader import KEYS_OF
+from trainables.config.fields import Block
+from trainables.config.training import TrainingConfig
 
 Schema = dict[str, Any]
 _NUMBER, _SWITCH = {"type": "number"}, {"type": "boolean"}

@@ -3,10 +3,10 @@
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trainables.fields import parse_number
+from trainables.config.fields import parse_number
 
 _COMPARISONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
 
@@ -34,8 +34,3 @@ class Limit:
 
     def holds(self, metrics: Mapping[str, float]) -> bool:
         return _COMPARISONS[self.comparison](metrics.get(self.name, math.nan), self.bound)
-
-
-def breach(limits: Iterable[Limit], metrics: Mapping[str, float]) -> float:
-    """0 if all hold, else by how much they are broken, each as a share of its bound."""
-    return sum(max(each.excess(metrics) / (abs(each.bound) or 1), 1e-300) for each in limits if not each.holds(metrics))

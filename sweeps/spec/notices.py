@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from sweeps.spec.distributions import Range
-from sweeps.spec.document import Document
+from sweeps.spec.reading.document import Document
 from sweeps.spec.schema import SweepFile
-from sweeps.spec.space import Space
-from trainables.routing import BLOCKS, Router, canonical
+from sweeps.spec.space.search_space import Space
+from trainables.task.routing import BLOCKS, Router, canonical
 
 
 def written_value(training: dict[str, Any], path: tuple[str, ...]) -> Any:
@@ -60,9 +60,9 @@ def shared_names(document: Document, space: Space, router: Router) -> Iterator[s
 def likely_slips(document: Document, file: SweepFile, space: Space) -> Iterator[str]:
     if file.metric.name.lower().endswith("loss") and file.metric.goal == "maximize":
         yield document.locate(("metric", "goal"), "the highest loss will win. If that is not meant, write minimize")
-    for each in space.swept:
+    for parameter in space.swept:
         if (
-            each.distribution == Range("int_uniform", 0, 1, q=1)
-            and (*each.location, "distribution") not in document.sources
+            parameter.distribution == Range("int_uniform", 0, 1, q=1)
+            and (*parameter.location, "distribution") not in document.sources
         ):
-            yield document.locate(each.location, "this draws only 0 and 1. For what lies between, write max: 1.0")
+            yield document.locate(parameter.location, "this draws only 0 and 1. For what lies between, write max: 1.0")

@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from sweeps.spec.limits import Limit
-from trainables.fields import (
+from sweeps.spec.methods import METHODS
+from sweeps.spec.objectives import Objectives
+from trainables.config.fields import (
     Block,
     Count,
     NonNegative,
@@ -116,10 +118,6 @@ class Metric(Block):
             raise ValueError(f"is a higher {self.name} better or worse? Add `goal: maximize` or `goal: minimize`")
         return self
 
-    def badness(self, score: float) -> float:
-        """The score turned so that lower is better."""
-        return score if self.goal == "minimize" else -score
-
 
 class EarlyTerminate(Block):
     short_for = "type"
@@ -196,7 +194,7 @@ class SweepFile(Block):
     """Seeds the search and every trial."""
     metric: Metric = Metric()
     """A name or a block."""
-    method: Annotated[Method, one_of("grid", "random", "sobol", "bayes", "tpe", bayesian="bayes")] | None = None
+    method: Annotated[Method, one_of(*METHODS, bayesian="bayes")] | None = None
     """Default: grid if every parameter is discrete, else sobol."""
     run_cap: Annotated[int, Field(ge=1, le=MOST_TRIALS), Numeric] | None = None
     """The number of trials. Default: the whole grid, else 20."""
@@ -236,6 +234,10 @@ class SweepFile(Block):
     @cached_property
     def limits(self) -> tuple[Limit, ...]:
         return tuple(map(Limit.of, self.require))
+
+    @property
+    def objectives(self) -> Objectives:
+        return Objectives(self.metric, self.limits)
 
     @property
     def runs(self) -> list[dict[str, Any]]:

@@ -9,24 +9,26 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sweeps.spec.constraints import Constraint
-from sweeps.spec.document import Document
+from sweeps.runners import Runner, runner_for
+from sweeps.spec.methods import METHODS, SearchMethod
 from sweeps.spec.notices import likely_slips, overridden_notice, shared_names, written_value
-from sweeps.spec.parameters import read_space
-from sweeps.spec.question import check_runs, read_average_over, read_baseline
+from sweeps.spec.reading.document import Document
+from sweeps.spec.reading.validation import read_file_keys
 from sweeps.spec.rungs import place_rungs
 from sweeps.spec.schema import MOST_TRIALS, Method, SweepFile
-from sweeps.spec.script_router import ScriptRouter
-from sweeps.spec.space import Space
-from sweeps.spec.survey import Survey, check_effect, check_taken, idle_settings, survey
-from sweeps.spec.task_code import TaskCode, read_task_code
-from sweeps.spec.trial_spec import SpecMaker, TrialSpec
-from sweeps.spec.validation import read_file_keys
-from sweeps.spec.values import RESOURCE_NAMES, Converter, meaning
-from trainables.config import TrainingConfig
+from sweeps.spec.space.constraints import Constraint
+from sweeps.spec.space.fixed_values import check_runs, read_average_over, read_baseline
+from sweeps.spec.space.parameters import read_space
+from sweeps.spec.space.script_router import ScriptRouter
+from sweeps.spec.space.search_space import Space
+from sweeps.spec.space.survey import Survey, check_effect, check_taken, idle_settings, survey
+from sweeps.spec.space.trial_spec import SpecMaker, TrialSpec
+from sweeps.spec.space.values import RESOURCE_NAMES, Converter, meaning
+from sweeps.spec.task.task_code import TaskCode, read_task_code
+from trainables.config.training import TrainingConfig
 from trainables.failures import TaskError
-from trainables.routing import BARE, FIELDS, Router, field_value
-from trainables.signatures import Signatures
+from trainables.task.routing import BARE, FIELDS, Router, field_value
+from trainables.task.signatures import Signatures
 
 SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 _DEFAULT_RUN_CAP = 20
@@ -59,21 +61,23 @@ class Sweep(Draft):
 
     @property
     def pauses(self) -> bool:
-        return bool(
-            self.file.early_terminate and self.file.early_terminate.pause is not False and not self.has_own_loop
-        )
+        return bool(self.file.early_terminate and self.file.early_terminate.pause is not False and self.runner.resumes)
 
     @property
     def method(self) -> Method:
         return self.file.method or ("sobol" if self.space.size is None else "grid")
 
     @property
-    def run_cap(self) -> int:
-        return self.file.run_cap or (self.space.size or 1 if self.method == "grid" else _DEFAULT_RUN_CAP)
+    def offers(self) -> SearchMethod:
+        return METHODS[self.method]
 
     @property
-    def has_own_loop(self) -> bool:
-        return "train" in self.maker.router.signatures
+    def run_cap(self) -> int:
+        return self.file.run_cap or (self.space.size or 1 if self.offers.enumerates else _DEFAULT_RUN_CAP)
+
+    @cached_property
+    def runner(self) -> Runner:
+        return runner_for(self.maker.router.signatures, self.code.command is not None)
 
     @property
     def verbose(self) -> int:
@@ -97,30 +101,30 @@ class Sweep(Draft):
             return {}
         # A loop of the task's own reports as often as it likes. Only automatic rungs go by its `epochs`.
         placed = settings.min_iter or settings.max_iter
-        open_ended = self.has_own_loop and (placed or "epochs" not in training.model_fields_set)
+        open_ended = not self.runner.follows_training and (placed or "epochs" not in training.model_fields_set)
         if open_ended and not placed:
             settings = settings.model_copy(update={"min_iter": 1})
         return place_rungs(
             settings,
             _UNKNOWN_EPOCHS if open_ended else training.epochs * self.per_epoch(spec),
-            by_rank=not (self.pauses and self.method == "bayes"),
+            by_rank=not (self.pauses and self.offers.ranks_paused),
         )
 
     def per_epoch(self, spec: TrialSpec) -> int:
-        """Evaluations."""
-        return 1 if self.has_own_loop else spec.settings.training.evaluations_per_epoch
+        """The number of evaluations in an epoch."""
+        return spec.settings.training.evaluations_per_epoch if self.runner.follows_training else 1
 
     def is_warming(self, spec: TrialSpec, facts: Mapping[str, Any], step: int) -> bool:
         return facts.get("warmup_epochs", 0) > step / self.per_epoch(spec)
 
     def share_done(self, spec: TrialSpec, facts: Mapping[str, Any], step: int) -> float:
-        """Of its training. Early in a warm-up, the rate is low and an epoch counts for less."""
+        """The fraction of training that is done. Early in a warm-up, the rate is low and an epoch counts for less."""
         epoch, epochs = step / self.per_epoch(spec), spec.settings.training.epochs
         warmup = (
             facts.get("warmup_epochs", 0) / 2
         )  # the whole of it draws the search to long warm-ups (benchmarks.search)
         moved = epoch**2 / (2 * warmup) if epoch < warmup else epoch - warmup / 2
-        return moved / (max(epochs, 1.5 * epoch) if self.has_own_loop else epochs)
+        return moved / (epochs if self.runner.follows_training else max(epochs, 1.5 * epoch))
 
     def to_mapping(self) -> dict[str, Any]:
         """A sweep file that means the same from any folder."""
@@ -204,10 +208,10 @@ def _check_grid(draft: Draft) -> None:
     document, space = draft.document, draft.space
     if draft.file.method not in ("grid", None) or (draft.file.method is None and space.size is None):
         return
-    for each in space.swept:
-        if each.distribution.size is None:
+    for parameter in space.swept:
+        if parameter.distribution.size is None:
             raise document.error(
-                each.location, "a grid cannot cover a continuous range. List `values`, or use method: sobol"
+                parameter.location, "a grid cannot cover a continuous range. List `values`, or use method: sobol"
             )
     if (count := draft.file.run_cap or space.size or 1) > MOST_TRIALS:
         size = f"{count:,}" if count < 10**18 else "over 10^18"
@@ -219,13 +223,13 @@ def _check_grid(draft: Draft) -> None:
 def _check_trials(sweep: Sweep) -> None:
     document, file, specs = sweep.document, sweep.file, sweep.specs
     workers = max(spec.resources.workers for spec in specs)
-    if workers > 1 and sweep.has_own_loop:
+    if workers > 1 and not sweep.runner.spans_ranks:
         raise document.error(
             ("resources", "workers"), "a program, or a task with its own `train`, runs on one worker. Set workers to 1"
         )
     if workers > 1 and file.resources.executor == "tune":
         raise document.error(("resources", "executor"), f"a Tune actor is one worker, not {workers}. Use auto or train")
-    validates = sweep.has_own_loop or all(spec.settings.training.validation.enabled for spec in specs)
+    validates = not sweep.runner.follows_training or all(spec.settings.training.validation.enabled for spec in specs)
     if file.metric.name.startswith("val_") and not validates:
         raise document.error(
             ("training", "validation"), f"without validation there is no {file.metric.name}. Use metric: train_loss"
@@ -233,12 +237,12 @@ def _check_trials(sweep: Sweep) -> None:
     if file.early_terminate and not any(sweep.rungs(spec) for spec in specs):
         epochs = max(spec.settings.training.epochs for spec in specs)
         problem = f"no rung comes before a trial's last epoch ({epochs}), so nothing can be stopped"
-        hint = "" if sweep.has_own_loop else " With training.evaluations_per_epoch, a trial can stop within an epoch."
+        hint = " With training.evaluations_per_epoch, a trial can stop within an epoch." * sweep.runner.follows_training
         if file.early_terminate.min_iter or file.early_terminate.max_iter:
             at = ("early_terminate", "min_iter" if file.early_terminate.min_iter else "max_iter")
             raise document.error(at, f"{problem}. It counts evaluations: change it, or train for longer")
         sweep.notices.append(f"early_terminate: {problem}.{hint}")
-    if file.early_terminate and file.early_terminate.pause and sweep.has_own_loop:
+    if file.early_terminate and file.early_terminate.pause and not sweep.runner.resumes:
         raise document.error(
             ("early_terminate", "pause"), "only the built-in loop can go on from a checkpoint. Delete this"
         )

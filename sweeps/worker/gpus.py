@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.worker import hooks
-from sweeps.worker.fork_safety import fork
+from sweeps.worker.forking.fork_safety import fork
 from trainables.failures import Failure, TrialEnded, machines_fault, text_of
 
 HIDDEN = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}

@@ -14,26 +14,27 @@ from sweeps.errors import StorageError
 from sweeps.messages import Completed, Ended, Failed, Job, Message, Notice, Report, Tested
 from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.storage import Folder
+from sweeps.runners import RUNNERS
 from sweeps.wording import duration
-from sweeps.worker.code import Code, Output
+from sweeps.worker.assignment import Assignment, Placement
 from sweeps.worker.endings import oom_kills, unexpected_end
+from sweeps.worker.forking.server import STACKS_SIGNAL, kill_group, receive_number
+from sweeps.worker.forking.templates import Process, Templates, is_readable
 from sweeps.worker.log import TrialLog, log_name
-from sweeps.worker.notes import FileNotes, Tail
-from sweeps.worker.script_metrics import ScriptMetrics
-from sweeps.worker.server import STACKS_SIGNAL, kill_group, receive_number
-from sweeps.worker.templates import Process, Templates, is_readable
-from sweeps.worker.trial import Assignment, Placement
+from sweeps.worker.metrics.script import ScriptMetrics
+from sweeps.worker.provenance.code import Code, Output
+from sweeps.worker.provenance.notes import FileNotes, Tail
 from trainables.failures import Failure
 
-GRACE_SECONDS, _EXIT_SECONDS, LEAST_PREPARATION_SECONDS, _TICK = 10, 30, 30, 0.05
+_EXIT_SECONDS, LEAST_PREPARATION_SECONDS, _TICK = 30, 30, 0.05
 
 Batches = Generator[list[Message], bool | None, None]
 """Gives what a job has to say, or `[]` now and then while it says nothing. Is sent False to stop the job."""
 
 
 class Host:
-    def __init__(self, code: Code, output: Output, own_loop: bool, node: str = "") -> None:
-        self.templates, self.output, self.own_loop = Templates(code, node), output, own_loop
+    def __init__(self, code: Code, output: Output, node: str = "") -> None:
+        self.templates, self.output = Templates(code, node), output
         self.file_notes = FileNotes(self.templates.code, self.templates.scratch)
         self._folder: Folder | None = None
 
@@ -80,11 +81,11 @@ class _Run:
     def _prepare(self) -> Generator[list[Message], bool | None, list[Any]]:
         """Waits for the templates, and gives their notes. What they print opens every trial's log."""
         job, outputs = self._job, dict[str, Tail]()
-        data = None if self._host.own_loop else job.settings["arguments"].get("load_data", {})
+        data = job.settings["arguments"].get("load_data", {}) if RUNNERS[job.runner].loads_data else None
         self._templates.compiler |= job.workers > 1
         deadline = time.monotonic() + max(job.timeout or float("inf"), LEAST_PREPARATION_SECONDS)
         for template in self._templates.prepare(self._given.placement.devices, data):
-            is_readable(template.line, _TICK)
+            is_readable(template.sock, _TICK)
             for each in self._templates.warm:
                 self._printed(outputs.setdefault(each.address, Tail(f"{each.address}.output")).read())
             if late := time.monotonic() > deadline:
@@ -111,12 +112,12 @@ class _Run:
                 process.channel.send(self._given)
             notes, ended, status, said_goodbye = Tail(process.notes), False, None, False
             deadline = time.monotonic() + (self._job.timeout or float("inf"))
-            sources = {process.line.fileno(), process.channel.fileno(), process.output}
+            sources = {process.sock.fileno(), process.channel.fileno(), process.output}
             pending: list[Message] = [*self._host.file_notes.messages(inherited), *self._obstacles()]
             while not ended:
                 ready = _wait(sources)
-                if ended := process.line.fileno() in ready:
-                    status = receive_number(process.line)
+                if ended := process.sock.fileno() in ready:
+                    status = receive_number(process.sock)
                     if status is None:  # its template was lost
                         kill_group(process.pid)
                 printed, sent = _drain(process, sources, ended), _receive(process, sources)
@@ -164,7 +165,7 @@ class _Run:
         if not self._stopped:
             if self._templates.code.command:
                 kill_group(process.pid, signal.SIGTERM)
-            self._stopped, self._kill_at = True, time.monotonic() + GRACE_SECONDS * self._host.own_loop
+            self._stopped, self._kill_at = True, time.monotonic() + RUNNERS[self._job.runner].grace_seconds
 
     def _watch(self, process: Process, deadline: float) -> float:
         """Enforces the deadlines, and gives that of the timeout anew."""

@@ -11,15 +11,15 @@ from typing import Any
 
 from sweeps.messages import Failed
 from sweeps.spec.sweep import Draft
+from sweeps.worker.assignment import Call
 from sweeps.worker.endings import last_lines, oom_kills, unexpected_end
+from sweeps.worker.forking.server import STACKS_SIGNAL, receive_number
+from sweeps.worker.forking.templates import Process, Templates, is_readable
 from sweeps.worker.host import LEAST_PREPARATION_SECONDS
-from sweeps.worker.notes import Tail
 from sweeps.worker.preparation import Preparation
-from sweeps.worker.server import STACKS_SIGNAL, receive_number
-from sweeps.worker.templates import Process, Templates, is_readable
-from sweeps.worker.trial import Call
+from sweeps.worker.provenance.notes import Tail
 from trainables.failures import Failure, TaskError
-from trainables.signatures import Signatures, inspect_module
+from trainables.task.signatures import Signatures, inspect_module
 
 
 def inspect_task(draft: Draft, templates: Templates, on_cluster: bool) -> Signatures:
@@ -42,7 +42,7 @@ def signatures_of(preparation: Preparation) -> Signatures:
 def wait_for_import(templates: Templates, seconds: float | None) -> Failure | None:
     deadline = time.monotonic() + (seconds or float("inf"))
     for template in templates.prepare({}, None):
-        if not is_readable(template.line, 0.2) and time.monotonic() > deadline:
+        if not is_readable(template.sock, 0.2) and time.monotonic() > deadline:
             template.signal(STACKS_SIGNAL)
             time.sleep(0.3)
             template.signal(signal.SIGKILL)
@@ -71,7 +71,7 @@ def result_of(process: Process) -> Any:
                     result = process.channel.recv()
                     return result.failure if isinstance(result, Failed) else result
                 except (EOFError, OSError):
-                    return unexpected_end(receive_number(process.line), oom_kills() > kills, output, False)
+                    return unexpected_end(receive_number(process.sock), oom_kills() > kills, output, False)
 
 
 def outline(source: bytes, place: str) -> Signatures:

@@ -15,9 +15,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sweeps.runners import runner_for
 from sweeps.worker import hooks
-from sweeps.worker.code import Code
-from trainables.task import IMPORT_SEED, Task, load_task
+from sweeps.worker.provenance.code import Code
+from trainables.task.loading import IMPORT_SEED, Task, load_task
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _seed: int | None = None
@@ -28,7 +29,7 @@ _SEEDERS = {
 
 
 def seed_everything(seed: int) -> None:
-    """As `trainables.randomness.seed_globals`, but it imports nothing: a library is seeded when the task imports it."""
+    """Seeds Python, NumPy and torch without importing them: a library is seeded when the task imports it."""
     global _seed
     for name, seeder in _SEEDERS.items():
         if name in sys.modules:
@@ -86,7 +87,7 @@ class Preparation:
     def task(self) -> Task:
         """The task comes before torch, as in a script of its own, so that the variables that it sets count."""
         code = self.code
-        sys.path += [each for each in code.paths if each not in sys.path]
+        sys.path += [path for path in code.paths if path not in sys.path]
         sys.argv[:] = [code.file or code.task]
         seed_everything(IMPORT_SEED)
         hooks.after_import("torch", _prefer_determinism)
@@ -94,19 +95,19 @@ class Preparation:
             if code.functions:
                 import pickle
 
-                from sweeps.spec.functions import as_task
+                from sweeps.spec.task.functions import as_task
 
                 task = as_task(pickle.loads(code.functions))
             else:
                 task = load_task(code.task, Path(code.workdir))
             if code.start_method != "spawn":
                 self._import_ahead(_lazy_imports(self._tree()))
-            importlib.import_module(f"sweeps.worker.runners.{'function' if task.has_own_loop else 'loop'}")
+            importlib.import_module(f"sweeps.worker.runners.{runner_for(task.signatures).name}")
         hooks.after_import("torch", self._set_numerics)
         return task
 
     def _set_numerics(self, torch: Any) -> None:
-        from trainables.numerics import trial_numerics
+        from trainables.runtime.numerics import trial_numerics
 
         self._lasting.enter_context(trial_numerics())
 
@@ -120,7 +121,7 @@ class Preparation:
                 self._import_ahead(_leading_imports(self._tree()))
 
     def load_data(self, arguments: dict[str, Any]) -> None:
-        from trainables.data import call_load_data
+        from trainables.data.datasets import call_load_data
 
         call_load_data(self.task, arguments)
 

@@ -15,10 +15,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from sweeps.worker import fork_safety, hooks
-from sweeps.worker.code import write_whole
+from sweeps.worker import hooks
+from sweeps.worker.forking import fork_safety
+from sweeps.worker.forking.server import STACKS_SIGNAL, Server, SpawnRequest, adopt_orphans
 from sweeps.worker.preparation import Preparation, import_compiler, release_freed_blocks
-from sweeps.worker.server import STACKS_SIGNAL, Order, Server, adopt_orphans
+from sweeps.worker.provenance.code import write_whole
 from sweeps.worker.trial import run_trial
 
 _status = 1
@@ -26,24 +27,24 @@ _status = 1
 
 def main() -> None:
     global _status
-    order, os.environ[hooks.NOTES], channel = json.loads(sys.argv[2]), sys.argv[3], int(sys.argv[4])
+    request, os.environ[hooks.NOTES], channel = json.loads(sys.argv[2]), sys.argv[3], int(sys.argv[4])
     atexit.register(_leave)
     faulthandler.enable()
     faulthandler.register(STACKS_SIGNAL)
     preparation = Preparation(pickle.loads(Path(os.environ[hooks.SCRATCH], "code").read_bytes()))
     inherited = fork_safety.descriptors()
     hooks.begin()
-    while order["role"] == "template":
+    while request["role"] == "template":
         os.set_inheritable(channel, False)
-        if not (forked := _serve_as_template(order, channel, preparation, inherited | {channel})):
+        if not (forked := _serve_as_template(request, channel, preparation, inherited | {channel})):
             _status = 0
             return
-        order, (output, channel) = forked
+        request, (output, channel) = forked
         os.setsid()
         for target in (1, 2):
             os.dup2(output, target)
         os.close(output)
-        os.environ.update(order["environment"])
+        os.environ.update(request["environment"])
         fork_safety.unshare(set())
         inherited = {0, 1, 2}
         if preparation.code.command is None:  # what the task's import and load_data left to tidy is the template's
@@ -54,16 +55,16 @@ def main() -> None:
 
 
 def _serve_as_template(
-    order: Order, listening: int, preparation: Preparation, inherited: set[int]
-) -> tuple[Order, list[int]] | None:
+    request: SpawnRequest, listening: int, preparation: Preparation, inherited: set[int]
+) -> tuple[SpawnRequest, list[int]] | None:
     """A template only saves time. If it fails, each trial does the same for itself, and meets the error there."""
-    address = order["address"]
+    address = request["address"]
     Path(f"{address}.pid").write_text(str(os.getpid()))
     try:
         preparation.import_task()
-        if order["data"] is not None:
-            preparation.load_data(order["data"])
-        obstacle = fork_safety.obstacle(inherited, order["gpu"])
+        if request["data"] is not None:
+            preparation.load_data(request["data"])
+        obstacle = fork_safety.obstacle(inherited, request["gpu"])
     except BaseException:
         traceback.print_exc()
         return None
@@ -72,8 +73,8 @@ def _serve_as_template(
         os._exit(0)
     release_freed_blocks()
 
-    def start(order: Order, descriptors: list[int]) -> int:
-        if order["compiler"]:
+    def start(request: SpawnRequest, descriptors: list[int]) -> int:
+        if request["compiler"]:
             import_compiler()
         gc.freeze()  # so that collections in the child neither take long nor copy the pages that it shares
         return fork_safety.fork()

@@ -1,56 +1,19 @@
 """One trial in its own process: it waits for its job, and hands that to the runner for its kind of task."""
 
 import contextlib
+import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from typing import Any
 
 from sweeps.errors import SweepError
-from sweeps.messages import Ended, Failed, Job, Message, Report
+from sweeps.messages import Ended, Failed, Message, Report
 from sweeps.worker import hooks
-from sweeps.worker.code import Output
+from sweeps.worker.assignment import Assignment, Call, Send
 from sweeps.worker.gpus import claim_gpu, earlier_error
-from sweeps.worker.preparation import Preparation, use_threads
+from sweeps.worker.preparation import Preparation
 from trainables.failures import Failure, TrialEnded, describe, text_of
-
-ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "NCCL_SOCKET_IFNAME": "lo"}
-
-Send = Callable[[Message], bool]
-"""For a report, it returns once the controller has recorded it, and says whether the trial goes on."""
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where a job's process stands."""
-
-    node: str
-    rank: int = 0
-    gpu_index: int = 0
-    meeting: dict[str, Any] | None = None
-    """With several workers, the arguments of `init_process_group`."""
-    devices: dict[str, str] = field(default_factory=dict)
-    """The variables that must be set before the task is imported."""
-    environment: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Assignment:
-    job: Job
-    output: Output
-    placement: Placement
-    trial_dir: str
-
-
-@dataclass(frozen=True)
-class Call:
-    """In place of a job: a function of the Preparation, whose result comes back."""
-
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...] = ()
 
 
 def run_trial(channel: Connection, preparation: Preparation) -> int:
@@ -97,15 +60,8 @@ def run_trial(channel: Connection, preparation: Preparation) -> int:
 
 
 def run_job(given: Assignment, preparation: Preparation, send: Send) -> None:
-    if preparation.task.has_own_loop:
-        from sweeps.worker.runners.function import run_function
-
-        use_threads(given.job.cpus)
-        run_function(given, preparation.task, send)
-    else:
-        from sweeps.worker.runners.loop import run_loop
-
-        run_loop(given, preparation, send)
+    """Runners are imported by name, so that a task that needs no torch does not wait for it."""
+    importlib.import_module(f"sweeps.worker.runners.{given.job.runner}").run(given, preparation, send)
 
 
 def _has_compiler() -> bool:

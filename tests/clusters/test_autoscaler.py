@@ -13,7 +13,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE
 
 from benchmarks.harness import SWEEP, Launch
 from sweeps import load_results
-from tests.helpers import BLOBS, events, finish, free_port, run, wait_until, write
+from tests.helpers import BLOBS, events, finish, free_port, run_on_ray, wait_until, write
 from tests.runtime.two_hosts import RAY
 from tests.trainables.support import curve, train
 
@@ -107,7 +107,7 @@ def test_auto_asks_for_a_gpu_node_and_does_not_settle_for_cpus(cluster):
     joining, nodes = cluster
     wait_until(lambda: not nodes())
     write("task.py", "import os\ndef train(x): return {'val_loss': x, 'gpu': int(os.environ['CUDA_VISIBLE_DEVICES'])}")
-    said = run(write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}}), env=joining).stderr
+    said = run_on_ray(write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}}), env=joining).stderr
     assert "a GPU is asked for too" in said
     assert load_results(OUT).trials.gpu.tolist() == [0, 0]
     assert sum(each.get("GPU", 0) for each in nodes().values()) == 1

@@ -93,7 +93,7 @@ def zero_some_bytes(path):
 @pytest.mark.parametrize("damage", [zero_some_bytes, lambda path: path.write_bytes(path.read_bytes()[:500])])
 def test_damaged_weights_are_named_and_retrained_and_never_copied(damage, capsys):
     winner = run_sweep(GRID).best.trial_id
-    good, (path,) = (OUT / "best.pt").read_bytes(), OUT.glob(f"checkpoints/{winner}.*")
+    good, (path,) = (OUT / "best.pt").read_bytes(), OUT.glob(f"checkpoints/{winner}.*/weights.pt")
     damage(path)
     assert f"{path} is damaged" in report(OUT, "--output", "copy").stdout
     assert not Path("copy/best.pt").exists()
@@ -105,15 +105,19 @@ def test_damaged_weights_are_named_and_retrained_and_never_copied(damage, capsys
 
 
 @pytest.mark.parametrize("kind", ["weights", "progress"])
-def test_a_damaged_checkpoint_is_named_and_not_resumed_from(kind, monkeypatch, capsys):
+@pytest.mark.parametrize(("damage", "fate"), [(zero_some_bytes, "damaged"), (Path.unlink, "missing")])
+def test_a_damaged_checkpoint_is_named_and_not_resumed_from(kind, damage, fate, monkeypatch, capsys):
     unbroken = run_sweep(GRID, output="unbroken")
     interrupt_after(monkeypatch, 2)
     with pytest.raises(Interrupted):
         run_sweep(GRID)
-    (path,) = OUT.glob(f"checkpoints/t0001.epoch2.*.{kind}.pt")
-    zero_some_bytes(path)
+    (path,) = OUT.glob(f"checkpoints/t0001.epoch2.*/{kind}.pt")
+    damage(path)
+    half_written = write(OUT / "checkpoints/t0001.epoch3.0a0a0a0a/weights.pt", "which no event names")
     assert run_sweep(GRID).epochs.equals(unbroken.epochs)
-    assert f"{path.name} is damaged" in capsys.readouterr().err
+    assert f"{path} is {fate}" in capsys.readouterr().err
+    assert not half_written.parent.exists()
+    assert all(list(directory.iterdir()) for directory in OUT.glob("checkpoints/*"))
 
 
 @pytest.mark.parametrize(

@@ -32,24 +32,39 @@ def test_it_resumes_and_unpickles_nothing_to_open(kept, without_ray, monkeypatch
     with monkeypatch.context() as patch:
         for name in ("load", "loads", "Unpickler"):
             patch.setattr(pickle, name, None)
-        count = len(load_results("out").trials)
+        before = load_results("out").trials
+    count, may_go_on = len(before), set(before.trial_id[before.status == "stopped"])
     results = run_sweep(KEPT / "sweep.yaml", output="out", overrides={"run_cap": count + 1, "confirm": False})
-    assert (len(results.trials), len(started_in_last_launch("out"))) == (count + 1, 1)
+    assert len(results.trials) == count + 1
+    assert set(started_in_last_launch("out")) - may_go_on == {f"t{count + 1:04d}"}
 
 
-def test_a_format_1_folder_that_was_killed_in_mid_trial_goes_on_from_its_checkpoint(without_ray, capsys):
+@pytest.mark.parametrize(
+    ("name", "sweep", "unbroken", "statuses"),
+    [
+        ("format-1", "sweep.yaml", "unbroken.csv", ["completed", "interrupted"]),
+        ("format-2", "sweep.yaml", "unbroken.csv", ["interrupted"]),
+        ("paused-format-2", "paused.yaml", "paused-unbroken.csv", ["stopped"] * 5 + ["interrupted"]),
+    ],
+)
+def test_a_killed_folder_goes_on_from_its_checkpoints(name, sweep, unbroken, statuses, without_ray, capsys):
     shutil.copytree(KEPT / "killed", "project")
-    before, sweep = snapshot("project/format-1/record"), "project/sweep.yaml"
-    assert load_results("project/format-1").trials.status.tolist() == ["completed", "interrupted"]
-    results = run_sweep(sweep, output="project/format-1")
-    pd.testing.assert_frame_equal(results.epochs, pd.read_csv("project/unbroken.csv"), check_dtype=False)
-    assert len(events("project/format-1", "epoch")) == 18
+    folder, sweep, unbroken = f"project/{name}", f"project/{sweep}", pd.read_csv(f"project/{unbroken}")
+    before = snapshot(f"{folder}/record")
+    assert load_results(folder).trials.status.tolist() == statuses
+    results = run_sweep(sweep, output=folder)
+    pd.testing.assert_frame_equal(results.epochs, unbroken, check_dtype=False)
+    assert len(events(folder, "epoch")) == len(unbroken)  # so no epoch was trained again
     assert all(path.read_bytes() == data for path, data in before.items() if path.suffix == ".jsonl")
+    assert not list(Path(folder).glob("checkpoints/**/*progress.pt"))
     write("project/layers.py", Path("project/layers.py").read_text().replace("Tanh", "ReLU"))
-    run_sweep(sweep, output="project/format-1")
-    assert "3 earlier trials were set aside, and stay on disk: layers.py changed" in capsys.readouterr().err
+    run_sweep(sweep, output=folder)
+    said = capsys.readouterr().err
+    assert f"{len(results.trials)} earlier trials were set aside, and stay on disk: layers.py changed" in said
+    assert "starts over" not in said
 
 
-def test_a_program_written_for_format_1s_release():
+@pytest.mark.parametrize("program", ["program", "program_2"])
+def test_a_program_written_for_an_earlier_release(program):
     shutil.copytree(KEPT, "kept")
-    assert finish(Launch([sys.executable, "kept/program.py"])).stdout == (KEPT / "program.txt").read_text()
+    assert finish(Launch([sys.executable, f"kept/{program}.py"])).stdout == (KEPT / f"{program}.txt").read_text()

@@ -135,7 +135,7 @@ def test_a_lost_checkpoint_means_starting_that_trial_over(monkeypatch):
     interrupt_after(monkeypatch, 2)
     with pytest.raises(Interrupted):
         run_sweep(GRID)
-    for path in OUT.glob("checkpoints/*"):
+    for path in OUT.glob("checkpoints/*/*"):
         path.write_bytes(path.read_bytes()[:100])
     assert run_sweep(GRID).epochs.equals(unbroken.epochs)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.harness import SWEEP, Launch
+from benchmarks.harness import Launch
 from sweeps import SweepError, load_results, run_sweep
-from tests.helpers import BLOBS, BOWL, events, free_port, run, wait_until, write
+from tests.helpers import BLOBS, BOWL, LOCAL_SWEEP, events, free_port, run, wait_until, write
 from tests.reporting.test_following import HELD
 
 
@@ -66,7 +66,7 @@ def test_after_a_kill_and_a_resume_each_trial_is_one_run_with_its_whole_curve():
     command, uri = [write("sweep.yaml", sweep), "--output=out"], f"sqlite:///{Path('mlflow.db').absolute()}"
     env = {"MLFLOW_TRACKING_URI": uri}
     mlflow_runs(uri)
-    with Launch([*SWEEP, *command], env=env) as launch:
+    with Launch([*LOCAL_SWEEP, *command], env=env) as launch:
         wait_until(lambda: len(events("out", "epoch")) == 14, launch)
         wait_until(
             lambda: sorted(each.data.metrics.get("epoch", 0) for each in mlflow_runs(uri)[1]) == [0, 0, 6, 8], launch

@@ -10,7 +10,17 @@ import torch
 
 from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps import load_results
-from tests.helpers import BLOBS, BOWL, events, finish, free_port, run, started_in_last_launch, wait_until, write
+from tests.helpers import (
+    BLOBS,
+    BOWL,
+    events,
+    finish,
+    free_port,
+    run_on_ray,
+    started_in_last_launch,
+    wait_until,
+    write,
+)
 
 OUT = Path("results/sweep")
 GPU_TASK = """
@@ -49,7 +59,7 @@ def on(cluster, script):
 )
 def test_each_trial_gets_its_own_gpu_or_its_share(cluster, resources, gpus):
     write("task.py", GPU_TASK), write("together", str(len(gpus)))
-    run(
+    run_on_ray(
         write("sweep.yaml", {"task": "task.py", "parameters": {"index": list(range(6))}, "resources": resources}),
         env=cluster,
     )
@@ -73,9 +83,12 @@ def test_gpus_that_torch_cannot_use_are_refused_or_with_auto_left_for_every_cpu(
     )
     write("together", "4")
     sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"index": list(range(4))}})
-    refused = run(sweep, "--set=resources.gpus_per_worker=1", "--output=asked", status=2, env=cluster).stderr
+    refused = run_on_ray(sweep, "--set=resources.gpus_per_worker=1", "--output=asked", status=2, env=cluster).stderr
     assert "is built without CUDA. Install a build of torch" in refused
-    assert run(sweep, env=cluster).stderr.count("is built without CUDA. So gpus_per_worker: auto uses the CPUs.") == 1
+    assert (
+        run_on_ray(sweep, env=cluster).stderr.count("is built without CUDA. So gpus_per_worker: auto uses the CPUs.")
+        == 1
+    )
     trials = load_results(OUT).trials
     assert trials.gpu.tolist() == [0] * 4
     assert trials.began.max() < trials.ended.min()
@@ -96,7 +109,7 @@ def test_a_trial_that_outgrows_its_share_gets_a_whole_gpu_while_others_wait(clus
     write("task.py", task)
     resources = {"gpus_per_worker": 0.5, "cpus_per_worker": 0.5}
     sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"index": list(range(16))}, "resources": resources})
-    assert "ran out of memory in 0.5 of a GPU. Trying it again with 1." in run(sweep, env=cluster).stderr
+    assert "ran out of memory in 0.5 of a GPU. Trying it again with 1." in run_on_ray(sweep, env=cluster).stderr
     trials = load_results(OUT).trials
     large = trials.set_index("index").loc[1]
     assert ((trials.gpu == large.gpu) & (trials.began < large.ended) & (trials.ended > large.began)).sum() == 1
@@ -108,7 +121,9 @@ def test_a_share_that_no_node_could_widen_ends_only_its_trial(cluster):
     task = "import sweeps.worker.trial as trial; trial.claim_gpu = lambda *_: None  # these GPUs are only declared\n"
     write("task.py", task + Path(BLOBS).read_text())
     sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"fault": "memory"}, "resources": resources})
-    assert "the nodes cannot hold 3 workers with 0.5 CPU and 1 GPU each" in run(sweep, status=1, env=cluster).stderr
+    assert (
+        "the nodes cannot hold 3 workers with 0.5 CPU and 1 GPU each" in run_on_ray(sweep, status=1, env=cluster).stderr
+    )
     assert load_results(OUT).trials.status.tolist() == ["out_of_memory"]
 
 
@@ -205,15 +220,17 @@ def test_ray_job_submit(cluster):
 
 def test_bad_input_is_reported_before_any_training(cluster):
     sweep = write("sweep.yaml", {"task": BOWL})
-    assert "Set RAY_AUTH_TOKEN" in run(sweep, status=2, env=cluster | {"RAY_AUTH_TOKEN": "wrong"}).stderr
-    assert "Set RAY_AUTH_TOKEN" in run(sweep, "--address", cluster["RAY_ADDRESS"], status=2).stderr
-    assert "cannot join a Ray cluster" in run(sweep, "--address", f"127.0.0.1:{free_port()}", status=2).stderr
+    assert "Set RAY_AUTH_TOKEN" in run_on_ray(sweep, status=2, env=cluster | {"RAY_AUTH_TOKEN": "wrong"}).stderr
+    assert "Set RAY_AUTH_TOKEN" in run_on_ray(sweep, "--address", cluster["RAY_ADDRESS"], status=2).stderr
+    assert "cannot join a Ray cluster" in run_on_ray(sweep, "--address", f"127.0.0.1:{free_port()}", status=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert (
             "cannot join a Ray cluster"
-            in run(sweep, "--address", f"127.0.0.1:{silent.getsockname()[1]}", status=2, env=cluster).stderr
+            in run_on_ray(sweep, "--address", f"127.0.0.1:{silent.getsockname()[1]}", status=2, env=cluster).stderr
         )
-    said = run(sweep, "--set=resources.cpus_per_worker=3", "--set=resources.node_timeout=2s", status=2, env=cluster)
+    said = run_on_ray(
+        sweep, "--set=resources.cpus_per_worker=3", "--set=resources.node_timeout=2s", status=2, env=cluster
+    )
     assert "Waiting up to 2 s (resources.node_timeout) for nodes that can hold 1 worker with 3 CPUs" in said.stderr
     assert "4 CPUs (at most 2 on one) and 2 GPUs (at most 2 on one) after 2 s of waiting" in said.stderr
     assert not events(OUT, "start")
@@ -230,19 +247,19 @@ def test_a_task_that_only_the_workers_can_import_is_read_from_its_source(cluster
     """
     write("task.py", task)
     sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}, "resources": {"gpus_per_worker": 0}})
-    run(sweep, env=cluster | {"ON_THE_DRIVER": "1"})
+    run_on_ray(sweep, env=cluster | {"ON_THE_DRIVER": "1"})
     assert load_results(OUT).trials.score.tolist() == [2, 4]
 
 
 def test_our_own_packages_are_whole_on_the_nodes_and_none_of_the_users_code(cluster):
     """Ray puts `sweeps` and `trainables` in a folder each."""
-    write("train.py", "import sweeps, trainables.schedule\nsweeps.log({'val_loss': 3})")
+    write("train.py", "import sweeps, trainables.optim.warmup_cosine\nsweeps.log({'val_loss': 3})")
     write("task.py", "def train(report, x):\n    report({'val_loss': 1 / x})")
     cpus = {"parameters": {"x": [0, 1]}, "resources": {"gpus_per_worker": 0}}
-    run(write("sweep.yaml", {"program": "train.py"} | cpus), env=cluster)
+    run_on_ray(write("sweep.yaml", {"program": "train.py"} | cpus), env=cluster)
     assert load_results(OUT).trials.score.tolist() == [3, 3]
     assert list(events(OUT, "files")[0]["read"]) == ["train.py"]
-    run(write("sweep.yaml", {"task": "task.py"} | cpus), "--fresh", env=cluster)
+    run_on_ray(write("sweep.yaml", {"task": "task.py"} | cpus), "--fresh", env=cluster)
     (failure,) = [each["end"] for each in events(OUT, "end") if each["end"]["status"] == "failed"]
     assert re.findall(r'File ".*/(.*)"', failure["traceback"]) == ["task.py"]
 

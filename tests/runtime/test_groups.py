@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.harness import Launch
 from sweeps import load_results
-from tests.helpers import BLOBS, events, finish, run, write
+from tests.helpers import BLOBS, events, finish, run_on_ray, write
 from tests.trainables.support import curve, train
 
 OUT = Path("results/sweep")
@@ -27,7 +27,7 @@ def test_two_workers_give_one_workers_curve():
         "test": True,
     }
     training = {"epochs": 3, "batch_size": 8, "learning_rate": 0.05}
-    run(write("sweep.yaml", TWO | {"parameters": parameters, "training": training}))
+    run_on_ray(write("sweep.yaml", TWO | {"parameters": parameters, "training": training}))
     results = load_results(OUT)
     assert results.trials.workers_used.tolist() == [2] * 8
     for trial in results.trials.to_dict("records"):
@@ -43,7 +43,7 @@ def test_two_workers_give_one_workers_curve():
 
 def test_a_slowed_rank_shows_in_the_metrics():
     parameters = {"delay": 1.0, "rank": 1, "size": 16}
-    done = run(write("sweep.yaml", TWO | {"parameters": parameters, "training": {"epochs": 2, "batch_size": 8}}))
+    done = run_on_ray(write("sweep.yaml", TWO | {"parameters": parameters, "training": {"epochs": 2, "batch_size": 8}}))
     results, delay = load_results(OUT), 2 * 2 * 1.0
     quick, slow = results.workers.to_dict("records")
     assert quick["sync_secs"] == pytest.approx(delay, rel=0.1)
@@ -58,7 +58,7 @@ def test_a_slowed_rank_shows_in_the_metrics():
 
 def test_a_scaling_study_is_one_line():
     parameters = {"resources.workers": [1, 2], "resources.cpus_per_worker": [0.5, 1], "mixed_precision": "float16"}
-    run(write("sweep.yaml", {"task": BLOBS, "parameters": parameters, "training": {"epochs": 2}}))
+    run_on_ray(write("sweep.yaml", {"task": BLOBS, "parameters": parameters, "training": {"epochs": 2}}))
     trials = load_results(OUT).trials
     assert trials.workers_used.tolist() == trials["resources.workers"].tolist()
     assert trials.score.tolist() == pytest.approx([trials.score[0]] * 4, abs=1e-2)

@@ -19,14 +19,14 @@ import pytest
 from benchmarks.harness import ROOT, SWEEP, Launch
 from benchmarks.kills import kill_and_rerun
 from sweeps import load_results
-from tests.helpers import BLOBS, BOWL, events, finish, report, run, wait_until, write
+from tests.helpers import BLOBS, BOWL, events, finish, report, run_on_ray, wait_until, write
 from trainables.accelerators import SWITCH
 
 OUT = Path("results/sweep")
 
 
 def test_the_quick_start():
-    done = run(ROOT / "sweep.yaml")
+    done = run_on_ray(ROOT / "sweep.yaml")
     results = load_results("results/digits")
     assert results.best.val_accuracy >= 0.97
     assert set(results.trials.status) >= {"completed", "stopped"}
@@ -40,7 +40,7 @@ def test_faults_end_their_own_trial_and_tune_has_a_row_for_each():
 
     faults = ["none", "raise", "nan", "memory", "die_once"]
     parameters = {"fault": faults, "fault_step": 5}
-    done = run(write("sweep.yaml", {"task": BLOBS, "parameters": parameters, "training": {"epochs": 3}}))
+    done = run_on_ray(write("sweep.yaml", {"task": BLOBS, "parameters": parameters, "training": {"epochs": 3}}))
     results = load_results(OUT)
     trials = results.trials.set_index("fault").loc[faults]
     assert trials.status.tolist() == ["completed", "failed", "diverged", "out_of_memory", "completed"]
@@ -55,7 +55,7 @@ def test_faults_end_their_own_trial_and_tune_has_a_row_for_each():
 
 def test_a_worker_that_always_dies_fails_its_trial_and_no_score_exits_with_1():
     sweep = {"task": BLOBS, "parameters": {"fault": "die"}, "retries": 1}
-    assert "No trial gave a score" in run(write("sweep.yaml", sweep), status=1).stderr
+    assert "No trial gave a score" in run_on_ray(write("sweep.yaml", sweep), status=1).stderr
     assert len(events(OUT, "start")) == 2
 
 
@@ -116,7 +116,7 @@ def test_a_signal_ends_it_ready_to_resume(number, status):
     os.killpg(launch.pid, number)  # as a terminal does, to Ray's processes too
     assert "Run the same command" in finish(launch, status).stderr
     assert set(pd.read_csv(OUT / "trials.csv").status) <= {"interrupted", "completed"}
-    run(sweep)
+    run_on_ray(sweep)
     assert len(events(OUT, "epoch")) == 40
 
 
@@ -136,9 +136,9 @@ def test_a_task_that_starts_ray_at_its_import_joins_the_sweeps():
     """
     write("task.py", task)
     sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}})
-    run(sweep)
+    run_on_ray(sweep)
     assert load_results(OUT).trials.joined.tolist() == [1, 1]
-    assert "which a dry run does not start" in run(sweep, "--dry-run", status=2).stderr
+    assert "which a dry run does not start" in run_on_ray(sweep, "--dry-run", status=2).stderr
 
 
 def test_a_running_sweep_can_be_reported_on_and_not_launched_twice():
@@ -147,13 +147,13 @@ def test_a_running_sweep_can_be_reported_on_and_not_launched_twice():
     )
     with Launch([*SWEEP, sweep]) as launch:
         wait_until(lambda: events(OUT, "end"), launch)
-        assert "in use by another launch" in run(sweep, status=2).stderr
+        assert "in use by another launch" in run_on_ray(sweep, status=2).stderr
         assert "Leading" in report(OUT).stdout
     assert "has not finished" in report(OUT).stdout
 
 
 def test_an_impossible_request_is_refused_before_any_training():
-    errors = run(write("sweep.yaml", {"task": BLOBS, "resources": {"gpus_per_worker": 64}}), status=2).stderr
+    errors = run_on_ray(write("sweep.yaml", {"task": BLOBS, "resources": {"gpus_per_worker": 64}}), status=2).stderr
     assert "a trial needs 1 worker with 1 CPU and 64 GPUs" in errors
     assert not events(OUT, "start")
 
@@ -225,6 +225,8 @@ def test_an_installed_wheel_runs_a_users_task():
         "mine/task.py",
         "import sweeps\ndef train(x):\n    return {'val_loss': x, 'installed': '/site/' in sweeps.__file__}",
     )
-    run(write("mine/sweep.yaml", "task: task.py\nparameters: {x: [1, 2]}"), env={"PYTHONPATH": os.path.abspath("site")})
+    run_on_ray(
+        write("mine/sweep.yaml", "task: task.py\nparameters: {x: [1, 2]}"), env={"PYTHONPATH": os.path.abspath("site")}
+    )
     assert load_results(OUT).trials.installed.tolist() == [1, 1]
     assert (OUT / "report.html").exists()

@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps import load_results
-from tests.helpers import BLOBS, BOWL, events, finish, run, wait_until, write
+from tests.helpers import BLOBS, BOWL, events, finish, run_on_ray, wait_until, write
 
 OUT = Path("results/sweep")
 SLOW = {"task": BOWL, "parameters": {"x": [1, 2, 3, 4], "pause": 0.3}}
@@ -40,7 +40,7 @@ def test_four_workers_under_a_memory_limit_that_fits_two():
         "parameters": {"x": list(range(7))},
         "resources": {"cpus_per_worker": 0.25, "max_concurrent": 4},
     }
-    assert "ran out of memory beside" in run(write("sweep.yaml", sweep), env=memory_threshold(4.9e9)).stderr
+    assert "ran out of memory beside" in run_on_ray(write("sweep.yaml", sweep), env=memory_threshold(4.9e9)).stderr
     trials = load_results(OUT).trials
     assert (trials.x.tolist(), trials.status.tolist()) == ([1, 2, 3, 4, 5, 6, 0], ["completed"] * 6 + ["out_of_memory"])
 
@@ -66,7 +66,7 @@ def test_a_killed_loader_and_a_full_trial_dir_are_tried_again():
             return {"val_loss": int(sum(torch.utils.data.DataLoader(Examples(), num_workers=1)))}
     """
     write("task.py", task)
-    run(
+    run_on_ray(
         write(
             "sweep.yaml",
             {"task": "task.py", "parameters": {"fault": ["disk", "loader"]}, "resources": {"max_concurrent": 1}},
@@ -85,7 +85,7 @@ def test_sigterm_to_every_process():
             process.terminate()
     assert "Run the same command" in finish(launch, 143, seconds=45).stderr  # Ray itself would wait for 60
     assert (OUT / "report.html").exists()
-    run(sweep)
+    run_on_ray(sweep)
     assert load_results(OUT).trials.status.tolist() == ["completed"] * 4
 
 
@@ -175,6 +175,6 @@ def test_a_budgets_stop_does_not_finish_another_epoch():
         "task.py",
         Path(BLOBS).read_text().replace("time.sleep(delay)", "time.sleep(delay); open('steps', 'a').write('.')"),
     )
-    run(write("sweep.yaml", {"task": "task.py", "parameters": {"delay": 1.0}, "time_budget": 1}))
+    run_on_ray(write("sweep.yaml", {"task": "task.py", "parameters": {"delay": 1.0}, "time_budget": 1}))
     assert len(events(OUT, "epoch")) == 1
     assert len(Path("steps").read_text()) < 2 * 3

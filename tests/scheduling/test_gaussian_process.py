@@ -5,15 +5,15 @@ import pytest
 from scipy import optimize, stats
 from sklearn.gaussian_process.kernels import Matern
 
-from sweeps.scheduling import gaussian_process
-from sweeps.scheduling.gaussian_process import Inputs, Kernel, Posterior
-from sweeps.scheduling.merit import Merit, Seen, normal_scores
+from sweeps.scheduling.samplers import gaussian_process
+from sweeps.scheduling.samplers.acquisition import Acquisition, Seen, normal_scores
+from sweeps.scheduling.samplers.gaussian_process import Kernel, KernelInputs, Posterior
 
 OWNERS = np.array([0, 1, 1])
 GENERATOR = np.random.default_rng(0)
 TRIALS = np.array([0, 0, 0, *range(1, 9), 1, 2])
-SEEN = Inputs(GENERATOR.random((9, 3))[TRIALS], np.log([1 / 9, 1 / 3, 1, *[1 / 9] * 8, 1 / 3, 1 / 3]), TRIALS)
-ASKED = Inputs(np.vstack([SEEN.settings[4], GENERATOR.random(3)]), np.zeros(2), np.array([2, -1]))
+SEEN = KernelInputs(GENERATOR.random((9, 3))[TRIALS], np.log([1 / 9, 1 / 3, 1, *[1 / 9] * 8, 1 / 3, 1 / 3]), TRIALS)
+ASKED = KernelInputs(np.vstack([SEEN.settings[4], GENERATOR.random(3)]), np.zeros(2), np.array([2, -1]))
 TARGETS = np.sin(4 * SEEN.settings[:, 0]) - SEEN.times / 2
 KERNEL = Kernel(OWNERS, np.log([1.2, 0.2, 6, 2, 0.4, 1.5]))
 
@@ -73,5 +73,5 @@ def test_merit_is_the_expected_improvement_over_the_best_completed_trial():
     scores[scores > 0] *= 1.5
     bar = scores[2] - 0.2
     expected = [stats.norm(*each).expect(lambda z: bar - z, ub=bar) for each in np.transpose(predicted(scores))]
-    merit = Merit(Seen(SEEN, values[:, None], earlier, SEEN.times == 0), [KERNEL], [])
-    np.testing.assert_allclose(np.exp(merit(ASKED.settings, ASKED.trials)), expected, rtol=1e-4)
+    acquisition = Acquisition(Seen(SEEN, values[:, None], earlier, SEEN.times == 0), [KERNEL], [])
+    np.testing.assert_allclose(np.exp(acquisition(ASKED.settings, ASKED.trials)), expected, rtol=1e-4)

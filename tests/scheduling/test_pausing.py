@@ -19,13 +19,14 @@ from sweeps.controller.display import Display
 from sweeps.errors import InputError, Interrupted
 from sweeps.launch import Options, launch_on
 from sweeps.messages import Report
-from sweeps.record.checkpoints import CheckpointKeeper, progress_file, weights_file
+from sweeps.record.checkpoints import PROGRESS, WEIGHTS, Checkpoint
+from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.trial import Epoch, Trial
 from sweeps.scheduling.scheduler import Scheduler
 from sweeps.spec.sweep import read_draft
 from tests.helpers import BLOBS, BOWL, events, read_sweep, started_in_last_launch, sweep_of, write
 from tests.trainables.support import curve, train
-from trainables.task import load_task
+from trainables.task.loading import load_task
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 OUT = Path("results/sweep")
@@ -64,7 +65,7 @@ def test_a_paused_trial_ends_with_the_bits_of_one_that_ran_straight_through(meth
         straight = train(parameters={name: trial[name] for name in SWEEP["parameters"]}, **TRAINING)
         ours = results.epochs.val_loss[results.epochs.trial_id == trial["trial_id"]].tolist()
         assert ours == curve(straight)[: trial["epochs_run"]]
-    assert not list(OUT.glob("checkpoints/*.progress.pt"))
+    assert not list(OUT.glob("checkpoints/*/progress.pt"))
     run_sweep(SWEEP | {"method": method, "checkpoints": {"keep_paused": keep}})
     assert started_in_last_launch(OUT) == []
 
@@ -99,7 +100,7 @@ def test_paused_checkpoints_keep_to_their_bound(monkeypatch):
     held = []
 
     def count(*_):
-        held.append(len({each.name.partition(".")[0] for each in OUT.glob("checkpoints/*.progress.pt")}))
+        held.append(len({each.parent.name.partition(".")[0] for each in OUT.glob("checkpoints/*/progress.pt")}))
 
     monkeypatch.setattr(CheckpointKeeper, "delete", lambda self, names: [self._folder.delete(name) for name in names])
     monkeypatch.setattr(Display, "on_trial_end", count)
@@ -148,12 +149,12 @@ def on_slots(slots, sweep, seconds=0.0):
     """Trials whose loss is their rate, until `patience` ends them after five epochs."""
 
     def run(job, point, send):
-        training, first = job.settings["training"], int(job.checkpoint.partition(".")[2]) if job.checkpoint else 0
+        training, first = job.settings["training"], int(job.checkpoint.name.partition(".")[2]) if job.checkpoint else 0
         length = job.last_step or (5 if training["patience"] else training["epochs"])
         for step in range(first + 1, length + 1):
             time.sleep(seconds)
             name = f"{job.trial_id}.{step}"
-            saved = {"checkpoint": name, "checksums": dict.fromkeys((weights_file(name), progress_file(name)), "")}
+            saved = {"checkpoint": Checkpoint(name, {WEIGHTS: "", PROGRESS: ""})}
             if not send(Report(step, {"val_loss": point["lr"]}, seconds=slots * seconds, last=step == length, **saved)):
                 return
 

@@ -8,7 +8,8 @@ import pytest
 from optuna.trial import TrialState
 
 from sweeps.record.trial import Epoch, Trial
-from sweeps.scheduling.samplers import Observation, make_sampler
+from sweeps.scheduling.samplers import make_sampler
+from sweeps.scheduling.samplers.base import Observation
 from tests.helpers import sweep_of
 
 METHODS = ["grid", "random", "sobol", "bayes", "tpe"]

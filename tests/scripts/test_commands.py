@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from sweeps.errors import InputError
-from sweeps.worker.script_metrics import read_line
+from sweeps.worker.metrics.script import read_line
 from tests.helpers import read_sweep, write
 
 VALUES = {"batch-size": 32, "model.lr": 0.5, "fast": True, "slow": False, "note": "a b ${seed} $(x)"}

@@ -9,7 +9,7 @@ from tests.helpers import sweep_of
 POSITIONS = np.linspace(0.01, 0.99, 41)
 
 
-def law(block):
+def distribution(block):
     return sweep_of(f"method: random\nparameters: {{offset: {{{block}}}}}").space.parameters["offset"].distribution
 
 
@@ -29,7 +29,7 @@ def law(block):
     ],
 )
 def test_quantiles_are_scipys(block, expected):
-    ours = law(block)
+    ours = distribution(block)
     assert [ours.at(at + 1e-7) for at in POSITIONS] == pytest.approx(expected.ppf(POSITIONS + 1e-7))
 
 
@@ -45,7 +45,10 @@ def test_quantiles_are_scipys(block, expected):
     ],
 )
 def test_q_forms_round_to_multiples(name, keys):
-    plain, rounded = law(f"distribution: {name}, {keys}"), law(f"distribution: q_{name}, {keys}, q: 0.25")
+    plain, rounded = (
+        distribution(f"distribution: {name}, {keys}"),
+        distribution(f"distribution: q_{name}, {keys}, q: 0.25"),
+    )
     assert [rounded.at(at) for at in POSITIONS] == pytest.approx(
         [round(plain.at(at) / 0.25) * 0.25 for at in POSITIONS]
     )

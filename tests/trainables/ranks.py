@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 
-from trainables.team import join_team
+from trainables.parallel.process_group import join_process_group
 
 
 def _rank(rank, function, folder, count):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=count)
-    Path(folder, str(rank)).write_bytes(pickle.dumps(function(join_team(torch.device("cpu")))))
+    Path(folder, str(rank)).write_bytes(pickle.dumps(function(join_process_group(torch.device("cpu")))))
     os._exit(0)  # as a trial does: Gloo's threads may abort an interpreter that is shutting down
 
 

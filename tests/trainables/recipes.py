@@ -12,9 +12,10 @@ from torch.utils.data import BatchSampler, RandomSampler
 from transformers.optimization import Adafactor
 
 from tests.trainables.support import blobs_module, task_of
-from trainables import checkpoint, saving
+from trainables import saving
 from trainables.goal import goal_of
-from trainables.loop import Trainer
+from trainables.loop import checkpoint
+from trainables.loop.trainer import Trainer
 from trainables.standalone import prepare
 
 EPOCHS, BATCH, RATE = 5, 8, 0.5
@@ -201,15 +202,15 @@ def plain_curve(recipe, accumulation=1):
     return curve
 
 
-def our_curve(recipe, team, resumed=False, **config):
+def our_curve(recipe, process_group, resumed=False, **config):
     """If `resumed`, each evaluation is followed by a new trainer, which has only the first rank's checkpoint."""
     task, settings = prepare(task_of(**recipe.functions), config_of(recipe, **config), {}, 0)
-    trainer, curve = Trainer(task, settings, team, goal_of(recipe.metric)), []
+    trainer, curve = Trainer(task, settings, process_group, goal_of(recipe.metric)), []
     while not trainer.finished:
         result = trainer.advance()
         curve.append((result.epoch, result.metrics["val_loss"]))
         if resumed:
-            saved = team.gather((checkpoint.dump_weights(trainer), checkpoint.dump_progress(trainer)))[0]
-            trainer = Trainer(task, settings, team, goal_of(recipe.metric))
+            saved = process_group.gather((checkpoint.dump_weights(trainer), checkpoint.dump_progress(trainer)))[0]
+            trainer = Trainer(task, settings, process_group, goal_of(recipe.metric))
             checkpoint.restore(trainer, *map(saving.load, saved))
     return curve

@@ -3,9 +3,9 @@ import torch
 
 from tests.helpers import BLOBS
 from tests.trainables.support import curve, train
-from trainables.loop import Trainer
+from trainables.loop.trainer import Trainer
+from trainables.parallel.process_group import ProcessGroup
 from trainables.standalone import prepare
-from trainables.team import Team
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 needs_mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs Apple's MPS")
@@ -35,7 +35,7 @@ def test_an_update_does_not_make_the_host_wait():
         "mixed_precision": "bfloat16",
         "gradient_accumulation": {"accumulation_steps": 2, "max_gradient_norm": 1},
     }
-    trainer = Trainer(*prepare(BLOBS, config, {}, 0), Team(torch.device("cuda", 0)))
+    trainer = Trainer(*prepare(BLOBS, config, {}, 0), ProcessGroup(torch.device("cuda", 0)))
     first, *rest = trainer.windows.of_step(0)
     trainer.updater.update(first)
     torch.cuda.set_sync_debug_mode("error")

@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from tests.helpers import BLOBS, write
 from tests.trainables.support import blobs_module, curve, task_of, train, weights
-from trainables.devices import to_device
 from trainables.failures import Diverged, TaskError
+from trainables.runtime.devices import to_device
 
 
 def plain_loss(model, inputs, labels):

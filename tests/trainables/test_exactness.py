@@ -13,13 +13,14 @@ from torch.utils.data import Dataset, TensorDataset
 
 from tests.helpers import BLOBS
 from tests.trainables.support import blobs_module, curve, task_of, train, weights
-from trainables import checkpoint, saving
-from trainables.config import Optimizer
+from trainables import saving
+from trainables.config.training import Optimizer
 from trainables.failures import Diverged
-from trainables.loop import Trainer
-from trainables.optimizers import FusedOptimizer, build_optimizer
+from trainables.loop import checkpoint
+from trainables.loop.trainer import Trainer
+from trainables.optim.optimizers import FusedOptimizer, build_optimizer
+from trainables.parallel.process_group import ProcessGroup
 from trainables.standalone import prepare
-from trainables.team import Team
 
 
 def test_curve_equals_a_plain_loop_with_warmup_clipping_and_a_short_last_window():
@@ -159,11 +160,11 @@ def test_only_an_overflow_at_the_least_scale_is_divergence():
 )
 def test_resuming_from_a_checkpoint_gives_the_same_bits(config):
     task, given_settings = prepare(BLOBS, {"epochs": 3, "batch_size": 8, **config}, {"dropout": 0.2}, 0)
-    unbroken = Trainer(task, given_settings, Team(torch.device("cpu")))
+    unbroken = Trainer(task, given_settings, ProcessGroup(torch.device("cpu")))
     unbroken.advance()
     saved = checkpoint.dump_weights(unbroken), checkpoint.dump_progress(unbroken)
     expected = [unbroken.advance(), unbroken.advance()]
-    resumed = Trainer(task, given_settings, Team(torch.device("cpu")))
+    resumed = Trainer(task, given_settings, ProcessGroup(torch.device("cpu")))
     checkpoint.restore(resumed, *map(saving.load, saved))
     assert [resumed.advance(), resumed.advance()] == expected
 

@@ -9,8 +9,8 @@ from torch.utils.data import Dataset
 from tests.trainables.recipes import RECIPES
 from tests.trainables.support import blobs_module, curve, task_of, train, weights
 from trainables import TrainingConfig
-from trainables.precision import cpu_has_bfloat16
-from trainables.routing import BLOCKS
+from trainables.optim.precision import cpu_has_bfloat16
+from trainables.task.routing import BLOCKS
 
 
 class Watched(Dataset):

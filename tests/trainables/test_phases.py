@@ -5,7 +5,7 @@ from torch import nn
 from tests.helpers import BLOBS
 from tests.trainables.support import train, weights
 from trainables import PhaseTrainingConfig, TrainingConfig, train_task
-from trainables.phases import GradientPredictor
+from trainables.optim.phases import GradientPredictor
 
 PHASES = {"warmup_steps": 2, "full_steps": 1, "predict_steps": 3, "correct_every": 2}
 

@@ -27,18 +27,19 @@ from tests.helpers import write
 from tests.trainables.ranks import on_two_ranks
 from tests.trainables.recipes import Recipe, our_curve
 from tests.trainables.support import blobs_module, curve, task_of, train
-from trainables import checkpoint, saving
-from trainables.devices import to_device
+from trainables import saving
 from trainables.failures import TaskError, TrialEnded, describe
-from trainables.loop import Trainer
+from trainables.loop import checkpoint
+from trainables.loop.trainer import Trainer
+from trainables.parallel.process_group import ProcessGroup
+from trainables.runtime.devices import to_device
 from trainables.standalone import prepare
-from trainables.team import Team
 
 CPU = torch.device("cpu")
 
 
-def trainer_of(task, team=None, **config):
-    return Trainer(*prepare(task, {"batch_size": 8} | config, {}, 0), team or Team(CPU))
+def trainer_of(task, process_group=None, **config):
+    return Trainer(*prepare(task, {"batch_size": 8} | config, {}, 0), process_group or ProcessGroup(CPU))
 
 
 def loss_of(model, batch):
@@ -97,7 +98,7 @@ class Rows(IterableDataset):
         return ((torch.full((6,), row / 48), row % 3, row) for row in rows)
 
 
-def rows_seen(kind, team=None, **config):
+def rows_seen(kind, process_group=None, **config):
     seen = {True: [], False: []}
 
     def compute_loss(model, batch):
@@ -105,7 +106,7 @@ def rows_seen(kind, team=None, **config):
         return loss_of(model, batch)
 
     task = task_of(load_data=lambda: (Rows(kind), Rows(kind)), compute_loss=compute_loss)
-    (trainer := trainer_of(task, team, **{"steps_per_epoch": 6} | config)).advance()
+    (trainer := trainer_of(task, process_group, **{"steps_per_epoch": 6} | config)).advance()
     return seen[True], seen[False], trainer.notices
 
 
@@ -144,10 +145,10 @@ def test_a_hugging_face_stream_is_reshuffled_and_resumes(processes):
 
     recipe = Recipe(functions={"load_data": load_data, "compute_loss": compute_loss})
     config = {"epochs": 2, "batch_size": 40, "steps_per_epoch": 1, "shuffle": True, "num_workers": processes}
-    unbroken = our_curve(recipe, Team(CPU), **config)
+    unbroken = our_curve(recipe, ProcessGroup(CPU), **config)
     assert passes[0] != passes[1]
     assert sorted(passes[0]) == sorted(passes[1]) == list(range(40))
-    assert our_curve(recipe, Team(CPU), resumed=True, **config) == unbroken
+    assert our_curve(recipe, ProcessGroup(CPU), resumed=True, **config) == unbroken
 
 
 def test_a_column_of_the_training_set_after_the_split():
@@ -273,7 +274,7 @@ class Remembering(torch.optim.SGD):
 
 def test_a_numpy_scalar_in_the_optimizers_state_resumes():
     recipe = Recipe(functions={"build_optimizer": lambda model: Remembering(model, np.float32(0.1))})
-    assert our_curve(recipe, Team(CPU), resumed=True) == our_curve(recipe, Team(CPU))
+    assert our_curve(recipe, ProcessGroup(CPU), resumed=True) == our_curve(recipe, ProcessGroup(CPU))
 
 
 def steps_its_own_scheduler(model):
@@ -344,7 +345,7 @@ def test_what_cannot_be_driven_or_saved_is_refused(function, body, config, probl
 
 def test_an_endless_sampler_runs_on_across_epochs_and_resumes():
     recipe = Recipe({"steps_per_epoch": 3}, {"build_sampler": lambda train_set: Endless()})
-    assert our_curve(recipe, Team(CPU), resumed=True) == our_curve(recipe, Team(CPU))
+    assert our_curve(recipe, ProcessGroup(CPU), resumed=True) == our_curve(recipe, ProcessGroup(CPU))
 
 
 def test_the_warm_up_of_the_tasks_scheduler_is_observed():
@@ -387,7 +388,9 @@ def test_a_checkpoint_leaves_out_the_frozen_weights_that_did_not_change():
     (trainer := trainer_of(task_of(**functions))).advance()
     saved = checkpoint.dump_weights(trainer)
     assert len(saved) < len(checkpoint.dump_model(trainer.model)) / 20
-    assert our_curve(Recipe({}, functions), Team(CPU), resumed=True) == our_curve(Recipe({}, functions), Team(CPU))
+    assert our_curve(Recipe({}, functions), ProcessGroup(CPU), resumed=True) == our_curve(
+        Recipe({}, functions), ProcessGroup(CPU)
+    )
     trainer.model[0][1].weight.data[0, 0] += 1
     with pytest.raises(checkpoint.Misfit, match="frozen 0.1.weight"):
         checkpoint.restore(trainer, saving.load(saved))
@@ -400,16 +403,16 @@ def with_torchmetrics(model, loader):
     return {"f1": f1.compute(), "examples": count.compute()}
 
 
-def what_needs_other_ranks(team):
+def what_needs_other_ranks(process_group):
     def checkpointed(reentrant):
         def compute_loss(model, batch):
             logits = recomputed(model[3], model[:3](batch[0]), use_reentrant=reentrant)
             return nn.functional.cross_entropy(logits, batch[1])
 
-        return trainer_of(task_of(compute_loss=compute_loss), team).advance().metrics["val_loss"]
+        return trainer_of(task_of(compute_loss=compute_loss), process_group).advance().metrics["val_loss"]
 
-    found = trainer_of(task_of(evaluate=with_torchmetrics), team).advance().metrics
-    found |= {"rows": rows_seen("by_rank", team)[:2]}
+    found = trainer_of(task_of(evaluate=with_torchmetrics), process_group).advance().metrics
+    found |= {"rows": rows_seen("by_rank", process_group)[:2]}
     found["recomputed"] = checkpointed(False)
     try:
         checkpointed(True)

@@ -4,11 +4,11 @@ import torch
 
 from tests.trainables.ranks import on_two_ranks
 from tests.trainables.recipes import RECIPES, Recipe, our_curve, plain_curve
-from trainables.team import Team
+from trainables.parallel.process_group import ProcessGroup
 
 
 def alone():
-    return Team(torch.device("cpu"))
+    return ProcessGroup(torch.device("cpu"))
 
 
 def assert_close(ours, plain, name=""):
@@ -51,9 +51,9 @@ def test_an_overflow_does_not_step_the_tasks_scheduler():
     assert 30 < made[0].last_epoch < 45
 
 
-def every_recipe(team):
+def every_recipe(process_group):
     return {
-        name: [our_curve(recipe, team, resumed, accumulation=2) for resumed in (False, True)]
+        name: [our_curve(recipe, process_group, resumed, accumulation=2) for resumed in (False, True)]
         for name, recipe in RECIPES.items()
     }
 

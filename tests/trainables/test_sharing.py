@@ -19,15 +19,16 @@ from torch.utils.data import Dataset, get_worker_info
 
 from tests.trainables.ranks import on_two_ranks
 from tests.trainables.support import blobs_module, task_of
-from trainables import checkpoint, saving
-from trainables.examples import records, sharing, store
-from trainables.examples.reading import Examples
-from trainables.examples.state import state_digest
-from trainables.examples.store import Store
+from trainables import saving
+from trainables.data.cache import records, sharing, store
+from trainables.data.cache.state import state_digest
+from trainables.data.cache.store import Store
+from trainables.data.reading import Examples
 from trainables.failures import TrialEnded
-from trainables.loop import Trainer
+from trainables.loop import checkpoint
+from trainables.loop.trainer import Trainer
+from trainables.parallel.process_group import ProcessGroup
 from trainables.standalone import prepare
-from trainables.team import Team
 
 CPU, SIZE = torch.device("cpu"), 120
 KNOBS = {}
@@ -83,12 +84,12 @@ def task_with(kind, **functions):
     return task_of(load_data=lambda: (made(kind), made(kind, 40)), **functions)
 
 
-def trial(task, shared, team=None, resume_after=0, seed=0, parameters=None, **config):
+def trial(task, shared, process_group=None, resume_after=0, seed=0, parameters=None, **config):
     """Its curve. With `resume_after`, it is killed in the middle of the next epoch."""
     KNOBS.clear()
     task.load_data = (lambda load: lambda: load())(task.load_data)  # as in a new process
     loaded, given = prepare(task, {"epochs": 3, "batch_size": 8} | config, {"dropout": 0.2} | (parameters or {}), seed)
-    trainer, curve = Trainer(loaded, given, team or Team(CPU), store=shared), []
+    trainer, curve = Trainer(loaded, given, process_group or ProcessGroup(CPU), store=shared), []
     while not trainer.finished:
         curve.append(trainer.advance().metrics)
         if trainer.step == resume_after:
@@ -96,7 +97,7 @@ def trial(task, shared, team=None, resume_after=0, seed=0, parameters=None, **co
             trainer.begin_training()
             trainer.updater.update(next(windows := trainer.windows.of_step(trainer.step)))
             windows.close()
-            trainer = Trainer(loaded, given, team or Team(CPU), store=shared)
+            trainer = Trainer(loaded, given, process_group or ProcessGroup(CPU), store=shared)
             checkpoint.restore(trainer, *saved)
     return curve
 
@@ -136,13 +137,13 @@ def test_sharing_changes_no_bit_in_any_order_under_any_bound_and_across_a_kill(k
         assert sum(each.stat().st_size for each in shared.folder.iterdir()) <= bound
 
 
-def shared_on_ranks(team):
+def shared_on_ranks(process_group):
     sharing._LEAST_GAIN, shared = 0, Store("examples", 1e8)
     pairs = []
     for kind in KINDS:
         task = task_with(kind)
         for config in ({"batch_size": 7}, {"batch_size": 16, "resume_after": 1}, {"batch_size": 7}):
-            pairs.append((trial(task, shared, team, **config), trial(task, None, team, **config)))
+            pairs.append((trial(task, shared, process_group, **config), trial(task, None, process_group, **config)))
     return pairs
 
 
@@ -296,7 +297,7 @@ def test_first_epochs_push_out_later_ones():
 def test_examples_that_are_as_quick_to_prepare_as_to_keep_are_not_kept(reading, kept, monkeypatch):
     clock = SimpleNamespace(perf_counter=itertools.count(0, reading).__next__, thread_time=itertools.count().__next__)
     monkeypatch.setattr(sharing, "_LEAST_GAIN", 1.5)
-    monkeypatch.setattr("trainables.examples.loaders.time", clock)
+    monkeypatch.setattr("trainables.data.loaders.time", clock)
     trial(task_with("plain"), shared := new_store(), epochs=1, validation=False)
     assert bool(list(shared.folder.iterdir())) == kept
 

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.harness import SWEEP, Launch
 from sweeps import load_results
 from sweeps.worker.log import HEAD_BYTES, TAIL_BYTES
-from tests.helpers import BLOBS, events, finish, run, wait_until, write
+from tests.helpers import BLOBS, LOCAL_SWEEP, events, finish, run, wait_until, write
 
 OUT = Path("results/sweep")
 TASK = """
@@ -62,8 +62,12 @@ def gone(name):
     return not psutil.pid_exists(int(Path(f"{name}.pid").read_text()))
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_each_fails_alone(method):
+@pytest.mark.parametrize(
+    ("method", "command"),
+    [("fork", LOCAL_SWEEP), ("spawn", LOCAL_SWEEP), ("fork", SWEEP)],
+    ids=["fork", "spawn", "ray"],
+)
+def test_each_fails_alone(method, command):
     write("task.py", TASK)
     sweep = {
         "task": "task.py",
@@ -71,7 +75,7 @@ def test_each_fails_alone(method):
         "trial_timeout": "12s",
         "resources": {"start_method": method},
     }
-    launch = Launch([*SWEEP, write("sweep.yaml", sweep)])
+    launch = Launch([*command, write("sweep.yaml", sweep)])
     ended = wait_until(lambda: events(OUT, "end"), launch)[0]["trial"]
     assert gone(next(each for each in events(OUT, "trial") if each["trial"] == ended)["parameters"]["fault"])
     finish(launch)
@@ -90,10 +94,11 @@ def test_each_fails_alone(method):
     assert logs["flood"].endswith("the end\n")
 
 
-def test_the_log_is_live_and_a_killed_driver_leaves_no_process():
+@pytest.mark.parametrize("command", [LOCAL_SWEEP, SWEEP], ids=["local", "ray"])
+def test_the_log_is_live_and_a_killed_driver_leaves_no_process(command):
     write("task.py", TASK)
     log = OUT / "logs/trials/t0001.log"
-    with Launch([*SWEEP, write("sweep.yaml", {"task": "task.py", "parameters": {"fault": "hang"}})]) as launch:
+    with Launch([*command, write("sweep.yaml", {"task": "task.py", "parameters": {"fault": "hang"}})]) as launch:
         wait_until(lambda: log.exists() and "third" in log.read_text(), launch)
         launch.kill()
         assert not launch.survivors()
@@ -150,7 +155,7 @@ def test_an_edit_in_mid_sweep_does_not_reach_it_and_is_seen_at_the_next_launch()
     write("task.py", task), write("lazy.py", "VALUE = 10"), write("config.json", "100"), write("deep.yaml", "1000")
     write("wrapper.py", "print(open('deep.yaml').read())")
     sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}})
-    launch = Launch([*SWEEP, sweep])
+    launch = Launch([*LOCAL_SWEEP, sweep])
     wait_until(lambda: events(OUT, "epoch"), launch)
     write("lazy.py", "VALUE = 20"), write("config.json", "200"), write("edited", "")
     finish(launch)

@@ -9,14 +9,14 @@ from benchmarks.harness import Launch
 from sweeps import load_results
 from sweeps.backends.sizing import Sizing
 from sweeps.check import checks
-from sweeps.check.bench import Mismatch, Outcome
+from sweeps.check.bench import JobResult, Mismatch
 from sweeps.messages import Report
 from sweeps.worker import gpus, hooks
-from tests.helpers import finish, run, sweep_of, write
-from trainables.batches import Reader
+from tests.helpers import finish, run_on_ray, sweep_of, write
+from trainables.data.batches import Reader
+from trainables.data.streams import Streams
 from trainables.failures import TrialEnded
-from trainables.meter import Meter
-from trainables.streams import Streams
+from trainables.parallel.meter import Meter
 
 CHECK = [sys.executable, "-m", "sweeps.check"]
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
@@ -39,7 +39,7 @@ def test_a_check_fails_on_a_device_that_is_wrong(check):
 
         def train(self, **_):
             self.loss += 1
-            return Outcome([Report(1, {"val_loss": self.loss})])
+            return JobResult([Report(1, {"val_loss": self.loss})])
 
     with pytest.raises(Mismatch):
         check(Drifting())
@@ -64,7 +64,7 @@ def test_a_trial_that_asked_for_no_gpu_sees_none_and_chooses_its_own_determinism
             return {"val_loss": seen, "by_default": int(by_default), "chosen": int(torch.backends.cudnn.deterministic)}
     """
     write("task.py", task)
-    run(
+    run_on_ray(
         write("sweep.yaml", {"task": "task.py", "resources": {"gpus_per_worker": 0}}), env={"CUDA_VISIBLE_DEVICES": "0"}
     )
     assert load_results("results/sweep").best[["score", "by_default", "chosen"]].tolist() == [0, 1, 0]

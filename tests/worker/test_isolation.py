@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.harness import Launch
 from sweeps import load_results
-from tests.helpers import BLOBS, BOWL, finish, run, write
+from tests.helpers import BLOBS, BOWL, finish, run, run_on_ray, write
 from tests.trainables.support import curve, train
 from trainables.accelerators import SWITCH
 
@@ -137,7 +137,7 @@ def test_a_task_that_calls_ray_joins_the_sweeps():
             return {"val_loss": ray.get(double.remote(x)), "cpus": ray.cluster_resources()["CPU"]}
     """
     write("task.py", task)
-    run(write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}}))
+    run_on_ray(write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}}))
     trials = load_results(OUT).trials
     assert trials.score.tolist() == [2, 4]
     assert 77 not in trials.cpus.tolist()
@@ -168,10 +168,28 @@ def test_with_every_accelerator_off_a_sweep_survives_a_kill_with_the_same_bits(w
         "sweep.yaml",
         {"task": BLOBS, "parameters": parameters, "training": {"epochs": 3}, "resources": {"workers": workers}},
     )
-    assert "retry 1 of 2" in run(sweep, env={SWITCH: "off"}).stderr
-    for name in ("forked Ray workers", "a lean Ray"):
-        assert f"going without {name}" in (OUT / "logs/launch-0001.log").read_text()
+    assert "retry 1 of 2" in run_on_ray(sweep, env={SWITCH: "off"}).stderr
+    assert "going without a lean Ray" in (OUT / "logs/launch-0001.log").read_text()
     assert "going without torch's" in (OUT / "logs/trials/t0001.log").read_text()
-    run(sweep, "--output", "on")
+    run_on_ray(sweep, "--output", "on")
     assert "going without" not in Path("on/logs/launch-0001.log").read_text()
     assert (OUT / "epochs.csv").read_bytes() == Path("on/epochs.csv").read_bytes()
+
+
+def test_open_is_as_the_built_in_and_templates_import_the_compiler_once_a_trial_has():
+    task = """
+        import pickle, sys, torch
+
+        class Reader:
+            opener = open
+
+        def train(x):
+            assert Reader().opener("sweep.yaml").read(1) == "{" and pickle.loads(pickle.dumps(open)) is open
+            had_compiler = "torch._dynamo" in sys.modules
+            torch.optim.SGD([torch.zeros(1)])
+            return {"val_loss": x, "had_compiler": had_compiler + 0, "has_compiler": ("torch._dynamo" in sys.modules) + 0}
+    """
+    write("task.py", task)
+    run(write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2, 3]}, "resources": {"max_concurrent": 1}}))
+    epochs = load_results(OUT).epochs.sort_values("trial_id")
+    assert (epochs.had_compiler.tolist(), epochs.has_compiler.tolist()) == ([0, 1, 1], [1, 1, 1])

@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
-from benchmarks.harness import SWEEP, Launch
+from benchmarks.harness import Launch
 from sweeps import load_results
-from tests.helpers import BLOBS, events, run, wait_until, write
+from tests.helpers import BLOBS, LOCAL_SWEEP, events, run, wait_until, write
 from tests.trainables.support import curve, train
 
 TASK = f"""
@@ -45,7 +45,7 @@ def test_a_trial_whose_dataset_turns_out_to_differ_starts_over_and_no_kill_leave
     assert "shared  up to 7 MB of prepared examples" in run(file, "--dry-run", "--set=parameters.turn=0").stdout
     for kill in ("kill_all", "kill"):
         Path("scratch").unlink(missing_ok=True)
-        with Launch([*SWEEP, file, f"--output={kill}"]) as launch:
+        with Launch([*LOCAL_SWEEP, file, f"--output={kill}"]) as launch:
             stores.append(
                 Path(wait_until(lambda: Path("scratch").exists() and Path("scratch").read_text(), launch), "examples")
             )

@@ -22,22 +22,22 @@ from typing import Any
 
 from sweeps.backends import Delivery
 from sweeps.backends.ray import protocol
-from sweeps.backends.sizing import Sizing, may_need_groups, refusal
+from sweeps.backends.sizing import Sizing, refusal
 from sweeps.errors import InputError, StorageError, SweepError
 from sweeps.messages import Ended, Failed, Job, Notice
 from sweeps.record.storage import Folder
-from sweeps.spec.space import Point
+from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Draft, Sweep
-from sweeps.worker.code import PROBE_FILE, Code, Output, write_whole
+from sweeps.worker.assignment import ON_LOOPBACK
 from sweeps.worker.endings import last_lines
+from sweeps.worker.forking.scratch import PrivateFolder
+from sweeps.worker.forking.templates import Templates, is_readable
 from sweeps.worker.gpus import has_gpu_driver
 from sweeps.worker.inspection import inspect_task
-from sweeps.worker.scratch import PrivateFolder
-from sweeps.worker.templates import Templates, is_readable
-from sweeps.worker.trial import ON_LOOPBACK
+from sweeps.worker.provenance.code import PROBE_FILE, Code, Output, write_whole
 from trainables import accelerators
 from trainables.failures import Failure
-from trainables.signatures import Signatures
+from trainables.task.signatures import Signatures
 
 # Where the results are. Credentials do not travel: each node has its own.
 _FORWARDED = (
@@ -55,7 +55,13 @@ _PRIVATE_SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build an environment for each worker
     **ON_LOOPBACK,
 }
-_ENGINE_SETTINGS = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
+_ENGINE_SETTINGS = {
+    # Tune's actors have a runtime environment, so workers that Ray starts ahead would never be used.
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
 _ROOT = str(Path(__file__).parents[3])
 _MOST_RESTARTS, _MOST_REFUSALS, _SECONDS_BETWEEN_KNOCKS, _SECONDS_TO_FINISH, _SECONDS_TO_START = 2, 4, 2, 20, 180
 
@@ -125,8 +131,7 @@ class RayBackend:
     def _connect(self) -> None:
         if not self._connecting:
             self._connecting, self._knocked = True, time.monotonic()
-            grouped = may_need_groups(self._draft)
-            self._send(protocol.Connect(self._address, grouped, self._runtime_env, self._templates.ray_file))
+            self._send(protocol.Connect(self._address, self._runtime_env, self._templates.ray_file))
 
     def inspect(self) -> Signatures:
         if self._address is None and self._draft.code.signatures is None:
@@ -150,7 +155,7 @@ class RayBackend:
         folder.write(PROBE_FILE, probe := secrets.token_hex(8).encode())
         forwarded = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
         output = Output(folder.location, probe, forwarded, folder.patience)
-        context = protocol.Context(code, output, sweep.has_own_loop, private=self._address is None)
+        context = protocol.Context(code, output, private=self._address is None)
         self._opening = protocol.Open(context, Sizing.of(sweep), self._name)
         self._send(self._opening)
 
@@ -160,14 +165,14 @@ class RayBackend:
         data = [spec.settings.arguments.get("load_data", {}) for spec in specs]
         if has_gpu_driver():
             self._templates.release(1)
-        elif not self._sweep.has_own_loop and all(each == data[0] for each in data):
+        elif self._sweep.runner.loads_data and all(each == data[0] for each in data):
             for template in self._templates.prepare({}, data[0]):
-                if len(self._templates.warm) == 2 or not is_readable(template.line, 0.1):
+                if len(self._templates.warm) == 2 or not is_readable(template.sock, 0.1):
                     break
 
     def start(self, job: Job, point: Point) -> None:
         self._jobs.add(job.trial_id)
-        self._send(protocol.Start(job, point))
+        self._send(protocol.StartJob(job, point))
 
     def receive(self, seconds: float, backlog: int) -> Delivery | None:
         self._asking = not self._lost

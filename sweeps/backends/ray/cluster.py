@@ -16,9 +16,9 @@ from sweeps.backends.ray.protocol import Context, Slots, Unmet
 from sweeps.backends.sizing import APPLE_NOTICE, Node, Sizing, describe_nodes, trials_on, workers_on
 from sweeps.errors import InputError, SweepError
 from sweeps.messages import Notice
-from sweeps.spec.trial_spec import TrialResources
+from sweeps.spec.space.trial_spec import TrialResources
 from sweeps.wording import duration
-from sweeps.worker.code import Output
+from sweeps.worker.provenance.code import Output
 from trainables.accelerators import works
 
 _PROBE_SECONDS = 25
@@ -76,7 +76,7 @@ class Cluster:
         """Of a job's nodes. One that has not said where it is may be on any that was drained just now."""
         if not nodes:
             return any(time.monotonic() - since < _DRAINING_SECONDS for since in self._drained.values())
-        return any(each in self._drained for each in nodes)
+        return any(node in self._drained for node in nodes)
 
     def _say(self, text: str) -> None:
         self._send(Notice(text))
@@ -148,7 +148,7 @@ class Cluster:
         if not self.sizing.grouped:
             return None
         place: dict[str, Any] = {"bundles": [{"memory": 1 if self._context.private else _GROUP_OVERHEAD_BYTES}]}
-        if not any(workers_on(self._own_node, each) for each in self.sizing.requests):
+        if not any(workers_on(self._own_node, request) for request in self.sizing.requests):
             place["bundle_label_selector"] = [{"ray.io/node-id": f"!{self._own}"}]
         return place
 

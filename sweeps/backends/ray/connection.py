@@ -7,7 +7,6 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from unittest import mock
@@ -21,12 +20,11 @@ from sweeps.errors import InputError
 _CONNECT_SECONDS = 10
 
 
-def connect(wanted: Connect, scratch: str, may_use_threads: Callable[[], None]) -> str:
+def connect(wanted: Connect, scratch: str) -> str:
     """Gives the address of Ray's head."""
     with contextlib.ExitStack() as stack:
         if wanted.address is None and sys.platform == "linux":
-            private.start_lean(stack, scratch, wanted.grouped)
-        may_use_threads()
+            private.start_lean(stack)
         if wanted.address is None:
             _start(scratch)
         else:

@@ -5,7 +5,7 @@ import time
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from sweeps.spec.trial_spec import TrialResources
+from sweeps.spec.space.trial_spec import TrialResources
 
 MOST_DEMANDED = 256
 _SECONDS_TO_YIELD = 5

@@ -17,18 +17,18 @@ from ray.exceptions import RayError
 from ray.train.backend import Backend, BackendConfig
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from sweeps.backends.ranks import SECONDS_TO_FOLLOW, one_ending, torchrun_variables
 from sweeps.backends.ray import private
+from sweeps.backends.ray.hosting import new_host, place
 from sweeps.backends.ray.mailbox import Mailbox
 from sweeps.backends.ray.protocol import Context
-from sweeps.backends.ray.trainable import new_host, place
-from sweeps.messages import Completed, Ended, Failed, Job, Message, Report, Tested
+from sweeps.messages import Ended, Failed, Job, Message, Report
+from sweeps.worker.assignment import Placement
 from sweeps.worker.endings import loss_of_worker
 from sweeps.worker.host import Batches, Host
-from sweeps.worker.trial import Placement
 
 IDLE_SECONDS = 20
 START_SECONDS = 1800
-_SECONDS_TO_FOLLOW = 1  # after one rank has failed, the others have so long to say why
 _TRAIN_SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_METRICS_ENABLED": "0",
@@ -64,11 +64,10 @@ def _place_rank(job: Job, host: Host, mailbox: Any, on_one_machine: bool) -> Pla
             offer = (
                 f"tcp://{f'[{placement.node}]' if ':' in placement.node else placement.node}:{free.getsockname()[1]}"
             )
-    meeting = {"init_method": ray.get(mailbox.meet.remote(offer)), "world_size": job.workers}
-    ranks = {"RANK": rank, "LOCAL_RANK": train.get_local_rank(), "NODE_RANK": train.get_node_rank()}
-    ranks |= {"WORLD_SIZE": job.workers, "LOCAL_WORLD_SIZE": train.get_local_world_size()}
-    environment = placement.environment | {name: str(value) for name, value in ranks.items()}
-    return replace(placement, rank=rank, meeting=meeting, environment=environment)
+    rendezvous = {"init_method": ray.get(mailbox.meet.remote(offer)), "world_size": job.workers}
+    on_node = train.get_local_rank(), train.get_local_world_size(), train.get_node_rank()
+    environment = placement.environment | torchrun_variables(rank, job.workers, *on_node)
+    return replace(placement, rank=rank, rendezvous=rendezvous, environment=environment)
 
 
 class _Unconnected(Backend):
@@ -179,7 +178,7 @@ class WarmGroup:
                 ended += 1
                 closing += [(rank, each) for each in batch[:-1]]
                 if any(isinstance(each, Failed) for each in batch):
-                    group.mailbox.abort.remote(_SECONDS_TO_FOLLOW)
+                    group.mailbox.abort.remote(SECONDS_TO_FOLLOW)
                 continue
             if (yield batch) is False:
                 stopped = True
@@ -191,7 +190,7 @@ class WarmGroup:
             self._idle_timer = threading.Timer(IDLE_SECONDS, self.close)
             self._idle_timer.daemon = True
             self._idle_timer.start()
-        yield [*_one_ending(closing, stopped), Ended()]
+        yield [*one_ending(closing, stopped), Ended()]
 
     def _group_for(self, job: Job) -> _Group:
         if self._idle_timer:
@@ -206,14 +205,3 @@ class WarmGroup:
         group, self._group = self._group, None
         if group:
             group.close()
-
-
-def _one_ending(closing: list[tuple[int, Message]], stopped: bool) -> list[Message]:
-    """A rank that only lost its link to another does not know the cause."""
-    failures = sorted(
-        ((each.failure.message.startswith("rank "), rank, each) for rank, each in closing if isinstance(each, Failed)),
-        key=lambda each: each[:2],
-    )
-    others = [each for _, each in closing if not isinstance(each, Failed)]
-    succeeded = any(isinstance(each, Report | Completed | Tested) for each in others)
-    return others + ([] if stopped or succeeded else [each for _, _, each in failures[:1]])

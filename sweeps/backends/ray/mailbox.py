@@ -19,7 +19,7 @@ class Mailbox:
         self._placement_group: Any = None
 
     async def begin(self, job: Job) -> None:
-        self._meeting, self._aborted = asyncio.get_running_loop().create_future(), asyncio.Event()
+        self._collective, self._aborted = asyncio.get_running_loop().create_future(), asyncio.Event()
         for jobs in self._jobs:
             jobs.put_nowait(job)
 
@@ -30,8 +30,8 @@ class Mailbox:
     async def meet(self, place: str | None) -> str:
         """The first rank names the place where this job's processes meet."""
         if place:
-            self._meeting.set_result(place)
-        return str(await self._meeting)
+            self._collective.set_result(place)
+        return str(await self._collective)
 
     async def deliver(self, rank: int, batch: list[Message]) -> bool:
         self._batches.put_nowait((rank, batch))

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from sweeps.backends.sizing import Node, Sizing
 from sweeps.messages import Job
-from sweeps.spec.space import Point
-from sweeps.spec.trial_spec import TrialResources
-from sweeps.worker.code import Code, Output
+from sweeps.spec.space.search_space import Point
+from sweeps.spec.space.trial_spec import TrialResources
+from sweeps.worker.provenance.code import Code, Output
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,6 @@ class Context:
 
     code: Code
     output: Output
-    own_loop: bool
     private: bool
     """Ray runs on this machine alone."""
 
@@ -24,7 +23,6 @@ class Context:
 class Connect:
     address: str | None
     """None for a private Ray."""
-    grouped: bool
     runtime_env: dict | None
     ray_file: str
     """Where a task's import may be waiting for a private Ray's address."""
@@ -38,7 +36,7 @@ class Open:
 
 
 @dataclass(frozen=True)
-class Start:
+class StartJob:
     job: Job
     point: Point
 

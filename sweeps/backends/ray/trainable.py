@@ -1,51 +1,28 @@
 """The Tune trainable: an actor that is reused from job to job, and hands on what its job says. It runs no task code."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 import ray
 from ray import tune
 
+from sweeps.backends.ray.hosting import new_host, place
 from sweeps.backends.ray.protocol import Context
 from sweeps.messages import Job
-from sweeps.worker import hooks
-from sweeps.worker.code import write_whole
-from sweeps.worker.gpus import HIDDEN, hidden_at_import, visible_gpus
-from sweeps.worker.host import Batches, Host
-from sweeps.worker.trial import Placement
+from sweeps.worker.host import Batches
 
 JOB_KEY, MESSAGES_KEY = "_job", "_messages"
 
 
 def job_config(job: Job, group_host: dict[str, Any] | None) -> str:
     """`group_host` is the placement of the Tune actor of a job that runs in a Ray Train group."""
-    return json.dumps([vars(job), group_host])
+    return json.dumps([asdict(job), group_host])
 
 
 def read_job(config: dict[str, Any]) -> tuple[Job, dict[str, Any] | None]:
     fields, group_host = json.loads(config[JOB_KEY])
-    return Job(**fields), group_host
-
-
-def new_host(context: Context) -> Host:
-    running = ray.get_runtime_context()
-    host = Host(context.code, context.output, context.own_loop, "" if context.private else running.get_node_id())
-    write_whole(host.templates.ray_file, running.gcs_address.encode())
-    return host
-
-
-def place(job: Job) -> Placement:
-    """Of a job in this actor."""
-    visible = visible_gpus() if job.gpus else hidden_at_import()
-    own = str(ray.get_gpu_ids()[0]) if job.gpus and ray.get_gpu_ids() else None
-    devices = next(iter(visible.values()), "").split(",")
-    address = ray.get_runtime_context().gcs_address
-    return Placement(
-        ray.util.get_node_ip_address(),
-        gpu_index=devices.index(own) if own in devices else 0,
-        devices=visible,
-        environment={"RAY_ADDRESS": address, hooks.RAY: address} | ({} if job.gpus else HIDDEN),
-    )
+    return Job.from_json(fields), group_host
 
 
 class SweepTrainable(tune.Trainable):

@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 from ray import tune
@@ -17,15 +17,13 @@ from ray.tune.search import Searcher
 from sweeps.backends import Delivery
 from sweeps.backends.ray import private, protocol
 from sweeps.backends.ray.cluster import Cluster
+from sweeps.backends.ray.link import Link
 from sweeps.backends.ray.trainable import JOB_KEY, MESSAGES_KEY, SweepTrainable, job_config, read_job
 from sweeps.backends.sizing import trials_on
 from sweeps.messages import Completed, Ended, Failed, Job, Message, Report, Tested
 from sweeps.worker.endings import loss_of_worker
-from sweeps.worker.tensorboard import import_tensorboardx
+from sweeps.worker.metrics.tensorboard import import_tensorboardx
 from trainables.failures import Failure
-
-if TYPE_CHECKING:
-    from sweeps.backends.ray.engine import Link
 
 import_tensorboardx()  # for Tune's logger
 
@@ -63,9 +61,9 @@ class _Live:
 class _Session:
     """What the four share."""
 
-    def __init__(self, link: "Link", cluster: Cluster) -> None:
+    def __init__(self, link: Link, cluster: Cluster) -> None:
         self._link, self.cluster = link, cluster
-        self.waiting: deque[protocol.Start] = deque()
+        self.waiting: deque[protocol.StartJob] = deque()
         self.live: dict[str, _Live] = {}
         self.finishing, self._backlog, self.gpus_work = False, 0, False
 
@@ -74,7 +72,7 @@ class _Session:
             message = self._link.received.get(timeout=seconds)
         except queue.Empty:
             return None
-        if isinstance(message, protocol.Start):
+        if isinstance(message, protocol.StartJob):
             self.waiting.append(message)
         elif isinstance(message, protocol.Backlog):
             self._backlog = message.jobs
@@ -155,9 +153,9 @@ class SweepScheduler(_OfSession, FIFOScheduler):
         session, live = self._session, self._session.live[trial.trial_id]
         actor, messages, live.nodes = result[MESSAGES_KEY]
         live.actor = live.actor or actor
-        if any(isinstance(each, Failed) and each.failure.kind == "lost" for each in messages):
+        if any(isinstance(message, Failed) and message.failure.kind == "lost" for message in messages):
             session.cluster.look_again()
-        goes_on = session.deliver(live, [session.with_fallback(live, each) for each in messages])
+        goes_on = session.deliver(live, [session.with_fallback(live, message) for message in messages])
         ended, saved = Ended() in messages, isinstance(messages[-1], Report) and messages[-1].checkpoint
         if session.cluster.is_drained(live.nodes) and (ended or (saved and goes_on and live.job.purpose != "retrain")):
             ray.kill(live.actor)  # or Tune would give it the next job
@@ -178,14 +176,14 @@ class SweepCallback(_OfSession, tune.Callback):
     ) -> None:
         """Gives the loggers, which come after, plain metrics in place of our messages."""
         live, messages = self._session.live[trial.trial_id], result.pop(MESSAGES_KEY)[1]
-        for each in messages:
-            if isinstance(each, Report | Completed | Tested):
+        for message in messages:
+            if isinstance(message, Report | Completed | Tested):
                 live.metrics |= {
                     f"metric_{name}" if name in _ACTED_ON_BY_TUNE else name: value
-                    for name, value in each.metrics.items()
+                    for name, value in message.metrics.items()
                 }
-            if isinstance(each, Report):
-                live.metrics |= {"epoch": each.epoch} | ({} if each.lr is None else {"lr": each.lr})
+            if isinstance(message, Report):
+                live.metrics |= {"epoch": message.epoch} | ({} if message.lr is None else {"lr": message.lr})
         result.update(live.metrics | result)
         status = live.status if Ended() in messages else "running"
         result.update(sweep_trial_id=live.job.trial_id, purpose=live.job.purpose, status=status)
@@ -228,7 +226,7 @@ def _name(trial: Any) -> str:
     return job.trial_id if job.purpose in ("search", "confirm", "average") else f"{job.trial_id}-{job.purpose}"
 
 
-def run(link: "Link", opening: protocol.Open) -> None:
+def run(link: Link, opening: protocol.Open) -> None:
     cluster, folder = Cluster(opening.sizing, opening.context, link.send), opening.context.output.open()
     cluster.check()
     session = _Session(link, cluster)

@@ -22,16 +22,16 @@ _LONGEST_TEXT = 4000
 def page_data(evidence: Evidence) -> Json:
     ranked = evidence.standings.ranked
     trials = sorted(ranked, key=lambda each: not each.is_baseline and each.id not in evidence.record.running)
-    kept = {each.id for each in trials[:_MOST_TRIALS]}
-    trials = [each for each in ranked if each.id in kept]
+    kept = {trial.id for trial in trials[:_MOST_TRIALS]}
+    trials = [trial for trial in ranked if trial.id in kept]
     parameters = [
         _parameter(evidence, name, trials) for name in evidence.space.parameters | (evidence.file.baseline or {})
     ]
-    scored = [evidence.scoring_metrics(each) for each in trials]
+    scored = [evidence.scoring_metrics(trial) for trial in trials]
     metrics = metric_names([*scored, {evidence.metric.name: 0.0}])
-    curves = metric_names(epoch.metrics for each in trials for epoch in each.epochs)
-    curves += ["lr"] * ("lr" not in curves and any(epoch.lr is not None for each in trials for epoch in each.epochs))
-    every = 1 + sum(len(each.epochs) for each in trials) * len(curves) // _MOST_VALUES
+    curves = metric_names(epoch.metrics for trial in trials for epoch in trial.epochs)
+    curves += ["lr"] * ("lr" not in curves and any(epoch.lr is not None for trial in trials for epoch in trial.epochs))
+    every = 1 + sum(len(trial.epochs) for trial in trials) * len(curves) // _MOST_VALUES
     others, logs = defaultdict[str | None, list[Trial]](list), _logs(evidence, trials)
     for each in evidence.record.trials.values():
         others[each.confirms].append(each)
@@ -39,13 +39,13 @@ def page_data(evidence: Evidence) -> Json:
     return {
         "live": evidence.record.is_live,
         "metric": evidence.metric.name,
-        "maximize": evidence.metric.goal == "maximize",
+        "maximize": evidence.objectives.maximize,
         "parameters": parameters,
         "metrics": metrics,
         "curves": curves,
         "thinned": every,
         "omitted": len(ranked) - len(trials),
-        "limits": [vars(each) for each in evidence.file.limits],
+        "limits": [vars(limit) for limit in evidence.file.limits],
         "fixed": [[name, value_text(value)] for name, value in evidence.file.training.items()],
         "logs": evidence.folder.show("logs/trials"),
         "trials": [
@@ -68,7 +68,7 @@ def _parameter(evidence: Evidence, name: str, trials: list[Trial]) -> Json:
     """Its choices are those of the file, and any other that a trial has, as a baseline may."""
     known, given = (
         evidence.space.parameters.get(name),
-        [each.parameters[name] for each in trials if name in each.parameters],
+        [trial.parameters[name] for trial in trials if name in trial.parameters],
     )
     listed = list(known.distribution.values) if known and isinstance(known.distribution, Choice) else []
     numeric = all(is_number(each) and math.isfinite(each) for each in [*listed, *given])
@@ -99,9 +99,9 @@ def _value(trial: Trial, parameter: Json) -> Any:
 def _curves(trial: Trial, names: list[str], every: int) -> Json:
     epochs = trial.epochs[::-every][::-1]
     return {
-        "epochs": [short(trial.epoch_at(each.number)) for each in epochs],
+        "epochs": [short(trial.epoch_at(epoch.number)) for epoch in epochs],
         "curves": [
-            [short(each.metrics.get(name, each.lr if name == "lr" else None)) for each in epochs] for name in names
+            [short(epoch.metrics.get(name, epoch.lr if name == "lr" else None)) for epoch in epochs] for name in names
         ],
     }
 
@@ -115,7 +115,9 @@ def _run(evidence: Evidence, run: Trial, every: int) -> Json:
 def _trial(evidence: Evidence, trial: Trial, curves: list[str], every: int) -> Json:
     scored, workers = trial.scoring_epoch if trial.score is not None else None, workers_of(trial)
     clocks = {
-        part: sum(getattr(each, clock) for each in workers) / len(workers) for part, clock in CLOCKS.items() if workers
+        part: sum(getattr(worker, clock) for worker in workers) / len(workers)
+        for part, clock in CLOCKS.items()
+        if workers
     }
     about = {
         "id": trial.id,

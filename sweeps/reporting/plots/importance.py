@@ -10,7 +10,7 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.plots import style
 from sweeps.reporting.plots.style import Plot, too_few
-from sweeps.scheduling.axes import Axis
+from sweeps.scheduling.samplers.axes import Axis
 
 _FEWEST_TRIALS = 8
 _FEWEST_AT_THE_TOP = 4
@@ -19,7 +19,7 @@ _MOST_BARS = 15
 
 def importances(evidence: Evidence) -> dict[str, float]:
     """By rank, so that stopped and diverged trials count as worse than all that completed."""
-    axes = {each.name: Axis(each.distribution) for each in evidence.space.swept}
+    axes = {parameter.name: Axis(parameter.distribution) for parameter in evidence.space.swept}
     trials = style.drawn(
         [trial for trial in evidence.placed(evidence.standings.ranked) if trial.finished and trial.status != "failed"]
     )

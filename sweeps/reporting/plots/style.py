@@ -68,5 +68,5 @@ def titled(title: str, **more: Any) -> Json:
 
 def score_axis(evidence: Evidence, values: Iterable[float | None]) -> Json:
     known = [value for value in values if value is not None]
-    wide_apart = known and min(known) > 0 and max(known) > 8 * min(known) and evidence.metric.goal == "minimize"
+    wide_apart = known and min(known) > 0 and max(known) > 8 * min(known) and not evidence.objectives.maximize
     return titled(evidence.metric.name, type="log" if wide_apart else "linear")

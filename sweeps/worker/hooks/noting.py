@@ -36,7 +36,7 @@ def log(metrics: Mapping[str, Any]) -> None:
 
 @functools.lru_cache(None)
 def _number_reader() -> Callable[[Any], dict[str, float]]:
-    return runpy.run_path(f"{TRAINABLES_FOLDER}/logged.py")["plain_numbers"]
+    return runpy.run_path(f"{TRAINABLES_FOLDER}/task/logged.py")["plain_numbers"]
 
 
 def note_metrics(source: str, logged: Any) -> None:

@@ -13,11 +13,11 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from sweeps.spec.command import ENV
+from sweeps.spec.task.command import ENV
 from sweeps.worker import hooks
-from sweeps.worker.code import Code
+from sweeps.worker.assignment import Assignment
 from sweeps.worker.preparation import seed_everything, use_threads
-from sweeps.worker.trial import Assignment
+from sweeps.worker.provenance.code import Code
 
 
 def run_command(given: Assignment, code: Code, channel: Connection) -> int:

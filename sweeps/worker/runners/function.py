@@ -5,15 +5,16 @@ import sys
 from pathlib import Path
 
 from sweeps.messages import Completed, Report
-from sweeps.worker.preparation import seed_everything
-from sweeps.worker.stopwatch import Stopwatch
-from sweeps.worker.trial import Assignment, Send
-from trainables.own_loop import run_own_loop
-from trainables.routing import Settings
-from trainables.task import Task
+from sweeps.worker.assignment import Assignment, Send
+from sweeps.worker.metrics.stopwatch import Stopwatch
+from sweeps.worker.preparation import Preparation, seed_everything, use_threads
+from trainables.task.routing import Settings
+from trainables.task.train_function import run_train_function
 
 
-def run_function(given: Assignment, task: Task, send: Send) -> None:
+def run(given: Assignment, preparation: Preparation, send: Send) -> None:
+    task = preparation.task
+    use_threads(given.job.cpus)
     settings, goes_on = Settings.from_json(given.job.settings), True
     stopwatch = Stopwatch(given, os.getpid())
 
@@ -25,7 +26,7 @@ def run_function(given: Assignment, task: Task, send: Send) -> None:
         return goes_on
 
     seed_everything(settings.seed)
-    rest = run_own_loop(task, settings, Path(given.trial_dir), on_epoch, given.job.metric)
+    rest = run_train_function(task, settings, Path(given.trial_dir), on_epoch, given.job.metric)
     if goes_on:
         send(Completed(rest))
 

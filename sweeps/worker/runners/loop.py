@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,31 +13,30 @@ import torch
 from sweeps.digests import checksum
 from sweeps.errors import SweepError
 from sweeps.messages import Job, Notice, Report, Tested
-from sweeps.record.checkpoints import BEST, is_whole, new_checkpoint, progress_file, weights_file
+from sweeps.record.checkpoints import BEST, PROGRESS, WEIGHTS, Checkpoint, UnusableCheckpoint, new_checkpoint
 from sweeps.record.storage import Folder
-from sweeps.record.trial import Checkpoint
 from sweeps.worker import hooks
-from sweeps.worker.code import EXAMPLES
+from sweeps.worker.assignment import Assignment, Placement, Send
 from sweeps.worker.preparation import Preparation, use_threads
-from sweeps.worker.trial import Assignment, Placement, Send
-from trainables import checkpoint
-from trainables.devices import best_device
-from trainables.examples.store import Store
+from sweeps.worker.provenance.code import EXAMPLES
+from trainables.data.cache.store import Store
 from trainables.failures import Failure, TrialEnded, WorkerLost, text_of
 from trainables.goal import Goal
-from trainables.loop import Trainer
-from trainables.routing import Settings
+from trainables.loop import checkpoint
+from trainables.loop.trainer import Trainer
+from trainables.parallel.process_group import ProcessGroup, join_process_group
+from trainables.runtime.devices import best_device
 from trainables.saving import load
-from trainables.team import Team, join_team
+from trainables.task.routing import Settings
 
 
-def run_loop(given: Assignment, preparation: Preparation, send: Send) -> None:
+def run(given: Assignment, preparation: Preparation, send: Send) -> None:
     job, settings = given.job, Settings.from_json(given.job.settings)
     preparation.load_data(settings.arguments_of("load_data"))  # on one thread, as in a template, for the same bits
     use_threads(job.cpus)
     goal, store = Goal(job.metric, job.maximize), _store(job, settings)
-    trainer = Trainer(preparation.task, settings, _team(job, given.placement), goal, store)
-    if job.gpus and trainer.team.device.type == "cpu":
+    trainer = Trainer(preparation.task, settings, _process_group(job, given.placement), goal, store)
+    if job.gpus and trainer.process_group.device.type == "cpu":
         trainer.notices.append("The built-in loop trains on CUDA, and on MPS with one worker. This is on the CPU.")
     {"test": _test, "export": _export}.get(job.purpose, _train)(job, trainer, given.output.open(), send)
 
@@ -52,20 +50,20 @@ def _store(job: Job, settings: Settings) -> Store | None:
     return None
 
 
-def _team(job: Job, placement: Placement) -> Team:
+def _process_group(job: Job, placement: Placement) -> ProcessGroup:
     if job.gpus and torch.cuda.is_available():
         torch.cuda.set_device(placement.gpu_index)
     device = best_device() if job.gpus else torch.device("cpu")
-    if placement.meeting is None:
-        return Team(device, placement.node)
+    if placement.rendezvous is None:
+        return ProcessGroup(device, placement.node)
     if device.type == "mps":  # neither Gloo nor NCCL can reduce its tensors
         device = torch.device("cpu")
     backend = "nccl" if device.type == "cuda" and (job.gpus or 0) >= 1 else "gloo"  # NCCL needs a GPU for each rank
     try:
-        torch.distributed.init_process_group(backend, rank=placement.rank, **placement.meeting)
+        torch.distributed.init_process_group(backend, rank=placement.rank, **placement.rendezvous)
     except RuntimeError as error:
         raise WorkerLost(f"rank {placement.rank} could not meet the other workers: {error}") from error
-    return join_team(device, placement.node)
+    return join_process_group(device, placement.node)
 
 
 @contextlib.contextmanager
@@ -73,6 +71,8 @@ def _storage_errors() -> Iterator[None]:
     """So that every rank learns that the results folder is at fault, and not the trial."""
     try:
         yield
+    except UnusableCheckpoint as error:
+        raise ValueError(str(error)) from None
     except SweepError as error:
         raise TrialEnded(Failure("storage", str(error))) from None
 
@@ -80,19 +80,16 @@ def _storage_errors() -> Iterator[None]:
 class _Reporter:
     """Writes an epoch's checkpoint and then sends its report, while the next epoch trains."""
 
-    def __init__(self, folder: Folder, send: Send, team: Team) -> None:
-        self._folder, self._send, self._meter = folder, send, team.meter
+    def __init__(self, folder: Folder, send: Send, process_group: ProcessGroup) -> None:
+        self._folder, self._send, self._meter = folder, send, process_group.meter
         self._thread = ThreadPoolExecutor(1)
         self._written = threading.Event()
-        self._checksums: dict[str, str] = {}
         self._answer: Future[bool] | None = None
 
-    def write(self, files: dict[str, bytes]) -> None:
+    def write(self, saved: Checkpoint, files: dict[str, bytes]) -> None:
         with _storage_errors():
             while files:
-                name, data = files.popitem()
-                self._folder.write(name, data, durable=True)
-                self._checksums[name] = checksum(data)
+                saved.write(self._folder, *files.popitem())
 
     def report(self, files: dict[str, bytes], notices: list[str], report: Report) -> None:
         self._written.clear()
@@ -100,13 +97,13 @@ class _Reporter:
 
     def _carry(self, files: dict[str, bytes], notices: list[str], report: Report) -> bool:
         try:
-            self.write(files)
+            if report.checkpoint:
+                self.write(report.checkpoint, files)
         finally:
             self._written.set()
         for notice in notices:
             self._send(Notice(notice))
-        checksums, self._checksums = self._checksums, {}
-        return self._send(replace(report, checksums=checksums))
+        return self._send(report)
 
     def goes_on(self) -> bool:
         """Waits for the controller's answer to the last report."""
@@ -122,7 +119,7 @@ class _Reporter:
 
 
 def _train(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
-    team, leads = trainer.team, trainer.team.rank == 0
+    process_group, leads = trainer.process_group, trainer.process_group.rank == 0
     if job.checkpoint:
         _resume(job, trainer, folder)
     facts: dict[str, Any] = {
@@ -131,8 +128,8 @@ def _train(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
         "has_test": trainer.datasets.test is not None,
     }
     told, per_epoch = dict[str, Any](), trainer.settings.training.evaluations_per_epoch
-    team.meter.restart()
-    with contextlib.closing(_Reporter(folder, send, team)) as reporter:
+    process_group.meter.restart()
+    with contextlib.closing(_Reporter(folder, send, process_group)) as reporter:
         while True:
             try:
                 result = trainer.advance()
@@ -142,84 +139,83 @@ def _train(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
                 return
             last = trainer.finished or trainer.step == job.last_step
             waits = last or trainer.step in job.rungs  # training on would be wasted if the answer is no
-            name, files = (
+            saved, files = (
                 new_checkpoint(job.trial_id, trainer.step, checkpoint.is_plain(trainer, job.purpose == "retrain")),
                 {},
             )
-            with team.together():
+            with process_group.together():
                 goes_on = reporter.goes_on()
                 if leads and goes_on:
-                    with team.meter.doing("checkpoint"):
-                        files = _checkpoint_files(job, trainer, name, last)
+                    with process_group.meter.doing("checkpoint"):
+                        files = _checkpoint_files(job, trainer, last)
                         if waits:
-                            reporter.write(files)
-            if not team.gather(goes_on)[0]:
+                            reporter.write(saved, files)
+            if not process_group.gather(goes_on)[0]:
                 return
-            seconds, workers, processes = zip(*team.gather((*team.meter.lap(), os.getpid())), strict=True)
+            seconds, workers, processes = zip(
+                *process_group.gather((*process_group.meter.lap(), os.getpid())), strict=True
+            )
             if leads:
-                about = result.lr, max(seconds), list(workers), list(processes), name
+                about = result.lr, max(seconds), list(workers), list(processes), saved if files or saved.files else None
                 facts["warmup_epochs"] = trainer.warmup_epochs
                 news, told = dict(facts.items() - told.items()), dict(facts)
                 report = Report(trainer.step, result.metrics, *about, facts=news, last=last, per_epoch=per_epoch)
                 reporter.report(files, trainer.take_notices(), report)
-            if waits and (not team.gather(reporter.goes_on())[0] or last):
+            if waits and (not process_group.gather(reporter.goes_on())[0] or last):
                 return
 
 
-def _checkpoint_files(job: Job, trainer: Trainer, name: str, last: bool) -> dict[str, bytes]:
+def _checkpoint_files(job: Job, trainer: Trainer, last: bool) -> dict[str, bytes]:
     if last:
         whole = job.purpose == "retrain"  # which may be because build_model does not give the frozen weights again
-        return (
-            {}
-            if job.purpose in ("confirm", "average")
-            else {weights_file(name): checkpoint.dump_weights(trainer, whole)}
-        )
+        return {} if job.purpose in ("confirm", "average") else {WEIGHTS: checkpoint.dump_weights(trainer, whole)}
     if job.purpose == "retrain":
         return {}
     return {
-        weights_file(name): checkpoint.dump_weights(trainer),
-        progress_file(name): checkpoint.dump_progress(trainer),
+        WEIGHTS: checkpoint.dump_weights(trainer),
+        PROGRESS: checkpoint.dump_progress(trainer),
     }
 
 
-def _load(job: Job, folder: Folder, name: str) -> Any:
+def _load(job: Job, folder: Folder, file: str) -> Any:
+    assert job.checkpoint
     with _storage_errors():
-        data = folder.read(name) or b""
-    if not is_whole(Checkpoint(job.checkpoint or "", job.checksums), name, data):
-        raise ValueError(f"{folder.show(name)} is damaged")
-    return load(data)
+        return load(job.checkpoint.read(folder, file))
 
 
 def _resume(job: Job, trainer: Trainer, folder: Folder) -> None:
     """A checkpoint that cannot be used, say after an edit kept by --keep-trials, means starting over."""
+    assert job.checkpoint
     saved, problem = [], None
-    with trainer.team.together():
+    with trainer.process_group.together():
         try:
-            saved = [_load(job, folder, file(job.checkpoint or "")) for file in (weights_file, progress_file)]
+            saved = [_load(job, folder, file) for file in (WEIGHTS, PROGRESS)]
             checkpoint.check(trainer, saved[0])
         except TrialEnded:
             raise
         except Exception as error:
             problem = text_of(error).partition("\n")[0]
-    if problem := next(filter(None, trainer.team.gather(problem)), None):
-        trainer.notices.append(f"The checkpoint {job.checkpoint} cannot be used ({problem}), so its trial starts over.")
+    if problem := next(filter(None, trainer.process_group.gather(problem)), None):
+        trainer.notices.append(
+            f"The checkpoint {job.checkpoint.name} cannot be used ({problem}), so its trial starts over."
+        )
     else:
         checkpoint.restore(trainer, *saved)
 
 
 def _export(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
-    with trainer.team.together():
-        if trainer.team.rank == 0:
-            checkpoint.restore(trainer, _load(job, folder, weights_file(job.checkpoint or "")))
+    with trainer.process_group.together():
+        if trainer.process_group.rank == 0:
+            checkpoint.restore(trainer, _load(job, folder, WEIGHTS))
             with _storage_errors():
                 folder.write(BEST, data := checkpoint.dump_model(trainer.model), durable=True)
-    if trainer.team.rank == 0:
+    if trainer.process_group.rank == 0:
         send(Tested({}, exported=checksum(data)))
 
 
 def _test(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
-    with trainer.team.together():
-        checkpoint.restore(trainer, _load(job, folder, weights_file(job.checkpoint or "")))
+    with trainer.process_group.together():
+        checkpoint.restore(trainer, _load(job, folder, WEIGHTS))
     metrics = trainer.score(trainer.datasets.test, "test_") if trainer.datasets.test is not None else {}
-    if trainer.team.rank == 0:
+    if trainer.process_group.rank == 0:
         send(Tested(metrics))

@@ -1,0 +1,135 @@
+"""Which checkpoints the results folder holds, and deleting those that nothing needs."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from sweeps.digests import checksum
+from sweeps.errors import StorageError, SweepError
+from sweeps.record.checkpoints import BEST, CHECKPOINTS, WEIGHTS, Checkpoint, UnusableCheckpoint
+from sweeps.record.state import Record
+from sweeps.record.storage import Folder
+from sweeps.record.trial import Trial
+
+
+def scoring_checkpoint(trial: Trial) -> Checkpoint | None:
+    return trial.scoring_epoch.checkpoint if trial.scoring_epoch else None
+
+
+class MissingWeights(SweepError):
+    pass
+
+
+def read_weights(folder: Folder, trial: Trial) -> bytes | None:
+    """The weights of the trial's scoring epoch, or None if its runner gives no weights."""
+    if (checkpoint := scoring_checkpoint(trial)) is None:
+        return None
+    if not folder.exists(checkpoint.path(WEIGHTS)):
+        raise MissingWeights(f"the weights of {trial.id} were pruned")
+    try:
+        return checkpoint.read(folder, WEIGHTS)
+    except UnusableCheckpoint as error:
+        raise MissingWeights(str(error)) from None
+
+
+def read_export(folder: Folder, trial: Trial) -> bytes | None:
+    """best.pt, if a worker made it for this trial."""
+    exported = trial.scoring_epoch and trial.scoring_epoch.exported
+    data = folder.read(BEST) if exported else None
+    return data if data and checksum(data) == exported else None
+
+
+def needs_export(trial: Trial) -> bool:
+    return (checkpoint := scoring_checkpoint(trial)) is not None and not checkpoint.is_plain
+
+
+class CheckpointKeeper:
+    def __init__(self, folder: Folder, record: Record, wait_until_stored: Callable[[int], None]) -> None:
+        self._folder, self._record, self._wait_until_stored = folder, record, wait_until_stored
+        self._deleter = ThreadPoolExecutor(1)  # off the driver's thread: on an object store each takes a round trip
+        self._files: dict[str, set[str]] = {}
+        self.paused: set[str] = set()
+        """The paused trials that keep their checkpoint."""
+
+    def rescan(self) -> None:
+        """Finds what the record never heard of too: files that a killed worker had just written."""
+        self._deleter.submit(int).result()
+        self._files = {}
+        for name in self._folder.walk(CHECKPOINTS):
+            self._files.setdefault(name.partition(".")[0], set()).add(f"{CHECKPOINTS}/{name}")
+        self.delete(name for name in self._files.pop("", ()) if name.endswith(".partial"))
+
+    def incomplete(self) -> Iterator[str]:
+        """A notice for each trial that would go on from a checkpoint, if that had not lost a file."""
+        self.rescan()
+        for trial in self._record.members.values():
+            last = trial.epochs[-1].checkpoint if trial.epochs else None
+            if not (last and last.is_resumable and (missing := last.paths - self._files.get(trial.id, set()))):
+                continue
+            may_be_pruned = trial.finished or trial.passed == len(trial.epochs)  # pruning leaves at most the weights
+            if not may_be_pruned or last.paths - missing - {last.path(WEIGHTS)}:
+                yield (
+                    f"The checkpoint {last.name} cannot be used ({self._folder.show(min(missing))} is missing), "
+                    "so its trial starts over."
+                )
+
+    def add(self, trial_id: str, checkpoint: Checkpoint) -> None:
+        self._files.setdefault(trial_id, set()).update(checkpoint.paths)
+
+    def weights_of(self, trial: Trial) -> str | None:
+        """The file of its scoring epoch, unless that was pruned."""
+        checkpoint = scoring_checkpoint(trial)
+        name = checkpoint and checkpoint.path(WEIGHTS)
+        return name if name and name in self._files.get(trial.id, ()) else None
+
+    def drop_if_damaged(self, trial: Trial) -> str | None:
+        """The name of its weights, if they are not as they were written."""
+        name, checkpoint = self.weights_of(trial), scoring_checkpoint(trial)
+        if name is None or checkpoint is None:
+            return None
+        with contextlib.suppress(UnusableCheckpoint):
+            checkpoint.read(self._folder, WEIGHTS)
+            return None
+        self._delete_all_but(files := self._files[trial.id], files - {name})
+        files.remove(name)
+        return name
+
+    def resume_point(self, trial: Trial) -> Checkpoint | None:
+        last = trial.epochs[-1].checkpoint if trial.epochs else None
+        return last if last and last.is_resumable and last.paths <= self._files.get(trial.id, set()) else None
+
+    def prune(self, trial: Trial, keep_weights: bool) -> None:
+        """Leaves what an unfinished trial resumes from, and the scoring epoch's weights if they are wanted."""
+        paused = trial.id in self.paused
+        needed = set(filter(None, [self.weights_of(trial)] if keep_weights or paused else []))
+        if (trial.may_go_on or paused) and (last := self.resume_point(trial)):
+            needed |= last.paths
+        files = self._files.get(trial.id, set())
+        self._delete_all_but(files, needed)
+        files &= needed
+
+    def discard(self, trial: Trial) -> None:
+        """So that it starts over, in this launch or in any later one."""
+        self._delete_all_but(self._files.pop(trial.id, set()), set())
+
+    def _delete_all_but(self, files: set[str], needed: set[str]) -> None:
+        """A directory goes whole, unless it holds a file that is needed."""
+        kept = set(map(_directory_of, needed))
+        self.delete({name if _directory_of(name) in kept else _directory_of(name) for name in files - needed} - kept)
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._deleter.submit(self._try_delete, name, self._record.events)
+
+    def _try_delete(self, name: str, seq: int) -> None:
+        with contextlib.suppress(StorageError):  # the next launch finds it again
+            self._wait_until_stored(seq)  # until then, a resume would look for this file
+            self._folder.delete(name)
+
+    def close(self) -> None:
+        self._deleter.shutdown()
+
+
+def _directory_of(path: str) -> str:
+    """A file of formats 1 and 2 lies in no directory, and stands for itself."""
+    return "/".join(path.split("/")[:2])

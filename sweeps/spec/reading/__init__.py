@@ -1,0 +1,1 @@
+"""From a sweep file's bytes to data that fits the schema and remembers its lines."""

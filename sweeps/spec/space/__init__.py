@@ -1,0 +1,1 @@
+"""The search space, and the way from one of its points to the settings of a trial."""

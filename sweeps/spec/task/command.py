@@ -1,0 +1,99 @@
+"""`program` and `command`, with the macros of Weights & Biases' agent."""
+
+import difflib
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sweeps.spec.reading.document import Document
+from sweeps.spec.schema import SweepFile
+from trainables.config.fields import suggestion
+
+DEFAULT = ("${env}", "${interpreter}", "${program}", "${args}")
+_FLAG_PREFIXES = {"args": "--", "args_no_hyphens": "", "args_append_hydra": "+", "args_override_hydra": "++"}
+_LISTS = (*_FLAG_PREFIXES, "args_no_equals", "args_no_boolean_flags")
+_WORDS = ("env", "interpreter", "program", "args_json", "args_json_file", "trial_dir", "seed")
+_MACRO = re.compile(r"\$\{([^{}]*)\}")
+ENV = "/usr/bin/env"
+
+
+@dataclass(frozen=True)
+class Command:
+    words: tuple[str, ...]
+    program: str | None
+
+    def uses(self, macro: str) -> bool:
+        return any(f"${{{macro}}}" in word for word in self.words)
+
+    @property
+    def passes_parameters(self) -> bool:
+        """If not, they reach the script through `wandb.config` alone."""
+        return any(map(self.uses, (*_LISTS, "args_json", "args_json_file")))
+
+    def line(self, values: Mapping[str, Any], seed: int, trial_dir: str, json_file: str) -> list[str]:
+        """A value is put in once and never looked at again, so it arrives as it is."""
+        lists = {
+            macro: [f"{prefix}{name}={value}" for name, value in values.items()]
+            for macro, prefix in _FLAG_PREFIXES.items()
+        }
+        lists["args_no_equals"] = [word for name, value in values.items() for word in (f"--{name}", str(value))]
+        lists["args_no_boolean_flags"] = [
+            f"--{name}" if value is True else f"--{name}={value}"
+            for name, value in values.items()
+            if value is not False
+        ]
+        given = (ENV, sys.executable, self.program, json.dumps(values), json_file, trial_dir, seed)
+        words, line = dict(zip(_WORDS, map(str, given), strict=True)), []
+        for word in self.words:
+            if (whole := _MACRO.fullmatch(word)) and whole[1] in lists:
+                line += lists[whole[1]]
+            else:
+                line.append(_MACRO.sub(lambda found: words.get(found[1], found[0]), word))
+        return line
+
+
+def read_command(document: Document, file: SweepFile, workdir: Path) -> Command:
+    words = tuple(_checked(document, index, word) for index, word in enumerate(file.command or DEFAULT))
+    command = Command(words, file.program and os.path.expanduser(file.program.replace("\\", "/")))
+    if command.uses("program") and command.program is None:
+        raise document.error(("command",), "it uses ${program}, and the file has no `program`. Add that key")
+    if command.program and "${program}" in words and "-m" not in words[: words.index("${program}")]:
+        path = workdir / command.program
+        if not (path.exists() or (_first_word(words) == "${program}" and shutil.which(command.program))):
+            beside = [each.name for each in path.parent.glob("*.py")]
+            hint = suggestion(path.name, beside) if beside else f"A relative path starts at {workdir}."
+            raise document.error(("program",), f"there is no file {os.path.abspath(path)}. {hint}")
+    first = _first_word(words).replace("${program}", command.program or "")
+    if "${" not in first and not shutil.which(str(workdir / first) if "/" in first else first):
+        remedy = "Check its path, and that it is executable" if "/" in first else "Install it, or give its path"
+        raise document.error(("command",), f"there is no command {shlex.quote(first)} to run. {remedy}")
+    return command
+
+
+def _first_word(words: tuple[str, ...]) -> str:
+    return next((word for word in words if word != "${env}" and not re.match(r"\w+=|-", word)), "")
+
+
+def _checked(document: Document, index: int, word: str) -> str:
+    def check(found: re.Match[str]) -> str:
+        name, whole = found[1], found[0] == word
+        if variable := re.fullmatch(r"envvar:(\w+)", name):
+            if variable[1] not in os.environ:
+                raise document.error(("command", index), f"the variable {variable[1]} is not set. Export it")
+            return os.environ[variable[1]]
+        if name in _LISTS and not whole:
+            raise document.error(("command", index), f"{found[0]} is several words. Make it an item of its own")
+        # Inside a word, a name unlike any of ours is the program's own, such as one of Hydra's.
+        known = (*_LISTS, *_WORDS)
+        if name not in known and (whole or difflib.get_close_matches(name, known, cutoff=0.85)):
+            raise document.error(("command", index), f"{found[0]} is not a macro. {suggestion(name, known)}")
+        return found[0]
+
+    return _MACRO.sub(check, word)

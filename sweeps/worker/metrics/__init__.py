@@ -1,0 +1,1 @@
+"""Turning what a script or a `train` function logs into reports."""

@@ -1,0 +1,10 @@
+"""`python -m sweeps.run` on the local back end: real hosts, templates and trial processes, and no Ray."""
+
+import sweeps.launch
+from sweeps.backends.local import LocalBackend
+from sweeps.command import run_command
+from sweeps.run import main
+
+if __name__ == "__main__":
+    sweeps.launch.RayBackend = LocalBackend
+    run_command(main)

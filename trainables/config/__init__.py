@@ -1,0 +1,1 @@
+"""The training settings and their field types. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""From the task's datasets to each worker's batches."""

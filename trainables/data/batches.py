@@ -1,0 +1,116 @@
+"""Reading one worker's share of each batch."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import IterableDataset, default_collate
+
+from trainables.data.cache.sharing import Sharing, Taken
+from trainables.data.cache.store import Store
+from trainables.data.datasets import as_tensors
+from trainables.data.loaders import Maker
+from trainables.data.source import BatchSource
+from trainables.data.streams import Streams
+from trainables.parallel.meter import Meter
+from trainables.runtime.devices import to_device, with_fields
+
+Indices = NDArray[np.int64]
+
+
+class Shard(NamedTuple):
+    """A worker's part of one batch, which may be empty. Nothing is read until `load` is called."""
+
+    examples: int
+    load: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Turns batches of indices, or of examples, into one worker's shares."""
+
+    collate: Callable[[list[Any]], Any] | None
+    meter: Meter
+    streams: Streams
+    rank: int = 0
+    workers: int = 1
+    store: Store | None = None
+    taken: Taken = field(default_factory=Taken)
+    _sources: dict[tuple[int, int], BatchSource] = field(default_factory=dict)
+
+    def _own(self, batch: Any) -> Any:
+        return batch if self.workers == 1 else batch[self.rank :: self.workers]
+
+    def _deliver(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        since = self.meter.mark()
+        batch = read(*arguments)
+        if self.meter.device.type != "cpu":
+            batch = to_device(batch, self.meter.device)
+        self.meter.add("data", since)
+        return batch
+
+    def of_examples(self, examples: list[Any]) -> Shard:
+        own = self._own(examples)
+        return Shard(len(own), partial(self._deliver, self.collate or collate_examples, own))
+
+    def of_indices(
+        self, dataset: Any, batches: Iterable[Indices], processes: int, seed: int, step: int = 0
+    ) -> Iterator[Shard]:
+        """Those of one stretch, which must be read to its end. `seed` is that of the examples' random numbers."""
+        # Taking rows is quicker than receiving them from another process, which could not use CUDA either.
+        if tensors := None if self.collate else as_tensors(dataset):
+            for batch in batches:
+                yield Shard(len(own := self._own(batch)), partial(self._deliver, _select_rows, *tensors, own))
+            return
+        shards = self._source(dataset).stretch(list(batches), self._own, processes, seed, step)
+        while True:
+            since, shard = self.meter.mark(), next(shards, None)
+            self.meter.add("data", since)
+            if shard is None:
+                return
+            yield Shard(shard[0], partial(self._deliver, shard[1]))
+
+    def _source(self, dataset: Any) -> BatchSource:
+        if (key := (id(dataset), self.workers)) not in self._sources:
+            role = list(dict.fromkeys(each for each, _ in [*self._sources, key])).index(id(dataset))
+            maker = Maker(dataset, self.collate or collate_examples, is_default=self.collate is None)
+            sharing = Sharing(self.store, role, f"{self.rank}of{self.workers}", self.taken) if self.store else None
+            self._sources[key] = BatchSource(maker, sharing, pin_memory=self.meter.device.type == "cuda")
+        return self._sources[key]
+
+    def in_order(self, dataset: Any, batch_size: int, processes: int, seed: int) -> Iterator[Shard]:
+        """Every example of a dataset exactly once, over all workers together."""
+        if not isinstance(dataset, IterableDataset):
+            yield from self.of_indices(dataset, cut(np.arange(len(dataset)), batch_size), processes, seed)
+            return
+        stream = self.streams.open(dataset, processes, seed)
+        while True:
+            with self.meter.doing("data"):
+                examples = stream.take(batch_size)
+            if not examples:
+                return
+            yield self.of_examples(examples)
+
+
+def _select_rows(tensors: tuple[torch.Tensor, ...], rows: torch.Tensor | None, shard: Indices) -> list[torch.Tensor]:
+    index = torch.from_numpy(shard) if rows is None else rows[torch.from_numpy(shard)]
+    return [tensor.index_select(0, index if tensor.is_cpu else to_device(index, tensor.device)) for tensor in tensors]
+
+
+def collate_examples(examples: list[Any]) -> Any:
+    """torch's default, and dataclasses."""
+    if dataclasses.is_dataclass(first := examples[0]):
+        columns = {
+            field.name: [getattr(example, field.name) for example in examples] for field in dataclasses.fields(first)
+        }
+        return with_fields(first, lambda name: None if columns[name][0] is None else collate_examples(columns[name]))
+    return default_collate(examples)
+
+
+def cut(items: Any, size: int) -> list[Any]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,1 +1,0 @@
-"""From indices to batches: reading a dataset's examples, in loader processes, and once for all the trials of a node."""

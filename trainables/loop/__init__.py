@@ -1,0 +1,1 @@
+"""The built-in training loop: building it, one update, evaluation and checkpoints."""

@@ -1,0 +1,53 @@
+"""The task's compute_loss as a module."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainables.task.loading import Task
+from trainables.task.metrics import Weight, read_loss
+from trainables.task.routing import Settings
+
+
+class TaskLoss(nn.Module):
+    """What DistributedDataParallel wraps, so that the task only ever sees its own model."""
+
+    def __init__(
+        self,
+        task: Task,
+        settings: Settings,
+        model: nn.Module,
+        outside: list[Any],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        super().__init__()
+        self.model, self.trained = model, [*model.parameters(), *outside]
+        self.outside = nn.ParameterList(parameter for parameter in outside if isinstance(parameter, nn.Parameter))
+        self.needs_gradients = False
+        """To be scored, as a loss on the gradient of its input does."""
+        self.place = task.place("compute_loss")
+        function = task.module.compute_loss
+        if settings.training.compile:
+            # With symbolic shapes from the start, the graph in torch's cache serves trials of every batch size.
+            function = torch.compile(function, dynamic=True)
+        self._compute_loss = partial(function, model, **settings.arguments_of("compute_loss"))
+        self.autocast = partial(torch.autocast, device.type, dtype, enabled=dtype != torch.float32)
+        self._mixed = dtype != torch.float32
+
+    def forward(self, batch: Any, examples: int) -> tuple[torch.Tensor, dict[str, Any], Weight]:
+        """The loss, the metrics and the weight. With nothing to learn from, a zero that still reaches the reducer."""
+        if examples:
+            if self._mixed:
+                with self.autocast():
+                    result = self._compute_loss(batch)
+            else:
+                result = self._compute_loss(batch)
+            if result is None and not self.model.training:
+                return torch.zeros(()), {}, 0.0
+            loss, metrics, weight = read_loss(result, examples, self.place)
+            if isinstance(weight, torch.Tensor) or weight:
+                return loss, metrics, weight
+        return next(parameter for parameter in self.model.parameters() if parameter.requires_grad).sum() * 0, {}, 0.0

@@ -1,0 +1,1 @@
+"""What changes the weights: optimizers, LR schedules, weight averages, mixed precision and phase training."""

@@ -1,0 +1,1 @@
+"""The state of torch that a trial depends on: its device, numerical switches and random streams."""
