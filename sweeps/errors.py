@@ -32,7 +32,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def check_system() -> None:
-    """Before any import that only Unix has."""
+    """Refuses an unsupported system. It must run before any import that only Unix has."""
     if sys.platform == "win32":
         raise InputError(
             "ray-sweeps runs on Linux and macOS. On Windows, use WSL: `wsl --install`, and install it there."

@@ -22,7 +22,7 @@ class Goal:
 
 
 def goal_of(metric: str | Mapping[str, str] | None) -> Goal | None:
-    """From `metric` as a sweep file has it."""
+    """Makes a goal from `metric` as a sweep file has it."""
     if metric is None:
         return None
     given = {"name": metric} if isinstance(metric, str) else metric

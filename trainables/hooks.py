@@ -8,7 +8,7 @@ class Hook:
     checkpoint saves, and what a resumed trial starts from."""
 
     def before_training(self) -> None:
-        """At the start of each stretch between two evaluations."""
+        """Called at the start of each stretch between two evaluations."""
 
     def after_update(self) -> None:
         pass

@@ -37,7 +37,7 @@ AnyConfig = TrainingConfig | PhaseTrainingConfig | Mapping[str, Any] | None
 @dataclass(frozen=True)
 class TrainingResult:
     model: nn.Module | None
-    """As it is at the last evaluation. None for a task with its own loop."""
+    """The model at the last evaluation. None for a task with its own loop."""
     history: list[dict[str, Any]]
     """A row per evaluation: `epoch`, `lr` and each metric."""
     performance: ParallelPerformanceMetrics

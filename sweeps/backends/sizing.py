@@ -61,7 +61,7 @@ class Sizing:
         return any(request.gpus is None for request in self.requests)
 
     def on(self, nodes: Sequence[Node]) -> "Sizing":
-        """With `auto` settled. Ray counts a Mac as one GPU, which would leave all its cores but one idle."""
+        """Settles `auto` for these nodes. Ray counts a Mac as one GPU, which would idle all cores but one."""
         return self.with_auto(float(any(node.get("GPU") for node in nodes) and sys.platform != "darwin"))
 
     def with_auto(self, auto_gpus: float) -> "Sizing":

@@ -132,7 +132,7 @@ def runs_table(record: Record, file: SweepFile) -> pd.DataFrame:
 
 
 def metric_names(rows: Iterable[dict[str, float]]) -> list[str]:
-    """In an order that does not depend on which trial came first."""
+    """The metrics' names, in an order that does not depend on which trial came first."""
     groups = {"train": 0, "val": 1, "test": 2}
     return sorted(set().union(*rows), key=lambda name: (groups.get(name.partition("_")[0], 3), name))
 

@@ -45,7 +45,7 @@ class Budget:
 
     @property
     def _epochs_in_time(self) -> float:
-        """Of one trial, at the pace so far."""
+        """The epochs that one trial can train in the time that is left, at the pace so far."""
         return self.seconds_left * self._trained / self._took if self._took else math.inf
 
     @property
@@ -55,5 +55,5 @@ class Budget:
         )
 
     def epochs_left(self, owed: float) -> float:
-        """For one more trial. Those that are running keep what they need to finish."""
+        """The epochs left for one more trial. Running trials keep what they need to finish."""
         return min(self._epochs_in_time if self._sweep.pauses else math.inf, self._epochs - owed + _ROUNDING)

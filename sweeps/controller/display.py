@@ -184,5 +184,5 @@ class Display(Listener):
 
 
 def _terminal_may_close() -> contextlib.suppress:
-    """That must not end the sweep. rich exits where a pipe has closed."""
+    """A closed terminal must not end the sweep, but rich exits where a pipe has closed."""
     return contextlib.suppress(OSError, SystemExit)

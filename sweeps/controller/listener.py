@@ -6,16 +6,16 @@ from sweeps.messages import Report
 
 class Listener:
     def on_trial_start(self, work: Work) -> None:
-        """Of a trial or a rerun, also when it goes on."""
+        """Called when a trial or a rerun starts, and again whenever it is resumed."""
 
     def on_report(self, work: Work, report: Report) -> None:
-        """Likewise."""
+        """Called once a report of a trial or a rerun is recorded."""
 
     def on_trial_end(self, work: Work) -> None:
-        """Likewise."""
+        """Called when a trial or a rerun ends or pauses."""
 
     def on_notice(self, text: str) -> None:
         """Something that the user should read."""
 
     def on_tick(self) -> None:
-        """Several times a second."""
+        """Called several times a second."""

@@ -14,7 +14,7 @@ class Retention:
         self._file, self._record, self._scheduler, self._keeper = file, record, scheduler, keeper
 
     def on_end(self, trial: Trial, running: set[str]) -> None:
-        """Once the scheduler has ranked it."""
+        """Prunes what a trial's end makes needless. The scheduler must have ranked the trial first."""
         ranked, kept = self._scheduler.ranked, self._kept(finished=False)
         if trial.paused:
             self._keeper.paused.add(trial.id)

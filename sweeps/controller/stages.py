@@ -61,7 +61,7 @@ class Stages:
         return self._fill([])
 
     def next(self, running: Collection[Work]) -> Work | None:
-        """None if nothing can start now. With none running, that means that the launch is done."""
+        """The next job, or None if none can start now. With none running either, the launch is done."""
         return self._waiting.popleft() if self._fill(running) else None
 
     def _fill(self, running: Collection[Work]) -> bool:
@@ -95,7 +95,7 @@ class Stages:
         return self._record.trials[trial_id]
 
     def queue_other_runs(self, first: Trial) -> None:
-        """Those of `average_over`, once the first has completed."""
+        """Queues a setting's other runs of `average_over`, once its first has completed."""
         sweep, owner = self._sweep, first.confirms or first.id
         for name, values in other_runs(first, sweep.file).items() if first.status == "completed" else ():
             spec = sweep.maker.unconstrained(self._scheduler.specs[owner].point, values)
@@ -140,7 +140,7 @@ class Stages:
             self._say(f"The weights of the winner, {winner.id}, {fate}. Retraining it for best.pt.")
 
     def _ask(self, winner: Trial, purpose: Purpose) -> bool:
-        """Once: if it fails, the ranking still stands."""
+        """Queues a job for the winner, at most once: if it fails, the ranking still stands."""
         if (winner.id, purpose) in self._asked:
             return False
         self.stage = purpose

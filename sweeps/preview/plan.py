@@ -97,7 +97,7 @@ def _show(
 
 
 def _settled(sweep: Sweep, machine: Node, templates: Templates, on_cluster: bool, display: Display) -> Sizing:
-    """With the GPUs as a real run on this machine would find them."""
+    """The sweep's sizing, with the GPUs as a real run on this machine would find them."""
     asked = Sizing.of(sweep)
     if asked.has_auto and machine["GPU"] and sys.platform == "darwin":
         display.say(APPLE_NOTICE)

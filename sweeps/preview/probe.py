@@ -24,9 +24,9 @@ class Sample:
 
     device: str
     examples: int | None
-    """None for a stream or a batch sampler."""
+    """The number of training examples, or None for a stream or a batch sampler."""
     updates: int
-    """In an epoch."""
+    """The number of updates in an epoch."""
     update_seconds: float
     validation_seconds: float
     setup_seconds: float
@@ -38,7 +38,7 @@ class Sample:
     metrics: list[str]
     notices: list[str]
     prepares_examples: bool
-    """As against taking rows of tensors, or reading a stream."""
+    """Whether the dataset prepares each example. Rows of tensors and streams do not count."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def check_gpu(preparation: Preparation) -> None:
 
 
 def take_sample(preparation: Preparation, spec: TrialSpec, goal: Goal, sharing: int) -> tuple[float, Sample]:
-    """With the seconds that load_data took. `sharing` processes take one at the same time."""
+    """The seconds that load_data took, and a sample. `sharing` processes take one at the same time."""
     claim_gpu(bool(spec.resources.gpus))  # with no limit, since a sweep would widen a share that is too small
     began = time.perf_counter()
     preparation.load_data(spec.settings.arguments_of("load_data"))
@@ -78,7 +78,7 @@ def _sample(task: Any, spec: TrialSpec, goal: Goal, sharing: int) -> Sample:
 
     device = best_device() if spec.resources.gpus else torch.device("cpu")
     began, process_group = time.perf_counter(), ProcessGroup(device)
-    process_group.size = workers = spec.resources.workers  # so that it takes one worker's share of each batch
+    process_group.size = workers = spec.resources.workers  # so that it takes one worker's shard of each batch
     trainer = Trainer(task, spec.settings, process_group, goal)
     setup_seconds = time.perf_counter() - began
 

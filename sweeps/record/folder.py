@@ -112,7 +112,7 @@ def _unused(folder: Folder, prefix: str = "") -> str:
 
 
 def _set_aside(folder: Folder) -> str:
-    """Also finishes a move that a kill cut short."""
+    """Moves the earlier results aside, or finishes such a move that a kill cut short."""
     target = (folder.read(_MOVING) or b"").decode() or _unused(folder)
     folder.write(_MOVING, target.encode(), durable=True)
     present = folder.list("")

@@ -109,7 +109,7 @@ class CheckpointKeeper:
         files &= needed
 
     def discard(self, trial: Trial) -> None:
-        """So that it starts over, in this launch or in any later one."""
+        """Deletes the trial's checkpoints, so that it starts over in this launch or in any later one."""
         self._delete_all_but(self._files.pop(trial.id, set()), set())
 
     def _delete_all_but(self, files: set[str], needed: set[str]) -> None:

@@ -33,7 +33,7 @@ class Launch:
     """`finished`, `interrupted` or `gave_up`; None while it runs, or if it was killed."""
     search_seconds: float = 0.0
     search_began: float | None = None
-    """On the launch's own clock."""
+    """When the search began, on the launch's own clock."""
 
     @cached_property
     def limits(self) -> tuple[Limit, ...]:

@@ -81,7 +81,7 @@ class Folder:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def read(self, name: str) -> bytes | None:
-        """None if there is no such file."""
+        """The file's content, or None if there is no such file."""
 
         def read() -> bytes | None:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -94,7 +94,7 @@ class Folder:
         return self.patiently("read", name, read)
 
     def read_end(self, name: str, size: int) -> bytes:
-        """From the start of a line, where the file is longer."""
+        """At most the file's last `size` bytes, from the start of a line."""
         opened: Any = self.filesystem.open_input_file if self.remote else partial(open, mode="rb")
         with self.trying("read", name), opened(self.path(name)) as file:
             file.seek(start := max(file.seek(0, os.SEEK_END) - size, 0))

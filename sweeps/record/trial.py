@@ -64,11 +64,11 @@ class Trial:
     confirms: str | None = None
     """For a rerun on a fresh seed, or another run of `average_over`: the id of the search's trial."""
     counts: bool = True
-    """Against the budgets. A rerun on a fresh seed does not."""
+    """Whether it counts against the budgets. A rerun on a fresh seed does not."""
     limits: tuple[Limit, ...] = ()
     is_baseline: bool = False
     defaults: dict[str, dict[str, Any]] | None = None
-    """Of each function, when the trial ran. Format 1 did not record them."""
+    """Each function's default arguments when the trial ran. Format 1 did not record them."""
     versions: list[Versions] = field(default_factory=list)
     """The files that it read. Each use of --keep-trials adds the versions that the user vouched for."""
     code: str | None = None
@@ -88,9 +88,9 @@ class Trial:
     passed: int = 0
     """The last rung from which it was resumed. If it starts over, it does not pause until after that."""
     pauses: list[int] = field(default_factory=list)
-    """All such rungs."""
+    """Every rung from which it was resumed."""
     epochs_spent: float = 0
-    """Also those from before it started over."""
+    """The epochs that it has trained, including those from before it started over."""
     arrivals: list[int] = field(default_factory=list)
     """The number of the event that first brought each evaluation."""
     ended_at: int = 0
@@ -116,7 +116,7 @@ class Trial:
 
     @property
     def paused(self) -> bool:
-        """It counts as stopped until it goes on."""
+        """Whether it waits at a rung. A paused trial counts as stopped until it goes on."""
         return bool(self.ending.get("paused"))
 
     @property

@@ -53,7 +53,7 @@ def headline(evidence: Evidence) -> str:
 
 
 def nearest_miss(evidence: Evidence) -> str | None:
-    """If trials have scores, and none meets `require`."""
+    """Names the nearest trial, where trials have scores and none meets `require`."""
     nearest = evidence.scored[0] if evidence.scored else None
     if nearest is None or nearest.scoring_epoch is None or not nearest.breach:
         return None

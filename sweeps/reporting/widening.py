@@ -16,7 +16,7 @@ _NEW_VALUES = 2
 
 
 def widened(parameter: Parameter, upward: bool, epochs: int) -> Distribution | None:
-    """None if there is no room on that side."""
+    """The parameter's distribution widened on one side, or None if there is no room there."""
     distribution = parameter.distribution
     values = sorted(distribution.values) if isinstance(distribution, Choice) else [distribution.low, distribution.high]
     whole = all(isinstance(each, int) for each in values) or (
@@ -46,7 +46,7 @@ def widened(parameter: Parameter, upward: bool, epochs: int) -> Distribution | N
 
 
 def _rounded(value: float, edge: float) -> float:
-    """To the fewest digits that keep the step."""
+    """Rounds to the fewest digits that keep the step."""
     step = min(abs(value - edge), abs(value)) or abs(edge)
     return round(value, 1 - math.floor(math.log10(step))) if step else value
 

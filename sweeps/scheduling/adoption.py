@@ -22,7 +22,7 @@ _MISSING = object()
 @dataclass
 class Adoption:
     specs: dict[str, TrialSpec] = field(default_factory=dict)
-    """By trial id."""
+    """The settings of the trials that count, by trial id."""
     reopened: list[str] = field(default_factory=list)
     """Trials that had ended, and now go on."""
     kept: list[str] = field(default_factory=list)

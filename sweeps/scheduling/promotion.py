@@ -17,7 +17,7 @@ Acquisitions = Callable[[Sequence[Trial]], list[float] | None]
 class Paused:
     trial: Trial
     rung: int
-    """Its number."""
+    """The rung's position among the trial's rungs, from 0."""
     eta: float
     to_go: Callable[[], float]
     """The epochs that it takes to finish."""
@@ -27,7 +27,7 @@ class Paused:
 
 
 class Promotion:
-    """With a model's `merits`, one in eta of a rung's trials goes on: that of the highest merit. Without, each one
+    """With a model, one in eta of a rung's trials goes on: that of the highest acquisition. Without, each one
     that is among the best one in eta there."""
 
     def __init__(self, stopper: EarlyStopper, acquisitions: Acquisitions | None) -> None:

@@ -98,7 +98,7 @@ class Scheduler:
 
     @property
     def owes_baseline(self) -> bool:
-        """It runs whatever the budget."""
+        """Whether the baseline has yet to finish. It runs whatever the budget."""
         return self._baseline is not None or any(each.is_baseline for each in self._unfinished)
 
     @property
@@ -191,7 +191,7 @@ class Scheduler:
         return paused
 
     def on_end(self, trial: Trial) -> None:
-        """Also at a pause. With `average_over`, `trial` stands for all the runs of its setting."""
+        """Ranks a trial that has ended or paused. With `average_over`, it stands for all the runs of its setting."""
         self._sampler.ended(trial)
         bisect.insort(self.ranked, trial, key=rank_key)
         if trial.status == "completed" and trial.scoring_epoch:

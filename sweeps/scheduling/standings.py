@@ -64,7 +64,7 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
 class Finalist:
     trial: Trial
     reruns: dict[int, Trial]
-    """By seed."""
+    """The finalist's runs on fresh seeds, by seed."""
 
     @property
     def scores(self) -> dict[int, float]:
@@ -115,7 +115,7 @@ class Finalist:
 @dataclass(frozen=True)
 class Standings:
     ranked: list[Trial]
-    """The winner first."""
+    """The search's trials, the winner first."""
     winner: Trial | None
     finalists: list[Finalist]
     """The winner first. Empty without `confirm`, and until every rerun has ended."""

@@ -21,7 +21,7 @@ def oom_kills() -> int:
 
 
 def last_lines(output: bytes) -> str:
-    """As a terminal would show them: a progress bar counts once."""
+    """The output's last lines as a terminal would show them: a progress bar counts once."""
     lines = (line.rstrip().rpartition("\r")[2] for line in output.decode(errors="replace").split("\n"))
     plain = [re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", line) for line in lines if line]
     return "\n".join([line for line in plain if not _OUR_FRAME.match(line)][-_LINES_SHOWN:])

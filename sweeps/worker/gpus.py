@@ -56,7 +56,7 @@ def _problem(torch: Any, index: int) -> str | None:
 
 
 def _try_kernel(torch: Any, index: int) -> str | None:
-    """Only that shows a driver or a card that is too old."""
+    """Runs a kernel, since only that shows a driver or a card that is too old."""
     try:
         torch.ones(1, device=f"cuda:{index}").add(1).item()
     except Exception as error:

@@ -75,7 +75,7 @@ def result_of(process: Process) -> Any:
 
 
 def outline(source: bytes, place: str) -> Signatures:
-    """For a task that only a cluster's other nodes can import. Only literal defaults are known."""
+    """Reads the signatures of a task that only other nodes can import. Only literal defaults are known."""
     module, functions = (
         ModuleType("task"),
         [each for each in ast.parse(source).body if isinstance(each, ast.FunctionDef)],

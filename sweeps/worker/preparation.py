@@ -53,7 +53,7 @@ def use_threads(cpus: float) -> None:
 
 
 def _prefer_determinism(torch: Any) -> None:
-    """Before the task's own statements, which may choose otherwise."""
+    """Runs before the task's own statements, which may choose otherwise."""
     torch.backends.cudnn.deterministic = True
 
 

@@ -17,7 +17,7 @@ from trainables.failures import Failure, TrialEnded, describe, text_of
 
 
 def run_trial(channel: Connection, preparation: Preparation) -> int:
-    """Gives the exit status."""
+    """Waits for a job or a call, carries it out, and gives the process's exit status."""
     failure = None
     try:
         preparation.import_task()  # a process that is started ahead of time does this while it waits

@@ -1,4 +1,4 @@
-"""Reading one worker's share of each batch."""
+"""Reading one worker's shard of each batch."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +32,7 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """Turns batches of indices, or of examples, into one worker's shares."""
+    """Turns batches of indices, or of examples, into one worker's shards."""
 
     collate: Callable[[list[Any]], Any] | None
     meter: Meter
@@ -61,7 +61,7 @@ class Reader:
     def of_indices(
         self, dataset: Any, batches: Iterable[Indices], processes: int, seed: int, step: int = 0
     ) -> Iterator[Shard]:
-        """Those of one stretch, which must be read to its end. `seed` is that of the examples' random numbers."""
+        """The shards of one stretch, which must be read to its end. `seed` seeds the examples' random numbers."""
         # Taking rows is quicker than receiving them from another process, which could not use CUDA either.
         if tensors := None if self.collate else as_tensors(dataset):
             for batch in batches:

@@ -118,7 +118,7 @@ def _checked(result: Any, place: str) -> Datasets:
 
 
 def _is_dataset(item: Any, items: int) -> bool:
-    """As against one example of a list that is itself the dataset."""
+    """Tells a dataset from one example of a list that is itself the dataset."""
     if isinstance(item, Dataset) or hasattr(item, "column_names"):
         return True
     if items > len(_ROLES) or isinstance(item, str | bytes | tuple | Mapping) or hasattr(item, "shape"):

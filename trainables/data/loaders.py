@@ -110,6 +110,6 @@ class Loaders:
         weakref.finalize(self, _release, self._loader, os.getpid()).atexit = False
 
     def make(self, requests: Iterator[BatchRequest]) -> Iterator[Any]:
-        """What each order gives, and then each process's state. They take orders in turn."""
+        """Yields what each request gives, and then each process's state. The processes take requests in turn."""
         self._requests.requests = (each for part in (requests, [None] * self.count) for each in part)
         return iter(self._loader)

@@ -94,7 +94,7 @@ class Sampling:
 
     @property
     def examples(self) -> int | None:
-        """Of a pass, where the loop cuts them into batches."""
+        """The number of examples in a pass, where the loop cuts them into batches."""
         return len(self._sampler) if isinstance(self._sampler, Sized) and not self._whole_batches else None
 
     @property
@@ -103,7 +103,7 @@ class Sampling:
         return len(self._sampler) if self._whole_batches else config.batches_in(len(self._sampler))
 
     def windows(self, number: int) -> Iterator[list[Indices]]:
-        """Of one pass."""
+        """The windows of one pass over the sampler."""
         config, items = self._settings.training, self._pass(self._sampler, number)
         steps = config.gradient_accumulation.accumulation_steps
         while taken := items.take(steps if self._whole_batches else steps * config.batch_size):

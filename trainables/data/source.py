@@ -32,7 +32,7 @@ class BatchSource:
     def stretch(
         self, batches: list[Any], own: Callable[[Any], Any], processes: int, seed: int, step: int
     ) -> Iterator[tuple[int, Callable[[], Any]]]:
-        """For each batch, the size of this worker's share and what loads it. It must be read to its end."""
+        """For each batch, the size of this worker's shard and what loads it. It must be read to its end."""
         maker, size = self._maker, len(self._maker.examples.dataset)
         shards = [own(each) for each in _identify(batches, size)] if batches else []
         sharing = self._sharing if self._sharing and (self._sharing.takes or self._sharing.gives) else None

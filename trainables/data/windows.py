@@ -26,7 +26,7 @@ class TrainingWindows:
         self._sampling, self._streamed = sampling, isinstance(datasets.train, IterableDataset)
         self._steps = config.gradient_accumulation.accumulation_steps
         self.examples = sampling.examples if sampling else None if self._streamed else len(datasets.train)
-        """Of a pass, where that is known."""
+        """The number of examples in a pass, where that is known."""
         if self.examples and not config.examples_used(self.examples):
             raise TaskError(
                 f"drop_last leaves nothing of {self.examples} examples in batches of {config.batch_size}. "
@@ -46,7 +46,7 @@ class TrainingWindows:
         return step * self.steps_per_epoch // self._config.evaluations_per_epoch
 
     def of_step(self, step: int) -> Iterator[list[Shard]]:
-        """Those that follow `step` evaluations. The steps come in order."""
+        """The windows that follow `step` evaluations. The steps come in order."""
         first, reader = self.updates_before(step), self._reader
         self._windows = self._windows or self._from(first)
         stretch = itertools.islice(self._windows, self.updates_before(step + 1) - first)

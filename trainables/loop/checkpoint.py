@@ -24,7 +24,7 @@ def is_plain(trainer: Trainer, whole: bool = False) -> bool:
 
 
 def dump_model(model: nn.Module) -> bytes:
-    """Its plain state_dict, on the CPU."""
+    """The model's plain state_dict, on the CPU."""
     return dump(_on_cpu(model.state_dict()))
 
 

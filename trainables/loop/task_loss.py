@@ -27,7 +27,7 @@ class TaskLoss(nn.Module):
         self.model, self.trained = model, [*model.parameters(), *outside]
         self.outside = nn.ParameterList(parameter for parameter in outside if isinstance(parameter, nn.Parameter))
         self.needs_gradients = False
-        """To be scored, as a loss on the gradient of its input does."""
+        """Whether scoring needs gradients, as a loss on the gradient of its input does."""
         self.place = task.place("compute_loss")
         function = task.module.compute_loss
         if settings.training.compile:

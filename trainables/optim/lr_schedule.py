@@ -29,7 +29,7 @@ class LrSchedule(Hook):
         self._optimizer = optimizer
 
     def prepare(self, update: int) -> float | None:
-        """Before each update. The highest rate that it will have."""
+        """Sets the rates before an update, and gives the highest of them."""
         return _highest(rates_of(self._optimizer))
 
 

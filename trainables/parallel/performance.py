@@ -9,7 +9,7 @@ import psutil
 
 
 def peak_resident_bytes(pid: int) -> int:
-    """Where the system keeps no peak, the present size."""
+    """The process's peak memory or, where the system keeps no peak, its present size."""
     status = Path(f"/proc/{pid}/status")
     if status.exists() and (peak := status.read_text().partition("VmHWM:")[2]):
         return int(peak.split()[0]) * 1024

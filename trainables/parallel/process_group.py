@@ -1,4 +1,4 @@
-"""The workers of one trial. Every method here is a point where all ranks meet."""
+"""The workers of one trial. Every method here is a collective, which all ranks must call."""
 
 import contextlib
 import inspect
@@ -24,7 +24,7 @@ _UNSHARED_BUFFERS: dict[str, Any] = {
 
 
 class ProcessGroup:
-    """A team of one, with nobody to wait for. An error goes straight up, where a debugger can see it."""
+    """A group of one, with nobody to wait for. An error goes straight up, where a debugger can see it."""
 
     rank, size = 0, 1
 
@@ -163,7 +163,7 @@ class DistributedGroup(ProcessGroup):
 @contextlib.contextmanager
 def alone() -> Iterator[None]:
     """Hides the other ranks from task code that has to work as on one worker. A metric would else wait for them, and
-    a stream would take a share that is then shared out again."""
+    a stream would take a shard that is then sharded again."""
     if not (dist.is_available() and dist.is_initialized()):
         yield
         return
@@ -175,6 +175,6 @@ def alone() -> Iterator[None]:
 
 
 def join_process_group(device: torch.device, node: str | None = None) -> ProcessGroup:
-    """The team of the process group that this process is in, if it is in one."""
+    """torch's default process group if this process is in one, and otherwise a group of one."""
     several = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
     return DistributedGroup(device, node) if several else ProcessGroup(device, node)

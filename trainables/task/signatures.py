@@ -64,7 +64,7 @@ class Signature:
     positional: int
     """How many arguments it accepts by position."""
     arguments: dict[str, Argument] = field(default_factory=dict)
-    """Those that settings can fill."""
+    """The arguments that settings can fill."""
     supplied: tuple[str, ...] = ()
     takes_all: bool = False
 

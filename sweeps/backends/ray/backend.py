@@ -212,7 +212,7 @@ class RayBackend:
         return None
 
     def _knock(self) -> None:
-        """Without its head, Ray would say nothing for a minute."""
+        """Checks that Ray's head still listens, since Ray itself would say nothing of its loss for a minute."""
         if self._gcs is None and time.monotonic() - self._knocked > _SECONDS_TO_START:
             raise EOFError
         if self._gcs and time.monotonic() - self._knocked > _SECONDS_BETWEEN_KNOCKS:
@@ -274,7 +274,7 @@ class RayBackend:
                 self._folder.write(f"logs/{self._name}.log", b"".join(self._output))
 
     def _end_engine(self) -> None:
-        """It ends its Ray when this end of the line closes, as it does when the driver is killed."""
+        """The engine ends its Ray when this end of the socket closes, as it does when the driver is killed."""
         if self._log.closed:
             return
         self._channel.close()

@@ -73,7 +73,7 @@ class Cluster:
         return list(self._nodes.values())
 
     def is_drained(self, nodes: list[str]) -> bool:
-        """Of a job's nodes. One that has not said where it is may be on any that was drained just now."""
+        """Whether any of a job's nodes is being drained. A job that has named no node yet may be on any."""
         if not nodes:
             return any(time.monotonic() - since < _DRAINING_SECONDS for since in self._drained.values())
         return any(node in self._drained for node in nodes)
@@ -119,7 +119,7 @@ class Cluster:
         return asked.on(self.nodes)
 
     def _is_waiting_for(self, request: TrialResources | None, remark: str = "") -> bool:
-        """For a request that the nodes cannot hold, if there is one. Too long a wait ends the launch."""
+        """Notes the wait for a request that the nodes cannot hold. Too long a wait ends the launch."""
         if request is None:
             self._unmet_since = None
             return False
@@ -136,7 +136,7 @@ class Cluster:
         return True
 
     def give_up_gpus(self, cause: str) -> None:
-        """For `auto`, once a trial has found its GPU of no use."""
+        """Makes `auto` mean the CPUs, once a trial has found its GPU of no use."""
         if self.sizing.auto_gpus:
             self.sizing = self._asked.with_auto(0)
             self._say(f"{cause}. So gpus_per_worker: auto uses the CPUs.")

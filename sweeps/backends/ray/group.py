@@ -81,7 +81,7 @@ class _Config(BackendConfig):
 
 
 class _Group:
-    """One trainer's `fit()`."""
+    """The workers of one Ray Train `fit()`, which runs in a thread."""
 
     def __init__(self, job: Job, context: Any) -> None:
         self.resources, self.opened = job.resources, time.monotonic()
@@ -117,7 +117,7 @@ class _Group:
             return ray.get(self.mailbox.placement_group.remote(), timeout=5)
 
     def next_batch(self, answer: bool | None) -> tuple[int, list[Message]] | None:
-        """None if the group has broken."""
+        """The next rank to speak and its messages, or None if the group has broken."""
         pending, started = self.mailbox.next_batch.remote(answer), False
         while not ray.wait([pending], timeout=0.25)[0]:
             if self.error:
@@ -163,7 +163,7 @@ class WarmGroup:
         return self._group.nodes if self._group else []
 
     def run(self, job: Job) -> Batches:
-        """As a host's, with one ending for all the ranks."""
+        """Runs a job as `Host.run` does, with one ending for all the ranks."""
         group = self._group_for(job)
         ray.get(group.mailbox.begin.remote(job))
         ended, stopped, answer = 0, False, None

@@ -1,4 +1,4 @@
-"""The line between a Tune actor and its Ray Train workers.
+"""The channel between a Tune actor and its Ray Train workers.
 
 `ray.train.report` is not used for this: it is a barrier, polled every two seconds, and carries no answer back.
 """

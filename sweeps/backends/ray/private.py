@@ -19,7 +19,7 @@ _IDLE_AGENT = "/bin/sh -c 'read nothing'"
 
 
 def start_lean(stack: contextlib.ExitStack) -> None:
-    """For a `ray.init` within `stack`. If that Ray does not come up, the driver starts one with no accelerators."""
+    """Makes a `ray.init` within `stack` lean. If that Ray does not come up, the driver starts a plain one."""
     works("a lean Ray", lambda: stack.enter_context(_lean_processes()))
 
 

@@ -11,7 +11,7 @@ from sweeps.worker.provenance.code import Code, Output
 
 @dataclass(frozen=True)
 class Context:
-    """The same for every job of a launch."""
+    """What every job of a launch needs, beside the job itself."""
 
     code: Code
     output: Output
@@ -22,7 +22,7 @@ class Context:
 @dataclass(frozen=True)
 class Connect:
     address: str | None
-    """None for a private Ray."""
+    """The cluster to join, or None to start a private Ray."""
     runtime_env: dict | None
     ray_file: str
     """Where a task's import may be waiting for a private Ray's address."""

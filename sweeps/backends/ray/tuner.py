@@ -59,7 +59,7 @@ class _Live:
 
 
 class _Session:
-    """What the four share."""
+    """The state of one Tune experiment, which its searcher, scheduler, callback and stopper share."""
 
     def __init__(self, link: Link, cluster: Cluster) -> None:
         self._link, self.cluster = link, cluster
@@ -97,7 +97,7 @@ class _Session:
 
     @property
     def is_making_room(self) -> bool:
-        """For a job with more of a GPU than the others. Their actors would else be reused, and never free it."""
+        """Whether a job waits for a larger share of a GPU, which reused actors would never free."""
         sizing = self.cluster.sizing
         starting = (each for each in self.live.values() if not (each.actor if sizing.grouped else each.began))
         return any(not each.auto_gpus and each.job.resources not in sizing.requests for each in starting)

@@ -102,7 +102,7 @@ class Acquisition:
             self._best = min(self._best, self._score(awaited)[0].min())
 
     def __call__(self, settings: Floats, trials: Ints) -> Floats:
-        """Its logarithm."""
+        """The logarithm of the expected improvement."""
         asked = KernelInputs(settings, np.zeros(len(trials)), trials)
         mean, deviation = self._score(asked)
         gain = (self._best - _LEAST_GAIN - mean) / deviation

@@ -19,12 +19,12 @@ class Observation(NamedTuple):
     """A trial's score so far."""
 
     step: int | None
-    """None at its end."""
+    """The step of the rung, or None at the trial's end."""
     time: float
     """The logarithm of the share of its training that is done."""
     badness: float
     excesses: tuple[float, ...]
-    """Over each limit of `require`."""
+    """By how much it exceeds each limit of `require`."""
     earlier: float
     """The badness two thirds of the way here. At its end, the badness itself."""
 
@@ -59,7 +59,7 @@ class Sampler:
         return None
 
     def propose(self) -> TrialSpec | None:
-        """None when nothing is left. After a resume the same draws come again, and those tried are passed over."""
+        """The next trial, or None if none is left. After a resume the draws repeat, and tried ones are skipped."""
         drawn = self._first_new(self._points, _MOST_MISSES + len(self._tried))
         return drawn or self._first_new(self._rest, MOST_GRID_MISSES)
 

@@ -67,7 +67,7 @@ class Encoding:
         self.middle = np.array([code for each in self._columns.values() for code in each.absent])
 
     def place(self, point: Point) -> tuple[Floats, Floats] | None:
-        """Its draws and its row. None for a baseline that lies outside the space."""
+        """A point's draws and its row, or None for a baseline that lies outside the space."""
         draws, codes = [], []
         for parameter, column in zip(self._space.swept, self._columns.values(), strict=True):
             if parameter.name in point:

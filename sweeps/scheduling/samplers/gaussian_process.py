@@ -46,7 +46,7 @@ class Kernel:
     owners: Ints
     """The parameter of each column: a name's one-hot columns share a length scale."""
     logarithms: Floats
-    """Those of `_PRIOR`, then a length scale for each parameter."""
+    """The logarithms of the hyperparameters of `_PRIOR`, then of a length scale for each parameter."""
 
     @classmethod
     def prior(cls, owners: Ints) -> "Kernel":

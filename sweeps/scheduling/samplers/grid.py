@@ -1,4 +1,4 @@
-"""`method: grid`."""
+"""The sampler of `method: grid`."""
 
 from sweeps.scheduling.samplers.base import MOST_GRID_MISSES, Sampler
 from sweeps.spec.distributions import same

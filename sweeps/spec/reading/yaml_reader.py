@@ -46,7 +46,7 @@ class Source:
     text: str | None = None
     quoted: bool = False
     tagged: bool = False
-    """With !!str, which keeps text that looks like a number."""
+    """Whether it has the tag !!str, which keeps text that looks like a number."""
 
 
 class YamlReader:

@@ -61,7 +61,7 @@ def _flattened(block: Mapping[str, Any], space: Space, at: Location) -> Iterator
 
 
 def read_baseline(document: Document, space: Space, maker: SpecMaker) -> tuple[Point, TrialSpec]:
-    """Its values as they were given, and its trial. Constraints bound the search, not the baseline."""
+    """The baseline's values as given, and its trial. Constraints bound the search, not the baseline."""
     file, router, given = maker.file, maker.router, {}
     names = {meaning(name): name for name in space.parameters}
     for written, at, value in _flattened(file.baseline or {}, space, ("baseline",)):

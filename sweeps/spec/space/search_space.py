@@ -24,7 +24,7 @@ class Parameter:
 
     @property
     def path(self) -> tuple[str, ...]:
-        """Its name, split where an inner `parameters` key nests it."""
+        """The parameter's name, split where an inner `parameters` key nests it."""
         return tuple(map(str, self.location[1::2])) or (self.name,)
 
     @property

@@ -83,7 +83,7 @@ def check_taken(document: Document, parameter: Parameter, router: Router, notice
 
 
 def problem_of_taking(name: str, router: Router) -> str | None:
-    """None if anything reads a parameter of this name."""
+    """Why nothing reads a parameter of this name, or None if something does."""
     path = router.training_path(name)
     own_loop = "train" in router.signatures
     if router.takers(name) or canonical(name) in RESOURCE_NAMES or name == "seed":

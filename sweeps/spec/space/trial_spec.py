@@ -40,7 +40,7 @@ class TrialSpec:
     settings: Settings
     resources: TrialResources
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Each function's own."""
+    """Each function's default arguments."""
 
     @cached_property
     def loop(self) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def _effective(training: TrainingConfig) -> dict[str, Any]:
 
 
 def whole(value: Any) -> Any:
-    """1.0 as 1, throughout."""
+    """Turns whole floats into integers at any depth, so that 1.0 and 1 are one setting."""
     if isinstance(value, dict):
         return {key: whole(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

@@ -19,7 +19,7 @@ RESOURCE_NAMES = tuple(f"resources.{name}" for name in ("workers", "cpus_per_wor
 
 
 def meaning(name: str) -> str:
-    """The same for all ways of writing one parameter's name."""
+    """A key that is the same for all ways of writing one parameter's name."""
     path = field_path(name)
     if path and len(path) == 2 and path[1] == "name":
         return path[0]

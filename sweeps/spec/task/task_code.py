@@ -19,7 +19,7 @@ from trainables.task.signatures import Signature, Signatures
 @dataclass(frozen=True)
 class TaskCode:
     name: str
-    """As workers import it: an absolute path, or a module's name."""
+    """The task as workers import it: an absolute path, or a module's name."""
     file: Path | None
     digest: str
     """The same for code that differs only in comments, docstrings and layout."""

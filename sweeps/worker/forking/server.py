@@ -3,8 +3,8 @@
 Run as a script, it is a node's keeper, which starts new interpreters. A template runs the same loop, and forks.
 It imports only the standard library, so that the keeper is up at once.
 
-A client connects and sends an order, with file descriptors. `{}` only holds the server, which ends when its last
-client has gone. Any other order is answered with the child's id, and later with its exit status.
+A client connects and sends a request, with file descriptors. `{}` only holds the server, which ends when its last
+client has gone. Any other request is answered with the child's id, and later with its exit status.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ def send_request(sock: socket.socket, request: SpawnRequest, descriptors: list[i
 
 
 def receive_number(sock: socket.socket) -> int | None:
-    """None if the other side has gone."""
+    """The next number from the socket, or None if the other side has gone."""
     with contextlib.suppress(OSError, struct.error):
         return int(NUMBER.unpack(sock.recv(NUMBER.size, socket.MSG_WAITALL))[0])
     return None
@@ -80,7 +80,7 @@ class Server:
         self._wake.setblocking(False)
 
     def serve(self) -> tuple[SpawnRequest, list[int]] | None:
-        """Returns None at its end, and in a forked child that child's order."""
+        """Returns None at its end, and in a forked child that child's request."""
         adopt_orphans()
         handler = signal.signal(signal.SIGCHLD, lambda *_: None)
         wakeup = signal.set_wakeup_fd(self._wake.fileno(), warn_on_full_buffer=False)

@@ -50,7 +50,7 @@ def is_readable(source: Any, seconds: float = 0) -> bool:
 
 @dataclass
 class Process:
-    """Closing `line` has its parent kill it."""
+    """A trial's process. Closing `sock` has its parent kill it."""
 
     pid: int
     sock: socket.socket
@@ -71,7 +71,7 @@ class Template:
     address: str
     sock: socket.socket
     pid: int | None = None
-    """Known once it is ready."""
+    """The template's process id, once it is ready."""
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError, ValueError):
@@ -108,11 +108,11 @@ class Templates:
 
     @property
     def warm(self) -> list[Template]:
-        """Those that the next process descends from, beside the keeper."""
+        """The templates that the next process descends from, without the keeper."""
         return self._held[1:]
 
     def prepare(self, devices: dict[str, str], data: dict[str, Any] | None) -> Iterator[Template]:
-        """Holds the templates for a job. Yields each that is not ready, for the caller to wait on its `line`."""
+        """Holds the templates for a job. Yields each that is not ready, for the caller to wait on its `sock`."""
         names = ["keeper"]
         if self.forks:
             names += [checksum(json.dumps(each, sort_keys=True).encode()) for each in ([devices], [devices, data])]
@@ -198,7 +198,7 @@ class Templates:
         return {"PYTHONHASHSEED": "0"} | own | ours  # so that a set has one order in every process
 
     def start(self, devices: dict[str, str], ahead: bool = False) -> Process:
-        """After `prepare`. With no template to fork, `ahead` also starts the process after this one."""
+        """Starts a process, after `prepare`. With no template to fork, `ahead` also starts the next one."""
         if not self._held:
             raise ConnectionError("the node's keeper did not start")
         key, (waiting, self._ahead) = json.dumps([devices, len(self._held)]), (self._ahead, None)

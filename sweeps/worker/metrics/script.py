@@ -109,7 +109,7 @@ class ScriptMetrics:
                 yield metrics
 
     def outcome(self, output: bytes) -> Report | Completed | Failed:
-        """For a script that exited with 0."""
+        """The last message of a script that exited with 0."""
         if self._epochs.count:
             return Completed(self._epochs.waiting | self._summary)
         with contextlib.suppress(Diverged):

@@ -21,7 +21,7 @@ from sweeps.worker.provenance.code import Code
 
 
 def run_command(given: Assignment, code: Code, channel: Connection) -> int:
-    """Gives the exit status."""
+    """Runs the trial's command in this process, and gives its exit status."""
     assert code.command
     channel.close()
     job, trial_dir = given.job, Path(given.trial_dir)
@@ -43,7 +43,7 @@ def run_command(given: Assignment, code: Code, channel: Connection) -> int:
 
 
 def _this_python() -> list[str]:
-    """And `python`, where that is the same one."""
+    """The names by which a command can mean this very interpreter."""
     from shutil import which
 
     beside = os.path.dirname(sys.executable)

@@ -30,7 +30,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 
 
 def state_digest(*roots: Any) -> str:
-    """Of a large array or collection it takes evenly spaced parts. What C code keeps to itself is not seen."""
+    """Digests the objects, sampling large arrays and collections. What C code keeps to itself is not seen."""
     digest, waiting, seen = hashlib.sha256(), deque(roots), dict[int, Any]()
     while waiting and len(seen) < _MOST_OBJECTS:
         if type(value := waiting.popleft()) in _PLAIN:

@@ -53,7 +53,7 @@ class Table:
         self._ids = np.ascontiguousarray(self._index["id"])
 
     def find(self, ids: Any) -> Any:
-        """Their places, or None unless it has them all."""
+        """The places of these examples, or None unless all are stored."""
         if not len(self._ids):
             return None
         places = np.minimum(np.searchsorted(self._ids, ids), len(self._ids) - 1)
@@ -107,7 +107,7 @@ class Store:
         return Table([each for each in self.folder.glob(f"*.{key}.*") if each.suffix != _PARTIAL])
 
     def writer(self, key: str, step: int, part: str) -> "Writer | None":
-        """None if another trial is writing that part already."""
+        """A writer for one part of a table, or None if another trial is writing that part already."""
         with contextlib.suppress(OSError), self._alone():
             return Writer(self, self.folder / f"{step}.{key}.{part}{_PARTIAL}", step)
         return None
