@@ -1,7 +1,7 @@
 PYTHON ?= python3
 EXTRAS := dev,cluster,mlflow,wandb,examples
 
-.PHONY: setup run test lint
+.PHONY: setup run test test-all lint
 
 setup: .venv/installed
 
@@ -18,7 +18,10 @@ run: .venv/installed
 	.venv/bin/python -m sweeps.run sweep.yaml
 
 test: .venv/installed-extras
-	.venv/bin/python -m pytest --numprocesses 2 --dist loadgroup
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadgroup -m 'not slow'
+
+test-all: test
+	.venv/bin/python -m pytest --numprocesses 2 --dist loadgroup -m slow
 
 lint: .venv/installed-extras
 	.venv/bin/ruff check .

@@ -183,6 +183,7 @@ def _open(
     began: float,
 ) -> Controller:
     record, inputs = recorder.record, Inputs(recorder.record, sweep, code.pinned)
+    ended_earlier = {trial.id for trial in record.trials.values() if trial.finished}
     adoption = adopt(record, sweep, inputs, options.keep_trials, options.retry_failed)
     record_launch(sweep, recorder, inputs, adoption, began, display.say)
     _be_patient(recorder.folder, display, interrupts)
@@ -191,7 +192,7 @@ def _open(
     )
     wandb_variables = Parent.of(record, recorder.folder.location).script_environment
     controller = Controller(sweep, recorder, scheduler, keeper, inputs, listeners, wandb_variables)
-    for notice in keeper.incomplete():
+    for notice in keeper.incomplete(ended_earlier):
         display.say(notice)
     controller.retention.tidy(finished=False)
     done = len(scheduler.ranked)

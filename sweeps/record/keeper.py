@@ -1,7 +1,7 @@
 """Which checkpoints the results folder holds, and deleting those that nothing needs."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from sweeps.digests import checksum
@@ -59,14 +59,18 @@ class CheckpointKeeper:
             self._files.setdefault(name.partition(".")[0], set()).add(f"{CHECKPOINTS}/{name}")
         self.delete(name for name in self._files.pop("", ()) if name.endswith(".partial"))
 
-    def incomplete(self) -> Iterator[str]:
-        """A notice for each trial that would go on from a checkpoint, if that had not lost a file."""
+    def incomplete(self, ended: Container[str]) -> Iterator[str]:
+        """A notice for each trial that would go on from a checkpoint, if that had not lost a file.
+
+        `ended` has the ids of the trials that had ended before this launch, which may have reopened some.
+        """
         self.rescan()
         for trial in self._record.members.values():
             last = trial.epochs[-1].checkpoint if trial.epochs else None
             if not (last and last.is_resumable and (missing := last.paths - self._files.get(trial.id, set()))):
                 continue
-            may_be_pruned = trial.finished or trial.passed == len(trial.epochs)  # pruning leaves at most the weights
+            # Pruning leaves at most the weights, and only happens to a trial that has ended or paused.
+            may_be_pruned = trial.id in ended or trial.passed == len(trial.epochs)
             if not may_be_pruned or last.paths - missing - {last.path(WEIGHTS)}:
                 yield (
                     f"The checkpoint {last.name} cannot be used ({self._folder.show(min(missing))} is missing), "

@@ -1,6 +1,6 @@
 """What the events add up to. A running sweep and a reader of its folder apply the same events in the same way."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -67,15 +67,16 @@ class Record:
 
     @classmethod
     def read(cls, folder: Folder, salvage: bool = False) -> "Record":
-        record, sealed, is_current = cls(), False, False
+        record, sealed, version = cls(), False, 2
         for line in read_lines(folder):
             try:
                 event = decode(line.text)
                 sealed = sealed or "seq" in event
                 if sealed and event["seq"] != record.events + 1:
                     raise ValueError("a line is missing or doubled")
-                is_current = is_current or (event["event"] == "launch" and "format" in event)
-                record.apply(event if is_current else format_2.upgrade(event if sealed else format_1.upgrade(event)))
+                version = event.get("format", 2) if event["event"] == "launch" else version
+                event = event if sealed else format_1.upgrade(event)
+                record.apply(format_2.upgrade(event) if version == 2 else event)
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
                 if not salvage:
                     raise InputError(
@@ -159,7 +160,7 @@ class Record:
         if attempt.began is None:
             attempt.began = max(event["time"] - event["seconds"], attempt.requested)
         attempt.ended = event["time"]
-        for worker in (WorkerMetrics(**each) for each in event["workers"]):
+        for worker in (WorkerMetrics(**_known_fields(worker)) for worker in event["workers"]):
             attempt.workers.setdefault(worker.rank, WorkerMetrics(worker.rank, worker.node, worker.device)).absorb(
                 worker
             )
@@ -190,6 +191,14 @@ class Record:
         launch = self.launches[-1]
         launch.outcome = event["outcome"]
         launch.search_seconds = max(launch.search_seconds, event.get("search_seconds", 0))
+
+
+_WORKER_FIELDS = {known.name for known in fields(WorkerMetrics)}
+
+
+def _known_fields(worker: dict[str, Any]) -> dict[str, Any]:
+    """A later release of the same format may record more."""
+    return {name: value for name, value in worker.items() if name in _WORKER_FIELDS}
 
 
 def _checkpoint(event: Event) -> Checkpoint | None:

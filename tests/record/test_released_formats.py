@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.harness import Launch
 from sweeps import load_results, run_sweep
-from sweeps.record.journal import FORMAT_VERSION
+from sweeps.record.journal import FORMAT_VERSION, encode
 from tests.helpers import events, finish, report, snapshot, started_in_last_launch, write
 
 KEPT = Path(__file__).parent / "kept"
@@ -68,3 +68,14 @@ def test_a_killed_folder_goes_on_from_its_checkpoints(name, sweep, unbroken, sta
 def test_a_program_written_for_an_earlier_release(program):
     shutil.copytree(KEPT, "kept")
     assert finish(Launch([sys.executable, f"kept/{program}.py"])).stdout == (KEPT / f"{program}.txt").read_text()
+
+
+def test_fields_that_a_later_release_adds_are_passed_over():
+    shutil.copytree(FOLDERS[-1], "out")
+    later = [event | {"new": 1} for event in events("out")]
+    for event in later:
+        del event["crc"]
+        for part in [*event.get("workers", ()), event.get("checkpoint") or {}]:
+            part["new"] = 1
+    Path("out/record/launch-0001.jsonl").write_bytes(b"".join(map(encode, later)))
+    pd.testing.assert_frame_equal(load_results("out").trials, load_results(FOLDERS[-1]).trials)

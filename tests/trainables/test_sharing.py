@@ -354,6 +354,7 @@ def test_a_late_draw_from_numpy_is_seeded_and_leaves_the_models_stream_alone(spa
             if index == 1:
                 assert np.random.normal(size=2 - spare_normal)[0] == plain.normal(size=2 - spare_normal)[0]
             (value,) = examples.read([index], lambda: np.array([7]))
+        assert examples.read([2], lambda: np.array([7])) == [value]
         assert np.random.normal(size=3).tolist() == plain.normal(size=3).tolist()
         found.append(value)
     assert found[0] == found[1] != 0

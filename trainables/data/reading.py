@@ -28,7 +28,7 @@ class _NumpyState:
     def __init__(self) -> None:
         self._memory, self._state = b"", b""
 
-    def __call__(self) -> bytes:
+    def get(self) -> bytes:
         generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
         if type(generator) is not np.random.MT19937:
             return pickle.dumps(np.random.get_state(legacy=False))
@@ -39,12 +39,15 @@ class _NumpyState:
             self._memory, self._state = b"" if state["has_gauss"] else memory, pickle.dumps(state)
         return self._state
 
+    def set(self, state: bytes) -> None:
+        self._memory = b""
+        np.random.set_state(pickle.loads(state))
 
+
+_numpy_state = _NumpyState()
 _GENERATORS = (
     _Generator(random.seed, random.getstate, random.setstate, lambda state: state),
-    _Generator(
-        np.random.seed, _NumpyState(), lambda state: np.random.set_state(pickle.loads(state)), lambda state: state
-    ),
+    _Generator(np.random.seed, _numpy_state.get, _numpy_state.set, lambda state: state),
     _Generator(
         torch.default_generator.manual_seed,
         torch.default_generator.get_state,
