@@ -33,6 +33,7 @@ def check_sweep_file(path):
 @pytest.mark.parametrize(
     "page", [each for each in PAGES if re.search("```(python|yaml)", each.read_text())], ids=lambda path: path.name
 )
+@pytest.mark.slow
 def test_a_pages_examples(page):
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
         named = re.match(r"# (\w+\.(py|yaml))\n", code)
@@ -96,6 +97,7 @@ def _needs(name):
         ("text_classifier", "val_macro_f1", 0.1, 1),
     ],
 )
+@pytest.mark.slow
 def test_a_short_run_of_an_example(name, metric, least, most):
     shutil.copytree(ROOT / "examples" / name, "example")
     _needs(name)
@@ -109,6 +111,7 @@ def test_a_short_run_of_an_example(name, metric, least, most):
     assert least < load_results("out").best[metric] <= most
 
 
+@pytest.mark.slow
 def test_the_lora_example_stops_within_its_epoch_and_keeps_small_checkpoints():
     shutil.copytree(ROOT / "examples/lora", "example")
     _needs("lora")

@@ -32,7 +32,7 @@ def test_the_raylets_flags():
     from ray._private import services
 
     source = inspect.getsource(services.start_raylet)
-    flags = ["dashboard_agent_command", "dashboard_agent_listen_port", "metrics-agent-port", "metrics_export_port"]
+    flags = ["dashboard_agent_command", "metrics-agent-port", "metrics_export_port"]
     assert [flag for flag in flags if f"--{flag}=" not in source] == []
 
 

@@ -17,6 +17,8 @@ from tests.helpers import BLOBS, events, finish, free_port, run_on_ray, wait_unt
 from tests.runtime.two_hosts import RAY
 from tests.trainables.support import curve, train
 
+pytestmark = pytest.mark.slow
+
 OUT = Path("results/sweep")
 WATCH = """
     import json, os, time, ray

@@ -15,6 +15,8 @@ from sweeps import load_results
 from tests.helpers import events, finish, wait_until, write
 from tests.runtime.two_hosts import HEAD, SECOND, TwoHosts
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """
     ClusterName=test
     SlurmctldHost={host}({head})

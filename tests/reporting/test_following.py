@@ -28,6 +28,7 @@ HELD = f"""
 """
 
 
+@pytest.mark.slow
 def test_a_running_sweep_is_followed_on_its_page_and_from_another_process():
     write("task.py", HELD), write("hold", "")
     sweep = {"task": "task.py", "parameters": {"learning_rate": [0.1, 0.01]}, "training": {"epochs": 8}}

@@ -49,6 +49,7 @@ def wandb_runs(folder):
     return runs
 
 
+@pytest.mark.slow
 def test_after_a_kill_and_a_resume_each_trial_is_one_run_with_its_whole_curve():
     write(
         "task.py",
@@ -106,6 +107,7 @@ def test_a_script_that_uses_wandb_has_its_own_run_and_no_second():
 
 @pytest.mark.usefixtures("without_ray")
 @pytest.mark.parametrize("fault", ["down", "silent"])
+@pytest.mark.slow
 def test_a_tracker_that_is_down_or_silent_gets_one_notice_and_a_later_launch_sends_all(fault, monkeypatch, capsys):
     sweep = {"task": BLOBS, "parameters": {"lr": [0.1, 0.01]}, "training": {"epochs": 2}, "loggers": ["mlflow"]}
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:

@@ -15,7 +15,7 @@ from tests.helpers import BLOBS, write
 from tests.inline import backend_here
 from tests.reporting.browser import card, chromium, column, opened, point_at, traces
 
-pytestmark = pytest.mark.usefixtures("without_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_ray")]
 MARKUP = [
     "</script><script>window.hacked=1</script>",
     "<img src=x onerror='window.hacked=1'>",

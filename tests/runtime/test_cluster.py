@@ -22,6 +22,8 @@ from tests.helpers import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 OUT = Path("results/sweep")
 GPU_TASK = """
     import os, time

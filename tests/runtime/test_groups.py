@@ -41,6 +41,7 @@ def test_two_workers_give_one_workers_curve():
     assert results.best.test_loss > 0
 
 
+@pytest.mark.slow
 def test_a_slowed_rank_shows_in_the_metrics():
     parameters = {"delay": 1.0, "rank": 1, "size": 16}
     done = run_on_ray(write("sweep.yaml", TWO | {"parameters": parameters, "training": {"epochs": 2, "batch_size": 8}}))
@@ -56,6 +57,7 @@ def test_a_slowed_rank_shows_in_the_metrics():
     assert results.nodes.samples.tolist() == [32]
 
 
+@pytest.mark.slow
 def test_a_scaling_study_is_one_line():
     parameters = {"resources.workers": [1, 2], "resources.cpus_per_worker": [0.5, 1], "mixed_precision": "float16"}
     run_on_ray(write("sweep.yaml", {"task": BLOBS, "parameters": parameters, "training": {"epochs": 2}}))
@@ -64,6 +66,7 @@ def test_a_scaling_study_is_one_line():
     assert trials.score.tolist() == pytest.approx([trials.score[0]] * 4, abs=1e-2)
 
 
+@pytest.mark.slow
 def test_the_loop_under_the_users_own_torch_trainer():
     config = {"task": BLOBS, "training": {"epochs": 3, "batch_size": 8}, "parameters": {"hidden": 5}}
     script = f"""

@@ -61,6 +61,7 @@ def test_a_worker_that_always_dies_fails_its_trial_and_no_score_exits_with_1():
 
 @pytest.mark.parametrize("accelerators", ["on", "off"])
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_nothing_can_leave_the_machine(workers, accelerators):
     """The suite's own guards stay on, so this shows by inspection that the product needs none of them."""
     write(
@@ -121,11 +122,13 @@ def test_a_signal_ends_it_ready_to_resume(number, status):
 
 
 @pytest.mark.parametrize(("seed", "accelerators"), [(1, "on"), (2, "on"), (3, "on"), (5, "off")])
+@pytest.mark.slow
 def test_a_kill_costs_nothing(seed, accelerators):
     outcome = kill_and_rerun(seed, {SWITCH: accelerators})
     assert outcome.passed, outcome
 
 
+@pytest.mark.slow
 def test_a_task_that_starts_ray_at_its_import_joins_the_sweeps():
     task = """
         import os, ray
@@ -141,6 +144,7 @@ def test_a_task_that_starts_ray_at_its_import_joins_the_sweeps():
     assert "which a dry run does not start" in run_on_ray(sweep, "--dry-run", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_running_sweep_can_be_reported_on_and_not_launched_twice():
     sweep = write(
         "sweep.yaml", {"task": BOWL, "parameters": {"pause": [0, 100]}, "resources": {"cpus_per_worker": 0.5}}
@@ -176,6 +180,7 @@ def in_a_terminal(*arguments, env):
     return b"".join(shown).decode()
 
 
+@pytest.mark.slow
 def test_the_live_view_and_relative_paths():
     write("home/data/pause.txt", "0.1")
     write(
@@ -200,6 +205,7 @@ def test_the_live_view_and_relative_paths():
     )
 
 
+@pytest.mark.slow
 def test_run_sweep_twice_in_one_program_and_in_its_own_ray():
     script = f"""
         import os, ray, sweeps
@@ -213,6 +219,7 @@ def test_run_sweep_twice_in_one_program_and_in_its_own_ray():
     assert finish(Launch([sys.executable, write("script.py", script)])).stdout == "2 4\nFalse []\n2 True\n"
 
 
+@pytest.mark.slow
 def test_an_installed_wheel_runs_a_users_task():
     for name in ("sweeps", "trainables", "pyproject.toml", "README.md"):
         (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(

@@ -14,6 +14,8 @@ from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps import load_results
 from tests.helpers import BLOBS, BOWL, events, finish, run_on_ray, wait_until, write
 
+pytestmark = pytest.mark.slow
+
 OUT = Path("results/sweep")
 SLOW = {"task": BOWL, "parameters": {"x": [1, 2, 3, 4], "pause": 0.3}}
 

@@ -17,6 +17,8 @@ from tests.reporting.browser import card, chromium, opened
 from tests.runtime.two_hosts import HEAD, SECOND, TwoHosts
 from tests.trainables.support import curve, train
 
+pytestmark = pytest.mark.slow
+
 TASK = """
     import os, pathlib, time
     from library import blobs

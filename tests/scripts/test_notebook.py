@@ -3,9 +3,12 @@
 import sys
 
 import nbformat
+import pytest
 
 from benchmarks.harness import ROOT, Launch
 from tests.helpers import events, finish
+
+pytestmark = pytest.mark.slow
 
 
 def test_running_a_cell_again_trains_nothing_and_editing_a_helper_retrains():

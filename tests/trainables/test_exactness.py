@@ -209,6 +209,7 @@ def test_torchs_private_kernels_give_the_bits_of_torch_optim(given_settings, the
     assert torch.equal(ends[0][1], ends[1][1])
 
 
+@pytest.mark.slow
 def test_compile_gives_the_same_curve_and_keeps_its_graphs_for_the_next_trial():
     compiling = []
 

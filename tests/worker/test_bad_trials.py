@@ -104,6 +104,7 @@ def test_the_log_is_live_and_a_killed_driver_leaves_no_process(command):
         assert not launch.survivors()
 
 
+@pytest.mark.slow
 def test_a_stuck_rank_gets_a_notice_and_then_the_timeout():
     parameters = {"delay": [0, 999], "rank": 1}
     sweep = {

@@ -127,6 +127,7 @@ def test_a_trial_has_its_threads_and_a_scripts_own_arguments_and_exit():
     assert load_results(OUT).trials[["status", "threads", "main"]].to_numpy().tolist() == [["completed", 2, 1]] * 2
 
 
+@pytest.mark.slow
 def test_a_task_that_calls_ray_joins_the_sweeps():
     task = """
         import os, ray
@@ -143,6 +144,7 @@ def test_a_task_that_calls_ray_joins_the_sweeps():
     assert 77 not in trials.cpus.tolist()
 
 
+@pytest.mark.slow
 def test_two_sweeps_at_once_leave_the_programs_streams_alone():
     script = f"""
         import sys, time, sweeps
@@ -162,6 +164,7 @@ def test_two_sweeps_at_once_leave_the_programs_streams_alone():
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_with_every_accelerator_off_a_sweep_survives_a_kill_with_the_same_bits(workers):
     parameters = {"lr": [0.01, 0.02], "fault": "die_once", "fault_step": 5, "rank": workers - 1}
     sweep = write(

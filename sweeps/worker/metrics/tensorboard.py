@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,16 +12,18 @@ from sweeps.worker.provenance.notes import Tail
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _HEAD, _TAIL = 12, 4  # around each record: its length and two checksums
+_importing = threading.Lock()  # the local back end has several hosts in one process
 
 
 def import_tensorboardx() -> Any:
     """It imports torch if it can, which takes seconds, and needs it only to write tensors."""
-    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
-    try:
-        import tensorboardX.proto.event_pb2
-    finally:
-        if hidden:
-            del sys.modules["torch"]
+    with _importing:
+        hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+        try:
+            import tensorboardX.proto.event_pb2
+        finally:
+            if hidden:
+                del sys.modules["torch"]
     return tensorboardX
 
 
