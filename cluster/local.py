@@ -35,6 +35,10 @@ def main() -> None:
             with mock.patch.dict(os.environ, HOME=scratch):
                 port = arguments.dashboard_port
                 cluster.add_node(num_cpus=0, temp_dir=scratch, include_dashboard=bool(port), dashboard_port=port)
+            # Where a job's node does not name its cluster, `ray job submit` joins any Ray that runs on this machine.
+            for folder in (Path(scratch), *(Path(scratch, str(index)) for index in range(arguments.nodes))):
+                folder.mkdir(exist_ok=True)
+                (folder / "ray_current_cluster").write_text(cluster.address)
             for index in range(arguments.nodes):
                 # In a folder that they shared, each node would replace the code that the others had unpacked.
                 cluster.add_node(

@@ -81,10 +81,8 @@ def _show(
     samples = _usable(sweep, measured, found, display)
     lines = ["", *_batch_lines(samples), _placement(sizing, machine, on_cluster), ""]
     if command := sweep.code.command:
-        settings, trial_dir = (
-            (left or specs)[0].settings,
-            output_folder(sweep, options.output).path(f"{TRIAL_DIRS}/TRIAL_ID"),
-        )
+        settings = (left or specs)[0].settings
+        trial_dir = output_folder(sweep, options.output).path(f"{TRIAL_DIRS}/TRIAL_ID")
         line = command.line(settings.arguments.get("train", {}), settings.seed, trial_dir, "ARGS.json")
         lines += [f"In {sweep.workdir}, a trial runs:", f"  {shlex.join(line)}"]
     elif not sweep.runner.follows_training:
@@ -204,10 +202,8 @@ def _usable(sweep: Sweep, specs: list[TrialSpec], found: Probe, display: Display
     samples = [(spec, sample) for spec, sample in pairs if isinstance(sample, Sample)]
     for spec, failure in pairs:
         if isinstance(failure, Failure):
-            settings, who = (
-                settings_text(spec.point, spec.point),
-                "the baseline" if _is_baseline(sweep, spec) else "a trial",
-            )
+            settings = settings_text(spec.point, spec.point)
+            who = "the baseline" if _is_baseline(sweep, spec) else "a trial"
             text = f"{who}{f' with {settings}' if settings else ''} failed.\n{failure.traceback or failure.message}"
             if not samples or _is_baseline(sweep, spec):
                 raise InputError(text)

@@ -66,10 +66,8 @@ def _swept_for_luck(evidence: Evidence) -> Iterator[Advice]:
     conditions = {name for parameter in evidence.space.parameters.values() for name in parameter.when}
     for each in evidence.space.swept:
         if _LUCK.search(each.name):
-            distribution, text = (
-                each.distribution,
-                f"{each.name} is swept, so the winner may only have had the easiest one.",
-            )
+            distribution = each.distribution
+            text = f"{each.name} is swept, so the winner may only have had the easiest one."
             movable = (
                 distribution.size and distribution.size <= _MOST_AVERAGED and not (each.when or each.name in conditions)
             )
@@ -185,10 +183,8 @@ def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
         }
         return min(values, key=values.__getitem__)
 
-    epochs, who = (
-        round(winner.epochs_run),
-        "The winner" if len(leaders) == 1 else f"Each of the best {len(leaders)} trials",
-    )
+    epochs = round(winner.epochs_run)
+    who = "The winner" if len(leaders) == 1 else f"Each of the best {len(leaders)} trials"
     if epochs > 1 and all(best(trial) <= max(1, 0.2 * len(trial.epochs)) for trial in leaders):
         rule, length = "early_best", epochs // 2
         text = f"{who} was at its best in the first epochs. Try {length} epochs, or more regularisation."
@@ -205,10 +201,8 @@ def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
     """Compares the best score of each value, or each third of a range, so that the other parameters are tuned away."""
     conditions = {name for parameter in evidence.space.parameters.values() for name in parameter.when}
     for each in _tuned(evidence, winner):
-        distribution, trials = (
-            each.distribution,
-            [trial for trial in evidence.placed(evidence.scored) if each.name in trial.parameters],
-        )
+        distribution = each.distribution
+        trials = [trial for trial in evidence.placed(evidence.scored) if each.name in trial.parameters]
         if evidence.file.require:  # it may matter to a limit
             return
         if len(trials) < _FEWEST_FOR_NO_DIFFERENCE or each.name in conditions:

@@ -215,12 +215,7 @@ class Scheduler:
         )
 
     def _observe(
-        self,
-        trial: Trial,
-        step: int | None,
-        time: float,
-        metrics: Metrics,
-        earlier: Metrics | None = None,
+        self, trial: Trial, step: int | None, time: float, metrics: Metrics, earlier: Metrics | None = None
     ) -> None:
         objectives = self._objectives
         if step is None or all(limit.name in metrics for limit in objectives.limits):

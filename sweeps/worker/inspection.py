@@ -76,10 +76,8 @@ def result_of(process: Process) -> Any:
 
 def outline(source: bytes, place: str) -> Signatures:
     """Reads the signatures of a task that only other nodes can import. Only literal defaults are known."""
-    module, functions = (
-        ModuleType("task"),
-        [each for each in ast.parse(source).body if isinstance(each, ast.FunctionDef)],
-    )
+    module = ModuleType("task")
+    functions = [each for each in ast.parse(source).body if isinstance(each, ast.FunctionDef)]
     for each in functions:
         each.body, each.decorator_list = [ast.Pass()], []
         each.args.defaults = [_literal(default) for default in each.args.defaults]

@@ -35,12 +35,10 @@ class Updater:
         lr_schedule: LrSchedule,
         hooks: Sequence[Hook],
     ) -> None:
-        self._task_loss, self._optimizer, self._process_group, self._loss_scale = (
-            task_loss,
-            optimizer,
-            process_group,
-            loss_scale,
-        )
+        self._task_loss = task_loss
+        self._optimizer = optimizer
+        self._process_group = process_group
+        self._loss_scale = loss_scale
         self._forward = process_group.wrap(task_loss)
         self._accumulation, self._phases = config.gradient_accumulation, config.phases
         self._lr_schedule, self._hooks = lr_schedule, hooks

@@ -57,8 +57,6 @@ class LossScale:
         return {"scale": self.scale, "overflows": self.overflows, "calm_updates": self._calm_updates}
 
     def load_state_dict(self, state: dict[str, float]) -> None:
-        self.scale, self.overflows, self._calm_updates = (
-            state["scale"],
-            int(state["overflows"]),
-            int(state["calm_updates"]),
-        )
+        self.scale = state["scale"]
+        self.overflows = int(state["overflows"])
+        self._calm_updates = int(state["calm_updates"])

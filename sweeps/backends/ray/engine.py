@@ -22,8 +22,7 @@ def main() -> None:
 
         gc.freeze()
         gc.enable()
-        connect: protocol.Connect = link.read()
-        link.listen()
+        connect: protocol.Connect = link.received.get()
         link.send(protocol.Connected(address := connection.connect(connect, link.scratch)))
         with contextlib.suppress(FileNotFoundError):
             write_whole(connect.ray_file, address.encode())

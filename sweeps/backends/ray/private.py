@@ -102,10 +102,8 @@ def local_resources() -> dict[str, float]:
         from ray._private.accelerators import get_accelerator_manager_for_resource
 
         manager: Any = get_accelerator_manager_for_resource("GPU")
-        gpus, visible = (
-            manager.get_current_node_num_accelerators(),
-            manager.get_current_process_visible_accelerator_ids(),
-        )
+        gpus = manager.get_current_node_num_accelerators()
+        visible = manager.get_current_process_visible_accelerator_ids()
         cpus = utils.get_num_cpus(override_docker_cpu_warning=True)
         found.update(CPU=cpus, GPU=gpus if visible is None else min(gpus, len(visible)))
 

@@ -66,10 +66,8 @@ def page_data(evidence: Evidence) -> Json:
 
 def _parameter(evidence: Evidence, name: str, trials: list[Trial]) -> Json:
     """Its choices are those of the file, and any other that a trial has, as a baseline may."""
-    known, given = (
-        evidence.space.parameters.get(name),
-        [trial.parameters[name] for trial in trials if name in trial.parameters],
-    )
+    known = evidence.space.parameters.get(name)
+    given = [trial.parameters[name] for trial in trials if name in trial.parameters]
     listed = list(known.distribution.values) if known and isinstance(known.distribution, Choice) else []
     numeric = all(is_number(each) and math.isfinite(each) for each in [*listed, *given])
     values: list[Any] = sorted({*listed, *given}) if numeric else list(dict.fromkeys(map(_text, [*listed, *given])))

@@ -119,11 +119,7 @@ def timeline(evidence: Evidence) -> Plot:
     outline = {"color": "#8888", "width": 1 if len(trials) <= 200 else 0}
     traces = [
         bar
-        | {
-            "y": [order[row] for row in bar["y"]],
-            "name": kind,
-            "marker": {"color": colours[kind], "line": outline},
-        }
+        | {"y": [order[row] for row in bar["y"]], "name": kind, "marker": {"color": colours[kind], "line": outline}}
         | {"type": "bar", "orientation": "h", "hoverinfo": "text"}
         for kind, bar in bars.items()
     ]

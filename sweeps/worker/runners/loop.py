@@ -139,10 +139,8 @@ def _train(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
                 return
             last = trainer.finished or trainer.step == job.last_step
             waits = last or trainer.step in job.rungs  # training on would be wasted if the answer is no
-            saved, files = (
-                new_checkpoint(job.trial_id, trainer.step, checkpoint.is_plain(trainer, job.purpose == "retrain")),
-                {},
-            )
+            saved = new_checkpoint(job.trial_id, trainer.step, checkpoint.is_plain(trainer, job.purpose == "retrain"))
+            files = {}
             with process_group.together():
                 goes_on = reporter.goes_on()
                 if leads and goes_on:
@@ -171,10 +169,7 @@ def _checkpoint_files(job: Job, trainer: Trainer, last: bool) -> dict[str, bytes
         return {} if job.purpose in ("confirm", "average") else {WEIGHTS: checkpoint.dump_weights(trainer, whole)}
     if job.purpose == "retrain":
         return {}
-    return {
-        WEIGHTS: checkpoint.dump_weights(trainer),
-        PROGRESS: checkpoint.dump_progress(trainer),
-    }
+    return {WEIGHTS: checkpoint.dump_weights(trainer), PROGRESS: checkpoint.dump_progress(trainer)}
 
 
 def _load(job: Job, folder: Folder, file: str) -> Any:

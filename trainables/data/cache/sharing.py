@@ -90,10 +90,8 @@ class SharedStretch:
                 sharing.differs("its examples differ from those that other trials prepared")
         elif request.wants_records and self._writer and not self._writer.is_full:
             self._is_random |= made.is_random
-            self._seconds, self._batches = (
-                np.add(self._seconds, (made.reading_seconds, made.encoding_seconds)),
-                self._batches + 1,
-            )
+            self._seconds = np.add(self._seconds, (made.reading_seconds, made.encoding_seconds))
+            self._batches = self._batches + 1
             # Taking an example costs about what encoding it does.
             pays = self._batches != _BATCHES_TO_JUDGE or self._seconds[0] > _LEAST_GAIN * self._seconds[1]
             sharing.gives = sharing.gives and pays and made.records is not None
