@@ -10,8 +10,9 @@ from benchmarks.speed import spread
 from benchmarks.workloads import WORKLOADS, run_ours, tiny
 from trainables.accelerators import SWITCH
 
+FORKS, NO_ENVIRONMENT = "forked Ray workers", "Tune's actors with no runtime environment"
 CASES = {
-    "a start on one worker": (tiny(2), ["a lean Ray"]),
+    "a start on one worker": (tiny(2), ["a lean Ray", FORKS, NO_ENVIRONMENT, f"{FORKS} + {NO_ENVIRONMENT}"]),
     "a start on two workers": (tiny(1) | {"resources": {"workers": 2}}, ["a lean Ray Train trainer"]),
     "the MLP sweep": (WORKLOADS["mlp"], ["torch's multi-tensor kernels"]),
 }
@@ -30,7 +31,7 @@ def main() -> None:
             print(f"{case}: {spread(seconds[''], 1)} s with all. Seconds more without one:")
             for name in names:
                 extra = [without - with_all for without, with_all in zip(seconds[name], seconds[""], strict=True)]
-                print(f"  {name:45}{spread(extra, 1)}", flush=True)
+                print(f"  {name:65}{spread(extra, 1)}", flush=True)
 
 
 if __name__ == "__main__":

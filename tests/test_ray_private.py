@@ -1,4 +1,4 @@
-"""What sweeps/backends/ray/private.py assumes about Ray. Each failure names what to revisit."""
+"""What sweeps/backends/ray/private.py and fork_server.py assume about Ray. Each failure names what to revisit."""
 
 import inspect
 import subprocess
@@ -28,12 +28,16 @@ def test_the_metadata_look_up_lives_in_the_process_that_is_not_started():
     assert sorted(users) == ["_common/usage/usage_lib.py", "dashboard/modules/usage_stats/usage_stats_head.py"]
 
 
-def test_the_raylets_flags():
+def test_the_raylets_flags_and_the_workers_command():
     from ray._private import services
 
     source = inspect.getsource(services.start_raylet)
-    flags = ["dashboard_agent_command", "metrics-agent-port", "metrics_export_port"]
+    flags = ["dashboard_agent_command", "runtime_env_agent_command", "metrics-agent-port", "metrics_export_port"]
+    flags += ["runtime_env_agent_port", "python_worker_command"]
     assert [flag for flag in flags if f"--{flag}=" not in source] == []
+    setup = (files("ray") / "_private/workers/setup_worker.py").read_text()
+    assert setup.count("add_argument") == 2
+    assert all(flag in setup for flag in ("--serialized-runtime-env-context", "--language"))
 
 
 def run_alone(script):
@@ -81,24 +85,28 @@ def test_the_engine_imports_no_torch():
 
 PRIVATE_RAY = """
     import contextlib, os, sys, tempfile, time, psutil, ray
-    from sweeps.backends.ray import connection, private
+    from sweeps.backends.ray import connection, fork_server, private
     from sweeps.backends.ray.protocol import Connect
 
     @ray.remote(num_cpus=0)
     class Actor:
-        def reserve(self):
-            ray.util.placement_group([{"CPU": 10_000}])
+        def origin(self):
+            return psutil.Process().parent().name() != "raylet", os.environ.get("GIVEN")
 
+        def reserve(self):
+            ray.util.placement_group([{{"CPU": 10_000}}])
+
+    {before}
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
-        address = connection.connect(Connect(None, None, os.path.join(scratch, "ray")), scratch)
-        actor = Actor.remote()
-        assert not any("dashboard/agent.py" in " ".join(each.cmdline()) for each in psutil.Process().children(recursive=True))
+        address = connection.connect(Connect(None, True, None, os.path.join(scratch, "ray")), scratch, lambda: None)
+        forked, plain = (Actor.options(runtime_env={{"env_vars": each}}).remote() for each in ({{"GIVEN": "1"}}, {{"PYTHONHASHSEED": "1"}}))
+        assert ray.get([forked.origin.remote(), plain.origin.remote()]) == [({forks}, "1"), (False, None)]
         assert private.local_resources()["CPU"] == ray.cluster_resources()["CPU"]
         private.greet_cluster(address, 5)
         assert private.draining_nodes() == set()
-        ray.get(actor.reserve.remote())
+        ray.get(forked.reserve.remote())
         assert private.orphaned_placement_groups() == []
-        ray.kill(actor)
+        ray.kill(forked)
         while not private.orphaned_placement_groups():
             time.sleep(0.1)
         for each in psutil.Process().children(recursive=True):
@@ -108,5 +116,10 @@ PRIVATE_RAY = """
 """
 
 
-def test_a_private_ray_is_lean_and_answers_the_private_queries():
-    assert run_alone(PRIVATE_RAY) == []
+def test_a_private_ray_forks_its_workers_and_answers_the_private_queries():
+    assert run_alone(PRIVATE_RAY.format(before="", forks=True)) == []
+
+
+def test_where_forked_workers_crash_they_start_the_slow_way():
+    crash = "fork_server._become_worker = lambda line: (line.recv(2**20), time.sleep(0.2), os.abort())"
+    assert "forked Ray workers" in run_alone(PRIVATE_RAY.format(before=crash, forks=False))[0]

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable
 
 SWITCH = "SWEEPS_ACCELERATORS"
-"""`off` turns every accelerator off, and `without NAME` turns off one, so that its worth can be measured."""
+"""`off` turns every accelerator off, and `without NAME + NAME` turns off some, to measure their worth."""
 
 
 def works(name: str, attempt: Callable[[], object]) -> bool:
     """Whether `attempt` ran. If not, a line in the log says so."""
     try:
-        if os.environ.get(SWITCH) not in ("off", f"without {name}"):
+        setting = os.environ.get(SWITCH, "")
+        if setting != "off" and name not in setting.removeprefix("without ").split(" + "):
             attempt()
             return True
         reason = f"{SWITCH} says so"

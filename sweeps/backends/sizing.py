@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sweeps.spec.space.trial_spec import TrialResources
-from sweeps.spec.sweep import Sweep
+from sweeps.spec.sweep import Draft, Sweep
 from sweeps.wording import duration
 
 Node = Mapping[str, float]
@@ -83,6 +83,11 @@ class Sizing:
     def slots(self, nodes: Sequence[Node]) -> int:
         """Sized for the largest trial, so that any mix of trials fits."""
         return min(max(trials_on(nodes, self.largest), 1), self.most_concurrent or 2**31)
+
+
+def may_need_groups(draft: Draft) -> bool:
+    swept = any(name.replace("-", "_") == "resources.workers" for name in draft.space.parameters)
+    return swept or draft.file.resources.workers > 1 or draft.file.resources.executor == "train"
 
 
 def refusal(sweep: Sweep, resources: TrialResources, nodes: Sequence[Node], waited: float = 0) -> Exception:

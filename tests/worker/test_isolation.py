@@ -172,7 +172,8 @@ def test_with_every_accelerator_off_a_sweep_survives_a_kill_with_the_same_bits(w
         {"task": BLOBS, "parameters": parameters, "training": {"epochs": 3}, "resources": {"workers": workers}},
     )
     assert "retry 1 of 2" in run_on_ray(sweep, env={SWITCH: "off"}).stderr
-    assert "going without a lean Ray" in (OUT / "logs/launch-0001.log").read_text()
+    for name in ("forked Ray workers", "a lean Ray"):
+        assert f"going without {name}" in (OUT / "logs/launch-0001.log").read_text()
     assert "going without torch's" in (OUT / "logs/trials/t0001.log").read_text()
     run_on_ray(sweep, "--output", "on")
     assert "going without" not in Path("on/logs/launch-0001.log").read_text()

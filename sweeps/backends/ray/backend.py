@@ -22,7 +22,7 @@ from typing import Any
 
 from sweeps.backends import Delivery
 from sweeps.backends.ray import protocol
-from sweeps.backends.sizing import Sizing, refusal
+from sweeps.backends.sizing import Sizing, may_need_groups, refusal
 from sweeps.errors import InputError, StorageError, SweepError
 from sweeps.messages import Ended, Failed, Job, Notice
 from sweeps.record.storage import Folder
@@ -55,13 +55,7 @@ _PRIVATE_SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build an environment for each worker
     **ON_LOOPBACK,
 }
-_ENGINE_SETTINGS = {
-    # Tune's actors have a runtime environment, so workers that Ray starts ahead would never be used.
-    "RAY_prestart_worker_first_driver": "0",
-    "RAY_enable_worker_prestart": "0",
-    "RAY_enable_metrics_collection": "0",
-    "RAY_task_events_report_interval_ms": "0",
-}
+_ENGINE_SETTINGS = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
 _ROOT = str(Path(__file__).parents[3])
 _MOST_RESTARTS, _MOST_REFUSALS, _SECONDS_BETWEEN_KNOCKS, _SECONDS_TO_FINISH, _SECONDS_TO_START = 2, 4, 2, 20, 180
 
@@ -131,7 +125,11 @@ class RayBackend:
     def _connect(self) -> None:
         if not self._connecting:
             self._connecting, self._knocked = True, time.monotonic()
-            self._send(protocol.Connect(self._address, self._runtime_env, self._templates.ray_file))
+            self._send(
+                protocol.Connect(
+                    self._address, may_need_groups(self._draft), self._runtime_env, self._templates.ray_file
+                )
+            )
 
     def inspect(self) -> Signatures:
         if self._address is None and self._draft.code.signatures is None:

@@ -7,6 +7,7 @@ import os
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from unittest import mock
@@ -20,16 +21,23 @@ from sweeps.errors import InputError
 _CONNECT_SECONDS = 10
 
 
-def connect(wanted: Connect, scratch: str) -> str:
+def connect(wanted: Connect, scratch: str, may_use_threads: Callable[[], None]) -> str:
     """Gives the address of Ray's head."""
     with contextlib.ExitStack() as stack:
         if wanted.address is None and sys.platform == "linux":
-            private.start_lean(stack)
+            private.start_lean(stack, scratch, wanted.grouped, _import_train)
+        may_use_threads()
         if wanted.address is None:
             _start(scratch)
         else:
             _join(wanted.address, wanted.runtime_env)
     return str(ray.get_runtime_context().gcs_address)
+
+
+def _import_train() -> None:
+    import ray.train.v2.api.data_parallel_trainer  # noqa: F401
+
+    import sweeps.backends.ray.group  # noqa: F401
 
 
 def _start(scratch: str) -> None:

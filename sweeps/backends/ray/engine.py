@@ -16,14 +16,15 @@ from sweeps.worker.provenance.code import write_whole
 def main() -> None:
     link = Link(channel := Connection(int(sys.argv[1])), sys.argv[2])
     os.set_inheritable(channel.fileno(), False)  # the driver learns of this process's end when the socket closes
+    os.register_at_fork(after_in_child=channel.close)
     try:
         gc.disable()  # collecting is a fifth of an import's time
         from sweeps.backends.ray import connection, tuner
 
         gc.freeze()
         gc.enable()
-        connect: protocol.Connect = link.received.get()
-        link.send(protocol.Connected(address := connection.connect(connect, link.scratch)))
+        connect: protocol.Connect = link.read()
+        link.send(protocol.Connected(address := connection.connect(connect, link.scratch, link.listen)))
         with contextlib.suppress(FileNotFoundError):
             write_whole(connect.ray_file, address.encode())
         tuner.run(link, link.received.get())

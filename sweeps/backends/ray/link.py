@@ -17,13 +17,19 @@ class Link:
     def __init__(self, channel: Connection, scratch: str) -> None:
         self._channel, self.scratch = channel, scratch
         self.received = queue.SimpleQueue[Any]()
-        threading.Thread(target=self._listen, daemon=True).start()
 
-    def _listen(self) -> None:
-        with contextlib.suppress(EOFError, OSError):
+    def read(self) -> Any:
+        try:
+            return self._channel.recv()
+        except (EOFError, OSError):
+            self.end()
+
+    def listen(self) -> None:
+        def keep_reading() -> None:
             while True:
-                self.received.put(self._channel.recv())
-        self.end()
+                self.received.put(self.read())
+
+        threading.Thread(target=keep_reading, daemon=True).start()
 
     def send(self, message: Any) -> None:
         try:

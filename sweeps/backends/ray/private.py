@@ -5,6 +5,7 @@ tests/test_ray_private.py pins each one.
 
 import contextlib
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -12,39 +13,65 @@ from unittest import mock
 import ray
 from ray.util.placement_group import PlacementGroup
 
+from sweeps.backends.ray import fork_server
 from trainables.accelerators import works
 
 # The raylet insists on its agents and ends when one does. This one waits on the raylet's pipe, and ends with it.
 _IDLE_AGENT = "/bin/sh -c 'read nothing'"
+_NO_PRESTART = {"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"}
 
 
-def start_lean(stack: contextlib.ExitStack) -> None:
+def start_lean(stack: contextlib.ExitStack, scratch: str, grouped: bool, import_train: Callable[[], None]) -> None:
     """Makes a `ray.init` within `stack` lean. If that Ray does not come up, the driver starts a plain one."""
-    works("a lean Ray", lambda: stack.enter_context(_lean_processes()))
+    prefix: list[str] = []
+
+    def fork_workers() -> None:
+        prefix.extend(fork_server.start(f"{scratch}/forks", import_train if grouped else lambda: None))
+        os.environ.update(_NO_PRESTART)  # `ray.init` would wait for workers started ahead, and a fork is quick anyway
+
+    needs_agent = grouped or not works("Tune's actors with no runtime environment", _actors_without_runtime_env)
+    works("forked Ray workers", fork_workers)
+    works("a lean Ray", lambda: stack.enter_context(_lean_processes(prefix, needs_agent)))
 
 
 @contextlib.contextmanager
-def _lean_processes() -> Iterator[None]:
+def _lean_processes(worker_prefix: list[str], runtime_envs: bool) -> Iterator[None]:
     """Within this, `ray.init` starts only the processes that a sweep needs."""
     from ray._private import node, ray_constants, services, utils
 
-    start_process, agent = services.start_ray_process, "--dashboard_agent_command="
-    # The raylet waits for the agent to say its ports, unless it is given some. Nothing listens on port 1.
-    ports = ("--metrics-agent-port=", "--metrics_export_port=", "--dashboard_agent_listen_port=")
+    start_process = services.start_ray_process
+    unneeded = ("--dashboard_agent_command=", *(() if runtime_envs else ("--runtime_env_agent_command=",)))
+    # The raylet waits for an agent to say its port, unless it is given one. Nothing listens on port 1.
+    unused_ports: tuple[str, ...] = (
+        "--metrics-agent-port=",
+        "--metrics_export_port=",
+        "--dashboard_agent_listen_port=",
+    )
+    unused_ports += () if runtime_envs else ("--runtime_env_agent_port=",)
 
-    def without_agent(command: list[str], process_type: str, *arguments: Any, **named: Any) -> Any:
+    def without_agents(command: list[str], process_type: str, *arguments: Any, **named: Any) -> Any:
         if process_type == ray_constants.PROCESS_TYPE_RAYLET:
-            command = [word for word in command if not word.startswith((agent, *ports))]
-            command += [*(f"{flag}1" for flag in ports), agent + _IDLE_AGENT]
+            command = [each for each in command if not each.startswith(unneeded + unused_ports)]
+            flag = "--python_worker_command="
+            command = [each.replace(flag, f"{flag}{shlex.join(worker_prefix)} ", 1) for each in command]
+            command += [f"{flag}1" for flag in unused_ports] + [flag + _IDLE_AGENT for flag in unneeded]
         return start_process(command, process_type, *arguments, **named)
 
     with contextlib.ExitStack() as stack:
         for starter in ("start_api_server", "start_monitor", "start_log_monitor"):
             stack.enter_context(mock.patch.object(node.Node, starter, lambda *_, **__: None))
-        stack.enter_context(mock.patch.object(services, "start_ray_process", without_agent))
+        stack.enter_context(mock.patch.object(services, "start_ray_process", without_agents))
         # It imports a web server, only to choose a flag for the dashboard's agent.
         stack.enter_context(mock.patch.object(utils, "get_dashboard_dependency_error", ImportError))
         yield
+
+
+def _actors_without_runtime_env() -> None:
+    """Tune hands its actors some environment variables, for which Ray starts an agent and new worker processes.
+    On one machine the workers inherit those."""
+    from ray.tune.execution import class_cache
+
+    mock.patch.multiple(class_cache, DEFAULT_ENV_VARS={}, ENV_VARS_TO_PROPAGATE=set()).start()
 
 
 def survive_any_loss() -> None:

@@ -23,6 +23,7 @@ class Context:
 class Connect:
     address: str | None
     """The cluster to join, or None to start a private Ray."""
+    grouped: bool
     runtime_env: dict | None
     ray_file: str
     """Where a task's import may be waiting for a private Ray's address."""
