@@ -15,7 +15,9 @@ OUR_FOLDERS = tuple(
     f"{folder}/" for name in ("trainables", "sweeps") for folder in getattr(sys.modules.get(name), "__path__", ())
 )
 _BUILT_IN_TASKS = str(Path(__file__).parent / "tasks")
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|OutOfMemoryError|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED", re.IGNORECASE
+)
 _DISK_FULL = re.compile(
     r"No space left on device|Disk quota exceeded|PytorchStreamWriter failed writing|unexpected pos \d"
 )
@@ -36,8 +38,14 @@ FailureKind = Literal[
     "unstarted",
     "storage",
     "no_gpu",
+    "gpu_full",
+    "gpu_crowded",
     "moved",
     "own_examples",
+    "not_resumed",
+    "ambiguous",
+    "collided",
+    "port_taken",
 ]
 
 
@@ -49,6 +57,8 @@ class Failure:
     """The user's own frames."""
     origin: str = ""
     """The exception's type and place: equal for failures that are alike."""
+    gpu: str = ""
+    """The back end's name for the GPU that is at fault."""
 
 
 class TaskError(ValueError):
@@ -111,6 +121,10 @@ def machines_fault(text: str) -> FailureKind | None:
     return "disk_full" if _DISK_FULL.search(text) else "lost" if _LOADER_KILLED.search(text) else None
 
 
+def port_is_taken(text: str) -> bool:
+    return bool(re.search("address already in use|EADDRINUSE", text, re.IGNORECASE))
+
+
 def describe(error: BaseException) -> Failure:
     if isinstance(error, TrialEnded):
         return error.failure
@@ -129,4 +143,5 @@ def describe(error: BaseException) -> Failure:
     lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames), message]
     place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
     blamed = machines_fault(text) if isinstance(error, RuntimeError | OSError) else None
+    blamed = "port_taken" if port_is_taken(text) else blamed
     return Failure(blamed or "error", message, "".join(lines), f"{name} {place}")

@@ -51,3 +51,8 @@ class Patience(Hook):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._best, self.waited = state["best"], state["waited"]
+
+
+def averaged_name(metric: str) -> str:
+    """Under which the metric is given for averaged weights."""
+    return f"{metric}_averaged"

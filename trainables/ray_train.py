@@ -13,11 +13,11 @@ from trainables.failures import TaskError
 from trainables.goal import goal_of
 from trainables.loop import checkpoint
 from trainables.loop.trainer import Trainer
+from trainables.parallel.joining import join_process_group
 from trainables.parallel.performance import ParallelPerformanceMetrics, WorkerMetrics
-from trainables.parallel.process_group import join_process_group
 from trainables.remedies import remedy_if_unknown
-from trainables.runtime.numerics import deterministic_cudnn, trial_numerics
-from trainables.saving import load
+from trainables.runtime.numerics import deterministic_cudnn, tensor_float_32, trial_numerics
+from trainables.saving import dump, load
 from trainables.standalone import prepare
 
 _KEYS = ("task", "training", "parameters", "seed", "metric")
@@ -39,12 +39,13 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
     )
     if task.train_function:
         raise TaskError(f"{task.place('train')} is a loop of its own. Hand it to the TorchTrainer directly.")
-    process_group = join_process_group(ray.train.torch.get_device())
-    with trial_numerics(), remedy_if_unknown():
+    process_group = join_process_group(ray.train.torch.get_device(), strategy=settings.training.strategy)
+    with trial_numerics(), tensor_float_32(settings.training.tf32), remedy_if_unknown():
         trainer = Trainer(task, settings, process_group, goal_of(config.get("metric")))
         if latest := ray.train.get_checkpoint():
             with latest.as_directory() as folder:
-                saved = [load(Path(folder, name).read_bytes()) for name in ("weights.pt", "progress.pt")]
+                files = (Path(folder, name) for name in ("weights.pt", checkpoint.progress_file(trainer), "state.pt"))
+                saved = [load(file.read_bytes()) for file in files if file.exists()]
             checkpoint.restore(trainer, *saved)
         process_group.meter.restart()
         seconds, workers = 0.0, dict[int, WorkerMetrics]()
@@ -60,10 +61,13 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
 
 
 def _report(trainer: Trainer, metrics: dict[str, Any]) -> None:
-    if trainer.process_group.rank:
+    states = checkpoint.gather_states(trainer)
+    if trainer.process_group.rank and not trainer.process_group.is_sharded:
         ray.train.report(metrics)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "weights.pt").write_bytes(checkpoint.dump_weights(trainer, whole=True))
-        Path(folder, "progress.pt").write_bytes(checkpoint.dump_progress(trainer))
+    files = {checkpoint.progress_file(trainer): checkpoint.copy_progress(trainer)}
+    shared = {"weights.pt": checkpoint.copy_weights(trainer, whole=True), "state.pt": states}
+    with tempfile.TemporaryDirectory() as folder:  # Train merges the ranks' folders
+        for name, value in (files if trainer.process_group.rank else files | shared).items():
+            Path(folder, name).write_bytes(dump(value))
         ray.train.report(metrics, checkpoint=ray.train.Checkpoint.from_directory(folder))

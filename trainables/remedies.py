@@ -5,7 +5,17 @@ import re
 from collections.abc import Iterator
 
 _REMEDY = "Remedy: "
+OUTSIDE_ITS_BLOCK = (
+    "under strategy: fsdp, a block's weights are whole only inside its forward. Use them only there, or define "
+    "shard(model, mesh) and leave that block out. For a penalty on the weights, use weight_decay."
+)
+OUT_OF_MEMORY = (
+    f"{_REMEDY}lower batch_size and raise gradient_accumulation to match, set training.mixed_precision, checkpoint "
+    "the model's activations, or shard it with training.strategy: fsdp and more resources.workers."
+)
 _KNOWN = {
+    "mixed torch.Tensor and DTensor": OUTSIDE_ITS_BLOCK,
+    "view size is not compatible with input tensor": "call .reshape() in place of .view(), as channels_last needs.",
     "Expected more than 1 value per channel": (
         "BatchNorm got a batch of one example. Set training.drop_last to leave out the short last batch. "
         "On several workers, each needs two examples of every batch."

@@ -1,7 +1,9 @@
 """Values as bytes that `torch.load(weights_only=True)` reads: loading runs no code."""
 
+import copy
 import io
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,29 @@ def dump(value: Any) -> bytes:
     buffer = io.BytesIO()
     torch.save(value, buffer)
     return buffer.getvalue()
+
+
+def snapshot(value: Any) -> Any:
+    """A copy on the host, which another thread can dump while training goes on. Tied weights stay one tensor."""
+    copies: dict[Any, torch.Tensor] = {}
+    by_id = {}
+    for tensor in _tensors_in(value):
+        is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+        place = (
+            (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()) if is_plain else id(tensor)
+        )
+        if place not in copies:
+            copies[place] = tensor.detach().to("cpu", copy=True)
+        by_id[id(tensor)] = copies[place]
+    return copy.deepcopy(value, by_id)
+
+
+def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(item)
 
 
 def load(data: bytes) -> Any:

@@ -24,11 +24,11 @@ from trainables.parallel.performance import ParallelPerformanceMetrics
 from trainables.parallel.process_group import ProcessGroup
 from trainables.remedies import remedy_if_unknown
 from trainables.runtime.devices import best_device
-from trainables.runtime.numerics import deterministic_cudnn, trial_numerics
+from trainables.runtime.numerics import deterministic_cudnn, tensor_float_32, trial_numerics
 from trainables.runtime.randomness import seed_globals
 from trainables.task.loading import IMPORT_SEED, Task, load_task
 from trainables.task.routing import FIELDS, Router, Settings
-from trainables.task.train_function import run_train_function
+from trainables.task.train_function import EpochsTo, run_train_function
 
 TaskName = str | os.PathLike[str] | ModuleType
 AnyConfig = TrainingConfig | PhaseTrainingConfig | Mapping[str, Any] | None
@@ -85,10 +85,11 @@ def train_task(
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    with trial_numerics(), remedy_if_unknown(), contextlib.nullcontext() if progress.disable else progress:
+    shown = contextlib.nullcontext() if progress.disable else progress
+    with trial_numerics(), tensor_float_32(settings.training.tf32), remedy_if_unknown(), shown:
         bar = progress.add_task("", total=settings.training.epochs)
 
-        def on_epoch(result: Evaluation) -> bool:
+        def on_epoch(result: Evaluation) -> None:
             history.append({"epoch": result.epoch, "lr": result.lr, **result.metrics})
             line = f"epoch {result.epoch:g}  " + "  ".join(
                 f"{key} {value:.4g}" for key, value in result.metrics.items()
@@ -96,7 +97,6 @@ def train_task(
             progress.update(bar, completed=result.epoch, description=line.replace("[", r"\["), refresh=True)
             if verbose == 2:
                 print(line, file=sys.stderr)
-            return True
 
         if loaded.train_function:
             seed_globals(settings.seed, accelerators=True)
@@ -105,7 +105,7 @@ def train_task(
                     loaded,
                     settings,
                     Path(trial_dir),
-                    lambda epoch, metrics, _: on_epoch(Evaluation(epoch, metrics.get("lr"), metrics)),
+                    EpochsTo(lambda epoch, metrics: on_epoch(Evaluation(epoch, metrics.get("lr"), metrics))),
                 )
             history[-1] = returned | history[-1]
         else:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from trainables.parallel.process_group import join_process_group
+from trainables.parallel.joining import join_process_group
 
 
 def _rank(rank, function, folder, count):

@@ -210,7 +210,10 @@ def our_curve(recipe, process_group, resumed=False, **config):
         result = trainer.advance()
         curve.append((result.epoch, result.metrics["val_loss"]))
         if resumed:
-            saved = process_group.gather((checkpoint.dump_weights(trainer), checkpoint.dump_progress(trainer)))[0]
+            saved = process_group.gather(
+                (saving.dump(checkpoint.copy_weights(trainer)), saving.dump(checkpoint.copy_progress(trainer)))
+            )[0]
+            saved = [*saved, saving.dump(checkpoint.gather_states(trainer))]
             trainer = Trainer(task, settings, process_group, goal_of(recipe.metric))
             checkpoint.restore(trainer, *map(saving.load, saved))
     return curve

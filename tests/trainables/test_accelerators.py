@@ -1,11 +1,12 @@
+import sys
+
 import pytest
 import torch
 
-from tests.helpers import BLOBS
+from benchmarks.harness import Launch
+from tests.helpers import finish
+from tests.pretend_cuda import PretendGpus
 from tests.trainables.support import curve, train
-from trainables.loop.trainer import Trainer
-from trainables.parallel.process_group import ProcessGroup
-from trainables.standalone import prepare
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 needs_mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs Apple's MPS")
@@ -28,20 +29,7 @@ def test_mixed_precision_follows_float32(dtype):
     assert curve(train(device="cuda", mixed_precision=precision)) == pytest.approx(curve(train()), abs=0.02)
 
 
-@needs_cuda
-def test_an_update_does_not_make_the_host_wait():
-    config = {
-        "batch_size": 4,
-        "mixed_precision": "bfloat16",
-        "gradient_accumulation": {"accumulation_steps": 2, "max_gradient_norm": 1},
-    }
-    trainer = Trainer(*prepare(BLOBS, config, {}, 0), ProcessGroup(torch.device("cuda", 0)))
-    first, *rest = trainer.windows.of_step(0)
-    trainer.updater.update(first)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for window in rest:
-            trainer.updater.update(window)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert trainer.updater.updates == 9
+@pytest.mark.slow
+def test_the_recipes_keep_to_the_device_and_a_steady_update_does_not_wait():
+    env = {} if torch.cuda.is_available() else PretendGpus(1).env
+    assert finish(Launch([sys.executable, "-m", "tests.trainables.on_cuda"], env)).stdout == "passed\n"

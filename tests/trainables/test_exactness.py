@@ -2,6 +2,7 @@
 
 import math
 import random
+import zlib
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from trainables.config.training import Optimizer
 from trainables.failures import Diverged
 from trainables.loop import checkpoint
 from trainables.loop.trainer import Trainer
+from trainables.optim.frozen import checksum_of, has_checksum
 from trainables.optim.optimizers import FusedOptimizer, build_optimizer
 from trainables.parallel.process_group import ProcessGroup
 from trainables.standalone import prepare
@@ -162,7 +164,7 @@ def test_resuming_from_a_checkpoint_gives_the_same_bits(config):
     task, given_settings = prepare(BLOBS, {"epochs": 3, "batch_size": 8, **config}, {"dropout": 0.2}, 0)
     unbroken = Trainer(task, given_settings, ProcessGroup(torch.device("cpu")))
     unbroken.advance()
-    saved = checkpoint.dump_weights(unbroken), checkpoint.dump_progress(unbroken)
+    saved = saving.dump(checkpoint.copy_weights(unbroken)), saving.dump(checkpoint.copy_progress(unbroken))
     expected = [unbroken.advance(), unbroken.advance()]
     resumed = Trainer(task, given_settings, ProcessGroup(torch.device("cpu")))
     checkpoint.restore(resumed, *map(saving.load, saved))
@@ -224,3 +226,18 @@ def test_compile_gives_the_same_curve_and_keeps_its_graphs_for_the_next_trial():
     assert curve(compiled) == pytest.approx(curve(eager), abs=1e-5)
     with torch.compiler.set_stance("fail_on_recompile"):
         train(task, parameters=parameters, compile=True, learning_rate=0.01, batch_size=16)
+
+
+def test_a_snapshot_keeps_ties_and_no_longer_follows_training():
+    weight = torch.ones(3)
+    copied = saving.snapshot({"embedding": weight, "head": weight.detach(), "state": [{"steps": [1]}]})
+    weight += 1
+    assert copied["embedding"] is copied["head"] and copied["head"].tolist() == [1, 1, 1]
+
+
+def test_a_frozen_weights_checksum_sees_one_bit_and_an_exchange_and_reads_format_2():
+    weight = torch.randn(600_001, generator=torch.Generator().manual_seed(0))
+    flipped, exchanged = weight.clone(), weight.clone()
+    flipped[-1], exchanged[[0, 2**18]] = -weight[-1], weight[[2**18, 0]]
+    assert len({checksum_of(tensor) for tensor in (weight, weight.clone(), flipped, exchanged, -weight)}) == 4
+    assert has_checksum(weight, crc := zlib.crc32(weight.numpy().tobytes())) and not has_checksum(flipped, crc)

@@ -100,6 +100,7 @@ CASES = {
     "phases.correct_every": (CYCLE, 1, "skipped", 2 / 8),
 }
 ONLY_IN_A_SWEEP = {"share_data"}  # tests/worker/test_shared_examples.py
+FOR_DEVICES = {"channels_last", "tf32", "strategy"}  # tests/worker/test_devices.py and test_sharding.py
 IN_TEST_EXACTNESS = {"compile", "mixed_precision.min_loss_scale"}
 
 
@@ -108,7 +109,7 @@ def test_every_field_has_a_case():
     fields |= {f"{block}.{name}" for block, model in BLOCKS.items() for name in model.model_fields}
     in_recipes = {name for each in RECIPES.values() for name in each.training}
     in_recipes |= {f"schedule.{name}" for each in RECIPES.values() for name in each.training.get("schedule", ())}
-    assert fields == CASES.keys() | IN_TEST_EXACTNESS | ONLY_IN_A_SWEEP | (in_recipes - BLOCKS.keys())
+    assert fields == CASES.keys() | IN_TEST_EXACTNESS | ONLY_IN_A_SWEEP | FOR_DEVICES | (in_recipes - BLOCKS.keys())
 
 
 @pytest.mark.parametrize("field", CASES)

@@ -133,6 +133,7 @@ def table_loss(model, batch):
 
 
 @pytest.mark.parametrize("processes", [0, 2])
+@pytest.mark.slow
 def test_a_hugging_face_stream_is_reshuffled_and_resumes(processes):
     passes = []
 
@@ -386,8 +387,8 @@ def test_a_checkpoint_leaves_out_the_frozen_weights_that_did_not_change():
 
     functions = {"build_model": build_model, "compute_loss": compute_loss}
     (trainer := trainer_of(task_of(**functions))).advance()
-    saved = checkpoint.dump_weights(trainer)
-    assert len(saved) < len(checkpoint.dump_model(trainer.model)) / 20
+    saved = saving.dump(checkpoint.copy_weights(trainer))
+    assert len(saved) < len(saving.dump(checkpoint.copy_model(trainer))) / 20
     assert our_curve(Recipe({}, functions), ProcessGroup(CPU), resumed=True) == our_curve(
         Recipe({}, functions), ProcessGroup(CPU)
     )
@@ -451,8 +452,8 @@ def test_counters_outside_the_state_dict_resume():
             STATE["calls"] += 2
             return (model(batch[0]) - STEP - STATE["calls"] - model[0].seen).square().mean()
     """
-    unbroken, resumed = (trainer_of(write(name, source)) for name in ("first.py", "second.py"))
+    unbroken, resumed = (trainer_of(write(name, source)) for name in ("first/task.py", "second/task.py"))
     unbroken.advance()
-    saved = checkpoint.dump_weights(unbroken), checkpoint.dump_progress(unbroken)
-    checkpoint.restore(resumed, *map(saving.load, saved))
+    saved = saving.dump(checkpoint.copy_weights(unbroken)), saving.dump(checkpoint.copy_progress(unbroken))
+    checkpoint.restore(resumed, *map(saving.load, [*saved, saving.dump(checkpoint.gather_states(unbroken))]))
     assert resumed.advance() == unbroken.advance()

@@ -58,6 +58,7 @@ def every_recipe(process_group):
     }
 
 
+@pytest.mark.slow
 def test_on_two_workers(monkeypatch):
     first, second = on_two_ranks(every_recipe, monkeypatch)
     assert first == second

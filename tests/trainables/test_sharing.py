@@ -21,8 +21,8 @@ from tests.trainables.ranks import on_two_ranks
 from tests.trainables.support import blobs_module, task_of
 from trainables import saving
 from trainables.data.cache import records, sharing, store
-from trainables.data.cache.state import state_digest
 from trainables.data.cache.store import Store
+from trainables.data.loaders import state_digest
 from trainables.data.reading import Examples
 from trainables.failures import TrialEnded
 from trainables.loop import checkpoint
@@ -57,7 +57,7 @@ class Points(Dataset):
 
     def __getitem__(self, index):
         note_read()
-        inputs = self.inputs[index] * KNOBS.get("scale", 1) + KNOBS.get(index, 0) + float(os.environ.get("SHIFT", 0))
+        inputs = self.inputs[index] * KNOBS.get("scale", 1) + KNOBS.get(index, 0) + os.path.exists("shift")
         if self.kind == "noisy" or (self.kind == "some_noisy" and index % 7 == 0):
             inputs = inputs + torch.rand(6) + random.random() + (np.random.rand() if index % 31 == 0 else 0)
         if self.kind == "unseeded":
@@ -93,7 +93,8 @@ def trial(task, shared, process_group=None, resume_after=0, seed=0, parameters=N
     while not trainer.finished:
         curve.append(trainer.advance().metrics)
         if trainer.step == resume_after:
-            saved = [saving.load(dump(trainer)) for dump in (checkpoint.dump_weights, checkpoint.dump_progress)]
+            saved = [copy(trainer) for copy in (checkpoint.copy_weights, checkpoint.copy_progress)]
+            saved.append(saving.load(saving.dump(checkpoint.gather_states(trainer))))
             trainer.begin_training()
             trainer.updater.update(next(windows := trainer.windows.of_step(trainer.step)))
             windows.close()
@@ -106,7 +107,6 @@ def trial(task, shared, process_group=None, resume_after=0, seed=0, parameters=N
 def always_pays(monkeypatch, tmp_path):
     monkeypatch.setenv("READS", str(tmp_path / "reads"))
     monkeypatch.setattr(sharing, "_LEAST_GAIN", 0)
-    monkeypatch.setattr(sharing, "_CHECKED_SHARE", 0)
 
 
 def new_store(most_bytes=1e8):
@@ -128,6 +128,7 @@ CONFIGS = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=15, phases=[Phase.generate])
 @given(st.sampled_from(KINDS), st.lists(CONFIGS, min_size=2, max_size=3), st.sampled_from([3e3, 2e4, 1e8]))
 def test_sharing_changes_no_bit_in_any_order_under_any_bound_and_across_a_kill(kind, configs, bound):
@@ -147,6 +148,7 @@ def shared_on_ranks(process_group):
     return pairs
 
 
+@pytest.mark.slow
 def test_sharing_changes_no_bit_on_two_workers(monkeypatch):
     for together, alone in on_two_ranks(shared_on_ranks, monkeypatch)[0]:
         assert together == alone
@@ -207,10 +209,10 @@ def test_a_dataset_that_depends_on_its_trial_gets_its_own_even_for_one_example(k
 
 
 @pytest.mark.parametrize("num_workers", [0, 2])
-def test_a_difference_that_only_the_examples_show_turns_sharing_off(monkeypatch, num_workers):
+def test_a_difference_that_only_the_examples_show_turns_sharing_off(num_workers):
     task, shared = task_with("plain"), new_store()
     trial(task, shared)
-    monkeypatch.setenv("SHIFT", "1")
+    Path("shift").touch()
     assert trial(task, shared, num_workers=num_workers) == trial(task, None)
 
 
@@ -218,7 +220,7 @@ def test_a_difference_that_shows_after_a_pause_still_voids_what_was_taken(monkey
     task, shared = task_with("plain"), new_store()
     trial(task, shared)
     restore = checkpoint.restore
-    monkeypatch.setattr(checkpoint, "restore", lambda *given: (monkeypatch.setenv("SHIFT", "1"), restore(*given)))
+    monkeypatch.setattr(checkpoint, "restore", lambda *given: (Path("shift").touch(), restore(*given)))
     with pytest.raises(TrialEnded, match="differ from those that other trials prepared"):
         trial(task, shared, resume_after=1)
 

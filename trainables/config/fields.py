@@ -116,3 +116,10 @@ def _off_or_block(value: Any) -> Any:
 
 Switchable = BeforeValidator(_off_or_block)
 """For an optional block: `false` is None, and `true` is the block's defaults."""
+
+
+def _auto_is_none(value: Any) -> Any:
+    return None if isinstance(value, str) and value.strip().lower() == "auto" else value
+
+
+Auto = BeforeValidator(_auto_is_none)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from trainables.config.fields import (
+    Auto,
     BelowOne,
     Block,
     Count,
@@ -34,13 +35,13 @@ class Validation(Block):
     short_for = "enabled"
 
     enabled: bool = True
-    """Score the validation set after each epoch."""
+    """Whether the validation set is scored. Without it, set `metric: train_loss`."""
     validation_split: Fraction = 0.2
     """The share of the training set held out when the task gives no validation set."""
     batch_size: PositiveCount | None = None
-    """Examples per validation batch. Default: the training batch size."""
+    """The examples in a validation batch. The default is the training batch size."""
     num_workers: Count | None = None
-    """Data-loading processes for validation. Default: as for training."""
+    """The loader processes for validation. The default is as for training."""
 
 
 class Optimizer(Block):
@@ -49,15 +50,15 @@ class Optimizer(Block):
     name: Annotated[Literal["adamw", "adam", "sgd"], one_of("adamw", "adam", "sgd")] = "adamw"
     """The algorithm."""
     weight_decay: NonNegative | None = None
-    """Default: 0.01 for adamw, else 0."""
+    """The default is 0.01 for `adamw`, and else 0."""
     momentum: NonNegative = 0.0
-    """For sgd."""
+    """The momentum of `sgd`."""
     beta1: BelowOne = 0.9
-    """For adam and adamw."""
+    """The decay of Adam's first moment."""
     beta2: BelowOne = 0.999
-    """For adam and adamw."""
+    """The decay of Adam's second moment."""
     eps: NonNegative = 1e-8
-    """For adam and adamw."""
+    """What Adam adds to its denominator."""
 
     @property
     def decay(self) -> float:
@@ -72,7 +73,7 @@ class Schedule(Block):
     name: Annotated[ScheduleName, one_of(*get_args(ScheduleName))] = "warmup_cosine"
     """How the rate falls after warm-up."""
     warmup_epochs: NonNegative = 0.0
-    """The warm-up in epochs; a fraction is allowed."""
+    """The warm-up in epochs, or a fraction of one. Give only one of the three kinds of warm-up."""
     warmup_steps: Count = 0
     """The warm-up in updates."""
     warmup_ratio: Annotated[float, Field(ge=0, le=1), Numeric] = 0.0
@@ -110,7 +111,7 @@ class GradientAccumulation(Block):
     short_for = "accumulation_steps"
 
     accumulation_steps: PositiveCount = 1
-    """Batches per update."""
+    """The batches in one update. An epoch's last, shorter window also updates."""
     average_gradients: bool = True
     """Take the mean over the window's examples; false sums the batches' means."""
     zero_gradients_after_update: bool = True
@@ -120,7 +121,7 @@ class GradientAccumulation(Block):
     max_gradient_norm: Positive | None = None
     """The norm to clip to. Giving it turns clipping on."""
     log_gradient_stats: bool = False
-    """Report the gradient's min, max, mean and norm for each epoch."""
+    """Adds `grad_min`, `grad_max`, `grad_mean` and `grad_norm` to each epoch, from before clipping."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -144,7 +145,8 @@ class MixedPrecision(Block):
     dtype: Annotated[
         Literal["auto", "bfloat16", "float16"], one_of("auto", "bfloat16", "float16", bf16="bfloat16", fp16="float16")
     ] = "auto"
-    """The type that the forward pass computes in. Weights stay float32."""
+    """The type that the forward pass computes in. `auto` is bfloat16 on a device that has instructions for it, and else
+    float16 on a GPU and float32 on a CPU."""
     dynamic_loss_scaling: bool = True
     """For float16: lower the loss scale at an overflow, and raise it after a window without one."""
     initial_loss_scale: Positive = 65536.0
@@ -211,25 +213,25 @@ class PhaseTrainingConfig(Phases):
         super().__init__(**dict(zip(names, values, strict=False)), **named)
 
 
-def _auto_or_off(value: Any) -> Any:
+def _auto_or_switch(value: Any) -> Any:
     if as_switch(value) is None and str(value).strip().lower() != "auto":
-        raise ValueError(f"{value!r} is neither auto nor false")
-    return as_switch(value) is not False and "auto"
+        raise ValueError(f"{value!r} is not auto, true or false")
+    return "auto" if as_switch(value) is None else as_switch(value)
 
 
 class TrainingConfig(Block):
     """Everything that the loop does, apart from the task and the seed."""
 
     batch_size: PositiveCount = 32
-    """Examples per batch, over all workers together."""
+    """The examples in a batch, over all workers together."""
     epochs: PositiveCount = 10
     """How many epochs a trial trains."""
     learning_rate: Positive = 0.001
     """The peak of the schedule."""
     steps_per_epoch: PositiveCount | None = None
-    """Updates per epoch. The data stream then runs on across epochs."""
+    """The updates in an epoch. The data then runs on across epochs."""
     shuffle: bool = True
-    """A new order for each pass over the data."""
+    """Whether each pass over the data has a new order."""
     drop_last: bool = False
     """Leave out the short batch at the end of each pass."""
     evaluations_per_epoch: PositiveCount = 1
@@ -238,26 +240,34 @@ class TrainingConfig(Block):
     """The trial is completed after so many evaluations with no better metric."""
     ema_decay: BelowOne | None = None
     """Score and keep an exponential average of the weights, with this decay per update. 0 is off."""
-    num_workers: Count = 0
-    """Data-loading processes; 0 loads in the training process."""
-    share_data: Annotated[Literal["auto", False], BeforeValidator(_auto_or_off)] = "auto"
-    """Whether the trials on a node share the examples that they prepare."""
+    num_workers: Annotated[Count | None, Auto] = None
+    """The loader processes of each worker. The default, `auto`, is 0 on a CPU, and the spare cores on a GPU."""
+    share_data: Annotated[Literal["auto", True, False], BeforeValidator(_auto_or_switch)] = "auto"
+    """Which trials on a node share the examples that they prepare. Under `auto`, those do that give `load_data`,
+    `build_model` and `compute_loss` the same arguments. Under `true`, only `load_data` counts."""
     verbose: Annotated[int, Field(ge=0, le=2)] = 1
-    """0 silent, 1 a progress bar, 2 a line per epoch."""
+    """0 is silent, 1 shows progress, and 2 adds a line for each epoch."""
     compile: bool = False
     """Run compute_loss under torch.compile."""
+    channels_last: bool = False
+    """Keeps 2D convolutions in the channels-last memory format. The model must call `.reshape()` and not `.view()` on
+    their outputs."""
+    tf32: bool = False
+    """On CUDA, multiply float32 matrices in TensorFloat-32."""
+    strategy: Annotated[Literal["ddp", "fsdp"], one_of("ddp", "fsdp")] = "ddp"
+    """ddp gives each worker the whole model. fsdp shards weights, gradients and optimizer state over the workers."""
     validation: Validation = Validation()
-    """true, false or a block."""
+    """How the model is scored. `false` turns that off."""
     optimizer: Optimizer = Optimizer()
-    """A name or a block."""
+    """The optimizer, unless the task builds its own."""
     schedule: Schedule = Schedule()
-    """A name or a block."""
+    """The learning-rate schedule, unless the task builds its own."""
     gradient_accumulation: GradientAccumulation = GradientAccumulation()
-    """A number of batches or a block."""
+    """Accumulating and clipping gradients."""
     mixed_precision: Annotated[MixedPrecision | None, Switchable] = None
-    """false, true, a dtype or a block."""
+    """Training in 16 bits. It is off unless you give `true`, a type or a block."""
     phases: Annotated[Phases | None, Switchable] = None
-    """false, true or a block."""
+    """Phase training, which predicts some gradients. It is off unless you give `true` or a block."""
 
     @model_validator(mode="before")
     @classmethod
@@ -299,4 +309,23 @@ class TrainingConfig(Block):
     def _warmup_fits(self, info: ValidationInfo) -> Self:
         if info.context != ANY_LENGTH and (problem := self.warmup_problem()):
             raise conflict(f"{problem}. Shorten the warm-up or train for longer")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_sharded(self) -> Self:
+        accumulation = self.gradient_accumulation
+        for is_used, setting, reason in (
+            (self.ema_decay, "ema_decay", "which swaps whole weights"),
+            (self.phases, "phases", "which predicts whole gradients"),
+            (accumulation.log_gradient_stats, "log_gradient_stats", "which reads whole gradients"),
+            (
+                not accumulation.zero_gradients_after_update,
+                "zero_gradients_after_update: false",
+                "which keeps whole gradients",
+            ),
+            (self.channels_last, "channels_last", "since torch shards only contiguous weights"),
+            (self.compile, "compile", "whose graph cannot span the gathering of weights"),
+        ):
+            if is_used and self.strategy == "fsdp":
+                raise conflict(f"strategy: fsdp does not work with {setting}, {reason}. Delete one of the two")
         return self

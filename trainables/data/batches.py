@@ -1,6 +1,7 @@
 """Reading one worker's shard of each batch."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,6 +22,7 @@ from trainables.parallel.meter import Meter
 from trainables.runtime.devices import to_device, with_fields
 
 Indices = NDArray[np.int64]
+_MOST_AUTO_PROCESSES = 8  # each holds batches in shared memory, of which containers have little
 
 
 class Shard(NamedTuple):
@@ -40,11 +42,20 @@ class Reader:
     rank: int = 0
     workers: int = 1
     store: Store | None = None
+    spare_cores: int = 0
+    """For the loader processes of `num_workers: auto`."""
+    pads: bool = False
+    """Whether an empty shard still loads an example, which does not count."""
     taken: Taken = field(default_factory=Taken)
     _sources: dict[tuple[int, int], BatchSource] = field(default_factory=dict)
 
     def _own(self, batch: Any) -> Any:
+        if self.pads and len(batch) <= self.rank:
+            return batch[:1]
         return batch if self.workers == 1 else batch[self.rank :: self.workers]
+
+    def _shard(self, batch: Any, *read: Any) -> Shard:
+        return Shard(len(range(self.rank, len(batch), self.workers)), partial(self._deliver, *read))
 
     def _deliver(self, read: Callable[..., Any], *arguments: Any) -> Any:
         since = self.meter.mark()
@@ -55,25 +66,35 @@ class Reader:
         return batch
 
     def of_examples(self, examples: list[Any]) -> Shard:
-        own = self._own(examples)
-        return Shard(len(own), partial(self._deliver, self.collate or collate_examples, own))
+        return self._shard(examples, self.collate or collate_examples, self._own(examples))
 
     def of_indices(
-        self, dataset: Any, batches: Iterable[Indices], processes: int, seed: int, step: int = 0
+        self,
+        dataset: Any,
+        batches: Iterable[Indices],
+        processes: int | None,
+        seed: int,
+        step: int = 0,
+        epoch: int | None = None,
     ) -> Iterator[Shard]:
-        """The shards of one stretch, which must be read to its end. `seed` seeds the examples' random numbers."""
+        """The shards of one stretch, which must be read to its end. `seed` seeds the examples' random numbers.
+        `epoch` is what the dataset's set_epoch was last given, if it has one. `processes` is None for `auto`."""
         # Taking rows is quicker than receiving them from another process, which could not use CUDA either.
         if tensors := None if self.collate else as_tensors(dataset):
             for batch in batches:
-                yield Shard(len(own := self._own(batch)), partial(self._deliver, _select_rows, *tensors, own))
+                yield self._shard(batch, _select_rows, *tensors, self._own(batch))
             return
-        shards = self._source(dataset).stretch(list(batches), self._own, processes, seed, step)
-        while True:
-            since, shard = self.meter.mark(), next(shards, None)
+        source, batches = self._source(dataset), list(batches)
+        if processes is None:
+            may_fork = self.spare_cores and batches and source.suits_processes(batches[0])
+            processes = min(self.spare_cores, _MOST_AUTO_PROCESSES) if may_fork else 0
+        loads = source.stretch(batches, self._own, processes, seed, step, epoch)
+        for position in itertools.count():
+            since, load = self.meter.mark(), next(loads, None)
             self.meter.add("data", since)
-            if shard is None:
+            if load is None:
                 return
-            yield Shard(shard[0], partial(self._deliver, shard[1]))
+            yield self._shard(batches[position], load)
 
     def _source(self, dataset: Any) -> BatchSource:
         if (key := (id(dataset), self.workers)) not in self._sources:
@@ -83,12 +104,15 @@ class Reader:
             self._sources[key] = BatchSource(maker, sharing, pin_memory=self.meter.device.type == "cuda")
         return self._sources[key]
 
-    def in_order(self, dataset: Any, batch_size: int, processes: int, seed: int) -> Iterator[Shard]:
+    def draws_random_numbers(self, dataset: Any) -> bool:
+        return any(source.is_random for (key, _), source in self._sources.items() if key == id(dataset))
+
+    def in_order(self, dataset: Any, batch_size: int, processes: int | None, seed: int) -> Iterator[Shard]:
         """Every example of a dataset exactly once, over all workers together."""
         if not isinstance(dataset, IterableDataset):
             yield from self.of_indices(dataset, cut(np.arange(len(dataset)), batch_size), processes, seed)
             return
-        stream = self.streams.open(dataset, processes, seed)
+        stream = self.streams.open(dataset, processes or 0, seed)
         while True:
             with self.meter.doing("data"):
                 examples = stream.take(batch_size)

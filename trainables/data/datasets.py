@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset, TensorDataset
 
 from trainables.failures import TaskError, show
 from trainables.runtime.randomness import Stream, derive, seed_globals
@@ -17,6 +17,10 @@ from trainables.task.routing import Settings
 
 _ROLES = ("training", "validation", "test")
 _SPLITS = (("train", "training"), ("validation", "valid", "val", "dev", "eval"), ("test", "testing"))
+_UNUSED = (
+    "load_data returned a validation set, and with `validation: false` it is neither scored nor trained on. "
+    "To train the winner on all the data, leave validation on and set `refit: true`."
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,48 @@ class _SamplersPart(_TablePart):
         return type(value)([value[at] for at in self.indices] if len(value) == size else map(self._own_rows, value))
 
 
+class _Joined(ConcatDataset[Any]):
+    """The training and the validation set, with the first's attributes. Those with an entry per example are joined."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return [*self.datasets[0][key], *self.datasets[1][key]] if isinstance(key, str) else super().__getitem__(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("datasets", "set_epoch", "state_dict", "load_state_dict"):
+            raise AttributeError(name)
+        return self._both(getattr(self.datasets[0], name), getattr(self.datasets[1], name, None))
+
+    def _both(self, first: Any, second: Any) -> Any:
+        if type(first) is not type(second) or not isinstance(first, list | tuple | np.ndarray | torch.Tensor):
+            return first
+        if getattr(first, "ndim", 1) and [len(first), len(first) + len(second)] == self.cumulative_sizes:
+            join: Any = torch.cat if isinstance(first, torch.Tensor) else np.concatenate
+            return first + second if isinstance(first, list | tuple) else join([first, second])
+        is_pair = isinstance(first, tuple) and len(first) == len(second)
+        return tuple(map(self._both, first, second)) if is_pair else first
+
+
+def _joined(loaded: Datasets, place: str) -> Datasets:
+    if isinstance(loaded.train, IterableDataset) or isinstance(loaded.validation, IterableDataset):
+        raise TaskError(f"{place} returned a stream, which cannot be joined. Set refit.with_validation to false.")
+    weights = loaded.sample_weights
+    if weights is not None:
+        weights = np.append(weights, np.full(len(loaded.validation), weights.mean()))
+    return replace(loaded, train=_Joined([loaded.train, loaded.validation]), validation=None, sample_weights=weights)
+
+
+def wrapped_datasets(dataset: Any) -> list[Any]:
+    """The dataset, and those inside it if it is a Subset or a ConcatDataset."""
+    inner = (
+        [dataset.dataset]
+        if isinstance(dataset, Subset)
+        else dataset.datasets
+        if isinstance(dataset, ConcatDataset)
+        else []
+    )
+    return [dataset, *(part for wrapped in inner for part in wrapped_datasets(wrapped))]
+
+
 def for_sampler(train: Any) -> Any:
     return _SamplersPart(train.dataset, train.indices) if isinstance(train, _Part) else train
 
@@ -78,12 +124,14 @@ def call_load_data(task: Task, arguments: dict[str, Any]) -> Datasets:
     return _kept[0][2]
 
 
-def load_datasets(task: Task, settings: Settings) -> Datasets:
+def load_datasets(task: Task, settings: Settings, with_validation: bool = False) -> Datasets:
     loaded, training = call_load_data(task, settings.arguments_of("load_data")), settings.training
     if isinstance(loaded.train, IterableDataset) and not training.steps_per_epoch:
         raise TaskError(f"{task.place('load_data')} returned an IterableDataset. Set training.steps_per_epoch.")
+    if with_validation and loaded.validation is not None:
+        return _joined(loaded, task.place("load_data"))
     if not training.validation.enabled:
-        return replace(loaded, validation=None)
+        return replace(loaded, validation=None, notices=(*loaded.notices, *[_UNUSED] * (loaded.validation is not None)))
     if loaded.validation is not None:
         return loaded
     return _split(loaded, training.validation.validation_split, task.place("load_data"))

@@ -1,6 +1,7 @@
 """Making one batch, here or in loader processes that last from epoch to epoch."""
 
 import contextlib
+import hashlib
 import os
 import time
 import weakref
@@ -11,9 +12,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from trainables.data.cache import records
-from trainables.data.cache.state import state_digest
 from trainables.data.reading import Examples
 from trainables.runtime.randomness import seed_globals
+from trainables.state.walk import Walk
 
 
 class State(NamedTuple):
@@ -39,9 +40,18 @@ class Made(NamedTuple):
     encoding_seconds: float = 0
 
 
+def state_digest(value: Any) -> str:
+    """A dataset that reads its loader process's seed needs a new one in each epoch, and so is never the same."""
+    digests = (walk := Walk()).digests({("dataset",): value})
+    if any("initial_seed" in names or {"get_worker_info", "seed"} <= names for names in walk.names_in_functions):
+        return os.urandom(8).hex()
+    return hashlib.sha256(ascii(digests).encode()).hexdigest()[:24]
+
+
 class Maker(Dataset[Any]):
     def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any], is_default: bool) -> None:
         self.examples, self._collate, self._is_default = Examples(dataset), collate, is_default
+        self.given_epoch: int | None = None
 
     def __getattr__(self, name: str) -> Any:
         """`get_worker_info().dataset` is this object."""
@@ -50,7 +60,8 @@ class Maker(Dataset[Any]):
         return getattr(self.examples.dataset, name)
 
     def state(self) -> State:
-        return State(state_digest(self.examples.dataset), "" if self._is_default else state_digest(self._collate))
+        dataset = f"{state_digest(self.examples.dataset)} {self.given_epoch}"
+        return State(dataset, "" if self._is_default else state_digest(self._collate))
 
     def make(self, request: BatchRequest) -> Made:
         if request.stored and (batch := records.decode(request.stored, self._collate)) is not None:

@@ -55,6 +55,7 @@ _GENERATORS = (
         lambda state: state.numpy().tobytes(),
     ),
 )
+_WATCHED_FIRST = 32
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -85,11 +86,19 @@ class Examples:
     def __post_init__(self) -> None:
         self.at_once = reads_whole_batches(self.dataset)
         self.drawn_from: set[int] = set()
-        """Seeding costs more than many an example does, so it waits until a generator is seen to be used."""
+        """Seeding costs more than many an example does, so after the first few only these generators are seeded."""
+        self._read = 0
 
     def read(self, indices: list[int], draws: Callable[[], Any]) -> Any:
         """`draws` gives a number for each example, from which its random numbers follow."""
         outer = [generator.get() for generator in _GENERATORS]
+        if self._read < _WATCHED_FIRST:
+            self._read += len(indices)
+            try:
+                return self._watched(indices, draws)
+            finally:
+                for generator, state in zip(_GENERATORS, outer, strict=True):
+                    generator.set(state)
         try:
             while True:
                 examples = self._seeded(indices, draws)
@@ -101,6 +110,23 @@ class Examples:
         finally:
             for at in self.drawn_from:
                 _GENERATORS[at].set(outer[at])
+
+    def _watched(self, indices: list[int], draws: Callable[[], Any]) -> Any:
+        """Seeds every generator, and sees which are used. Learning that by reading twice would harm a dataset that
+        works in place."""
+        seeds = [(mixed(draws(), at) >> np.uint64(32)).tolist() for at in range(len(_GENERATORS))]
+        examples = []
+        for position, index in enumerate(indices[:1] if self.at_once else indices):
+            for generator, own in zip(_GENERATORS, seeds, strict=True):
+                generator.seed(own[position])
+            before = self._unused_states()
+            examples.append(self.dataset.__getitems__(indices) if self.at_once else self.dataset[index])
+            self.drawn_from |= {at for at, state in self._unused_states().items() if state != before[at]}
+        return examples[0] if self.at_once else examples
+
+    def _unused_states(self) -> dict[int, Any]:
+        unused = (at for at in range(len(_GENERATORS)) if at not in self.drawn_from)
+        return {at: _GENERATORS[at].comparable(_GENERATORS[at].get()) for at in unused}
 
     def _seeded(self, indices: list[int], draws: Callable[[], Any]) -> Any:
         dataset = self.dataset

@@ -28,12 +28,26 @@ class BatchSource:
     def __init__(self, maker: Maker, sharing: Sharing | None, pin_memory: bool) -> None:
         self._maker, self._sharing, self._pin_memory = maker, sharing, pin_memory
         self._idle: Loaders | None = None
+        self.is_random = False
+        self._suits_processes: bool | None = None
+
+    def suits_processes(self, batch: Any) -> bool:
+        """Whether loader processes would give what this one does. One tries a batch, which must not fail, as it would
+        with CUDA, and must not change the dataset, since that change would be lost."""
+        if self._suits_processes is None:
+            state, self._suits_processes = self._maker.state(), False
+            request = BatchRequest(batch.tolist(), partial(mixed, batch.astype(np.uint64), 0))
+            with contextlib.suppress(Exception):
+                loaders = Loaders(self._maker, 1, False, state, 0)
+                self._suits_processes = list(loaders.make(iter([request])))[-1] == state
+        return self._suits_processes
 
     def stretch(
-        self, batches: list[Any], own: Callable[[Any], Any], processes: int, seed: int, step: int
-    ) -> Iterator[tuple[int, Callable[[], Any]]]:
-        """For each batch, the size of this worker's shard and what loads it. It must be read to its end."""
+        self, batches: list[Any], own: Callable[[Any], Any], processes: int, seed: int, step: int, epoch: int | None
+    ) -> Iterator[Callable[[], Any]]:
+        """For each batch, what loads this worker's shard. It must be read to its end."""
         maker, size = self._maker, len(self._maker.examples.dataset)
+        maker.given_epoch = epoch
         shards = [own(each) for each in _identify(batches, size)] if batches else []
         sharing = self._sharing if self._sharing and (self._sharing.takes or self._sharing.gives) else None
         state = maker.state() if processes or sharing else State()
@@ -50,7 +64,7 @@ class BatchSource:
             return request
 
         def received(made: Made) -> Any:
-            about = asked.popleft()
+            about, self.is_random = asked.popleft(), self.is_random or made.is_random
             if shared:
                 shared.note(made, *about)
             return made.batch
@@ -64,8 +78,10 @@ class BatchSource:
                 unchanged = yield from self._from_processes(shards, processes, state, seed, request_for, received)
             else:
                 for ids in shards:
-                    yield len(ids), partial(make_here, ids)
+                    yield partial(make_here, ids)
                 unchanged = True
+            if self._suits_processes and not (unchanged and self._maker.state() == state):
+                self._suits_processes = False  # the trial changes it between two batches, or a later example does
             if shared:
                 shared.finish(unchanged and maker.state().dataset == state.dataset)
 
@@ -90,8 +106,8 @@ class BatchSource:
         def load(position: int) -> Any:
             return next(batch for at, batch in arriving if at == position)  # passes over those never asked for
 
-        for ids, position in zip(shards, np.cumsum([len(ids) > 0 for ids in shards]).tolist(), strict=True):
-            yield len(ids), partial(load, position - 1)
+        for position in np.cumsum([len(ids) > 0 for ids in shards]).tolist():
+            yield partial(load, position - 1)
         states = list(made)[-count:]
         self._idle = loaders if set(states) == {state} else None
         return all(each.dataset == state.dataset for each in states)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.utils.data import IterableDataset
 
 from trainables.config.training import TrainingConfig
 from trainables.data.batches import Indices, Reader, Shard, cut
-from trainables.data.datasets import Datasets
+from trainables.data.datasets import Datasets, wrapped_datasets
 from trainables.data.sampling import Sampling
 from trainables.failures import TaskError
 from trainables.runtime.randomness import Stream, derive
@@ -40,14 +41,36 @@ class TrainingWindows:
                 f"evaluations_per_epoch ({config.evaluations_per_epoch}) is more than the updates of an epoch "
                 f"({self.steps_per_epoch}). Lower it."
             )
+        self.evaluations_per_epoch = config.evaluations_per_epoch
         self._windows: Iterator[list[Any]] | None = None
+        self._epoch: int | None = None
+
+    @property
+    def updates_per_stretch(self) -> float:
+        return self.steps_per_epoch / self.evaluations_per_epoch
+
+    def seek(self, step: int) -> None:
+        """Reads up to a checkpoint's step. It comes before the task's state is restored, which reading may change."""
+        if step:
+            self._set_epoch((step - 1) // self.evaluations_per_epoch)
+            self._windows = self._from(self.updates_before(step))
+
+    def _set_epoch(self, epoch: int) -> None:
+        """A stream's set_epoch goes by passes instead. A held-out split only forwards its dataset's."""
+        if epoch == self._epoch or self._streamed:
+            return
+        parts = (getattr(part, "set_epoch", None) for part in wrapped_datasets(self._datasets.train))
+        for set_epoch in dict.fromkeys(filter(callable, parts)):
+            set_epoch(epoch)
+            self._epoch = epoch
 
     def updates_before(self, step: int) -> int:
-        return step * self.steps_per_epoch // self._config.evaluations_per_epoch
+        return step * self.steps_per_epoch // self.evaluations_per_epoch
 
     def of_step(self, step: int) -> Iterator[list[Shard]]:
         """The windows that follow `step` evaluations. The steps come in order."""
         first, reader = self.updates_before(step), self._reader
+        self._set_epoch(step // self.evaluations_per_epoch)
         self._windows = self._windows or self._from(first)
         stretch = itertools.islice(self._windows, self.updates_before(step + 1) - first)
         if self._streamed:
@@ -59,7 +82,7 @@ class TrainingWindows:
                 yield [reader.of_examples(batch) for batch in window]
         windows, seed = list(stretch), derive(Stream.DATA, self._seed, step)
         shards = reader.of_indices(
-            self._datasets.train, itertools.chain(*windows), self._config.num_workers, seed, step
+            self._datasets.train, itertools.chain(*windows), self._config.num_workers, seed, step, self._epoch
         )
         for window in windows:
             yield [next(shards) for _ in window]
@@ -88,7 +111,8 @@ class TrainingWindows:
                 yield window
                 yield from windows
 
-        return itertools.islice(passes(), update, None)
+        deque(itertools.islice(windows := passes(), update), maxlen=0)
+        return windows
 
     def _plain_pass(self, number: int) -> Iterator[list[Indices]]:
         config, size, weights = self._config, len(self._datasets.train), self._datasets.sample_weights
@@ -103,7 +127,7 @@ class TrainingWindows:
         config, stream, streams = self._config, self._datasets.train, self._reader.streams
         if config.shuffle and callable(getattr(stream, "set_epoch", None)):
             stream.set_epoch(number)
-        items = streams.open(stream, config.num_workers, derive(Stream.ORDER, self._seed, number))
+        items = streams.open(stream, config.num_workers or 0, derive(Stream.ORDER, self._seed, number))
         while examples := items.take(config.batch_size * self._steps):
             if used := examples[: config.examples_used(len(examples))]:
                 yield cut(used, config.batch_size)

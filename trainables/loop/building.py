@@ -1,5 +1,6 @@
 """Calling the task's builders, and checking what they return."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from trainables.hooks import Hook
 from trainables.optim.lr_schedule import LrSchedule, TaskScheduler, built_in_lr_schedule
 from trainables.optim.optimizers import build_optimizer
 from trainables.optim.weight_average import OptimizerModes, WeightAverage, has_modes
+from trainables.parallel.blocks import why_not_shardable
 from trainables.parallel.process_group import ProcessGroup
 from trainables.runtime.randomness import seed_globals
 from trainables.saving import SaveCheck
@@ -18,7 +20,9 @@ from trainables.task.loading import Task
 from trainables.task.routing import Settings
 
 
-def make_model(task: Task, settings: Settings, train_set: Any, device: torch.device) -> nn.Module:
+def make_model(task: Task, settings: Settings, train_set: Any, process_group: ProcessGroup) -> nn.Module:
+    """On the device, unless it is to be sharded."""
+    device = process_group.device
     seed_globals(settings.seed, accelerators=device.type != "cpu")
     supplied = dict.fromkeys(task.signatures["build_model"].supplied, train_set)
     model = task.module.build_model(**settings.arguments_of("build_model") | supplied)
@@ -26,7 +30,22 @@ def make_model(task: Task, settings: Settings, train_set: Any, device: torch.dev
         raise TaskError(f"{task.place('build_model')} returned {show(model)}. Return a torch.nn.Module.")
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise TaskError(f"{task.place('build_model')} returned a {type(model).__name__} with no parameter to train.")
-    return model.to(device)
+    if process_group.is_sharded:
+        if problem := why_not_shardable(model):
+            raise TaskError(f"{task.place('build_model')} returned a model that fsdp cannot shard: {problem}.")
+        return model
+    model = model.to(device)
+    for module in model.modules() if settings.training.channels_last else ():
+        if isinstance(module, nn.Conv2d | nn.ConvTranspose2d) and not nn.parameter.is_lazy(module.weight):
+            # A convolution's output takes the format of its weight, so the batch can stay as it is.
+            module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+    return model
+
+
+def shard_model(task: Task, model: nn.Module, process_group: Any) -> None:
+    """`shard` is not among the task's signatures, since it may be a helper of the user's own under ddp."""
+    own_choice = getattr(task.module, "shard", None)
+    process_group.shard(model, own_choice if inspect.isfunction(own_choice) else None)
 
 
 def make_optimizer(task: Task, settings: Settings, model: nn.Module) -> Any:
@@ -46,6 +65,11 @@ def outside_parameters(task: Task, model: nn.Module, optimizer: Any, process_gro
     """The optimizer's that the model does not hold, such as those of a loss. They are moved to the device."""
     own = set(model.parameters())
     outside = [each for group in optimizer.param_groups for each in group["params"] if each not in own]
+    if process_group.is_sharded and outside:
+        raise TaskError(
+            f"{task.place('build_optimizer')} returned an optimizer over {show(outside[0])} outside the model, which "
+            "fsdp cannot shard. Make it a parameter of the model."
+        )
     for each in outside:
         if process_group.size > 1 and not isinstance(each, nn.Parameter):
             raise TaskError(

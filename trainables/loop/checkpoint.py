@@ -1,6 +1,7 @@
-"""A trainer's state as two files: the weights that were scored, and all else that training goes on from."""
+"""A trainer's state in three parts: the weights that were scored, the task's own state, and the loop's progress."""
 
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -8,8 +9,10 @@ from torch import nn
 
 from trainables.failures import TaskError
 from trainables.loop.trainer import Trainer
-from trainables.optim.frozen import checksum_of
-from trainables.saving import dump
+from trainables.optim.frozen import checksum_of, has_checksum, quantized_entries
+from trainables.parallel.process_group import local_part
+from trainables.saving import dump, load, snapshot
+from trainables.state.task_state import restore_buffers
 
 _BESIDE = "__beside__"  # in a weights file that is not a plain state_dict
 
@@ -19,82 +22,113 @@ class Misfit(TaskError):
 
 
 def is_plain(trainer: Trainer, whole: bool = False) -> bool:
-    """Whether `dump_weights` gives just the model's state_dict."""
+    """Whether `copy_weights` gives just the model's state_dict."""
     return not trainer.outside and (whole or not trainer.frozen)
 
 
-def dump_model(model: nn.Module) -> bytes:
-    """The model's plain state_dict, on the CPU."""
-    return dump(_on_cpu(model.state_dict()))
-
-
-def dump_weights(trainer: Trainer, whole: bool = False) -> bytes:
-    """With the optimizer's parameters outside the model. Unless `whole`, without the frozen weights that are still
-    as build_model gives them."""
-    if is_plain(trainer, whole):
-        return dump_model(trainer.model)
-    weights, frozen = trainer.model.state_dict(), {} if whole else trainer.frozen
-    left_out = {name: each for name, each in frozen.items() if name in weights and checksum_of(weights[name]) == each}
+def copy_model(trainer: Trainer, left_out: Iterable[str] = ()) -> dict[str, Any]:
+    """The model's state_dict, on the host. All ranks of a sharded model call this, and only rank 0 gets its values."""
+    weights = trainer.model.state_dict()
     for name in left_out:
         del weights[name]
-    weights[_BESIDE] = {"left_out": left_out, "outside": [parameter.detach().cpu() for parameter in trainer.outside]}
-    return dump(_on_cpu(weights))
+    if sharded := _sharded(trainer):
+        sharded.gather_weights(trainer.model, weights)
+        return weights
+    return snapshot(weights)
 
 
-def _on_cpu(weights: dict[str, Any]) -> dict[str, Any]:
-    for name, value in weights.items():
-        if isinstance(value, torch.Tensor):
-            weights[name] = value.cpu()
+def copy_weights(trainer: Trainer, whole: bool = False) -> dict[str, Any]:
+    """As `copy_model`, with the optimizer's parameters outside the model. Unless `whole`, it leaves out the frozen
+    weights that are still as build_model gives them."""
+    weights = copy_model(trainer, left_out := {} if whole else trainer.still_frozen())
+    if not is_plain(trainer, whole):
+        weights[_BESIDE] = {"left_out": left_out, "outside": snapshot(trainer.outside)}
     return weights
 
 
-def dump_progress(trainer: Trainer) -> bytes:
-    """Random state is not among it, since training reseeds after each evaluation."""
-    # Buffers that are not persistent are missing from the state_dict, yet training may have changed them.
-    saved = trainer.model.state_dict().keys()
-    buffers = {name: buffer for name, buffer in trainer.model.named_buffers() if name not in saved}
+def copy_progress(trainer: Trainer) -> dict[str, Any]:
+    """Of a sharded model, this rank's own. Random state is not among it: training reseeds after each evaluation."""
     hooks = {type(hook).__name__: state for hook in trainer.hooks if (state := hook.state_dict())}
-    return dump({"epoch": trainer.step, "updater": trainer.updater.state_dict(), "buffers": buffers, "hooks": hooks})
+    progress = {"epoch": trainer.step, "updater": trainer.updater.state_dict(), "hooks": hooks}
+    return snapshot(sharded.own_shards(progress) if (sharded := _sharded(trainer)) else progress)
 
 
-def state_for(model: nn.Module, weights: dict[str, Any]) -> dict[str, Any]:
-    """The state_dict that a weights file stands for, given the model as build_model returns it."""
+def progress_file(trainer: Trainer) -> str:
+    rank = trainer.process_group.rank if _sharded(trainer) else 0
+    return f"progress.rank{rank}.pt" if rank else "progress.pt"
+
+
+def _sharded(trainer: Trainer) -> Any:
+    """The trainer's ShardedGroup, if it has one."""
+    return trainer.process_group if trainer.process_group.is_sharded else None
+
+
+def gather_states(trainer: Trainer) -> list[dict[str, Any]]:
+    """The task's state on each rank. All ranks call this. Copy the result before training goes on."""
+    with trainer.process_group.together():
+        state = trainer.state.state_dict()
+        state = load(dump(state)) if state and trainer.process_group.size > 1 else state  # which moves it to the CPU
+    return trainer.process_group.gather(state)
+
+
+def state_for(model: nn.Module, weights: dict[str, Any], frozen: dict[str, str] | None = None) -> dict[str, Any]:
+    """What must be loaded, not strictly, into the model as build_model returns it. `frozen` has the checksums of
+    a sharded model's whole weights."""
     own, state = model.state_dict(), copy.copy(weights)  # which keeps the modules' versions
-    for name, checksum in state.pop(_BESIDE, {}).get("left_out", {}).items():
-        if name not in own or checksum_of(own[name]) != checksum:
+    left_out = state.pop(_BESIDE, {}).get("left_out", {})
+    for name, checksum in left_out.items():
+        is_known = (frozen or {}).get(name) == checksum
+        if not (is_known or (name in own and has_checksum(local_part(own[name]), checksum))):
             raise Misfit(f"build_model now gives other values for the frozen {name}")
-        state[name] = own[name]
-    for name in own.keys() ^ state.keys():
+    for name in own.keys() ^ {*state, *left_out}:
         raise Misfit(f"it does not fit the model at {name}")
-    for name, value in own.items():
-        sized = isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
-        if sized and value.shape != state[name].shape:
+    for name, value in state.items():
+        sized = isinstance(own[name], torch.Tensor) and not torch.nn.parameter.is_lazy(own[name])
+        if sized and value.shape != own[name].shape:
             raise Misfit(f"it does not fit the model at {name}")
+    for name in quantized_entries(model) & state.keys():  # a quantized layer cannot load what it saves
+        if checksum_of(state.pop(name)) != checksum_of(own[name]):
+            raise Misfit(f"build_model now gives other values for the quantized {name}")
     return state
 
 
 def check(trainer: Trainer, weights: dict[str, Any]) -> dict[str, Any]:
-    """Raises Misfit, or gives the model's state_dict."""
+    """Raises Misfit, or gives what `state_for` does."""
     if [each.shape for each in _outside(weights)] != [parameter.shape for parameter in trainer.outside]:
         raise Misfit("it does not fit the optimizer's parameters outside the model")
-    return state_for(trainer.model, weights)
+    return state_for(trainer.model, weights, trainer.frozen if _sharded(trainer) else None)
 
 
 def _outside(weights: dict[str, Any]) -> list[torch.Tensor]:
     return weights.get(_BESIDE, {}).get("outside", [])
 
 
-def restore(trainer: Trainer, weights: dict[str, Any], progress: dict[str, Any] | None = None) -> None:
-    trainer.model.load_state_dict(check(trainer, weights))
+def restore(
+    trainer: Trainer, weights: dict[str, Any], progress: dict[str, Any] | None = None, states: list[Any] | None = None
+) -> None:
+    """`states` are those of `gather_states`. Without `progress`, the trainer can only score."""
+    device = trainer.process_group.device
+    if progress is not None:
+        trainer.windows.seek(progress["epoch"])
+    if sharded := _sharded(trainer):
+        sharded.load_weights(trainer.model, check(trainer, weights))
+        progress = sharded.from_shards(progress)
+    else:
+        trainer.model.load_state_dict(check(trainer, weights), strict=False)
     for parameter, saved in zip(trainer.outside, _outside(weights), strict=True):
         parameter.data.copy_(saved)
+    if state := own_part(trainer, states):
+        trainer.state.load_state_dict(state, device)
     if progress is None:
         return
-    trainer.step = progress["epoch"]
+    trainer.step, hooks = progress["epoch"], progress.get("hooks", {})
     trainer.updater.load_state_dict(progress["updater"])
-    for name, buffer in progress["buffers"].items():
-        owner, _, attribute = name.rpartition(".")
-        setattr(trainer.model.get_submodule(owner), attribute, buffer.to(trainer.process_group.device))
+    restore_buffers(trainer.model, progress.get("buffers", {}), device)  # record formats 1 and 2 keep these two here
+    trainer.state.load_counters(hooks.get("Counters", {}).get("changed", []))
     for hook in trainer.hooks:
-        if state := progress.get("hooks", {}).get(type(hook).__name__):
+        if state := hooks.get(type(hook).__name__):
             hook.load_state_dict(state)
+
+
+def own_part(trainer: Trainer, by_rank: list[Any] | None) -> Any:
+    return by_rank[trainer.process_group.rank % len(by_rank)] if by_rank else {}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -52,16 +53,23 @@ def score(
     processes = config.num_workers if config.validation.num_workers is None else config.validation.num_workers
     seed = derive(Stream.SCORING, settings.seed)
 
+    is_sharded = process_group.is_sharded
+
+    def reseed(rank: int) -> None:
+        seed_globals(derive(Stream.SCORING, settings.seed, rank), process_group.device.type != "cpu")
+
     def this_ranks_part() -> tuple[Totals, dict[str, float], int]:
-        seed_globals(derive(Stream.SCORING, settings.seed, process_group.rank), process_group.device.type != "cpu")
+        reseed(process_group.rank)
         averages, evaluated, examples = Averages(), {}, 0
         for shard in reader.in_order(dataset, batch_size, processes, seed):
-            if shard.examples:
+            if shard.examples or is_sharded:
                 batch, examples = shard.load(), examples + shard.examples
                 with remedy_if_unknown(_IN_EVAL_MODE):
                     averages.add(*task_loss.forward(batch, shard.examples)[1:])
-        if process_group.rank == 0 and "evaluate" in task.signatures:
-            whole = replace(reader, workers=1)
+        if "evaluate" in task.signatures and (is_sharded or process_group.rank == 0):
+            if is_sharded:  # every rank must make the same calls, also when it samples text
+                reseed(0)
+            whole = replace(reader, rank=0, workers=1)
             loader = Loader(dataset, batch_size, lambda: whole.in_order(dataset, batch_size, processes, seed))
             with alone():
                 result = task.module.evaluate(task_loss.model, loader, **settings.arguments_of("evaluate"))
@@ -70,7 +78,7 @@ def score(
 
     task_loss.model.eval()
     with process_group.together():
-        own = _with_gradients_if_needed(task_loss, this_ranks_part)
+        own = _with_gradients_if_needed(task_loss, partial(process_group.run_model, this_ranks_part))
     totals, evaluated, examples = zip(*process_group.gather(own), strict=True)
     scores = means(totals, prefix) | {f"{prefix}{key}": value for key, value in evaluated[0].items()}
     with process_group.together():

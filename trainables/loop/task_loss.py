@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from trainables.parallel.process_group import ProcessGroup
 from trainables.task.loading import Task
 from trainables.task.metrics import Weight, read_loss
 from trainables.task.routing import Settings
@@ -21,7 +22,7 @@ class TaskLoss(nn.Module):
         model: nn.Module,
         outside: list[Any],
         dtype: torch.dtype,
-        device: torch.device,
+        process_group: ProcessGroup,
     ) -> None:
         super().__init__()
         self.model, self.trained = model, [*model.parameters(), *outside]
@@ -34,12 +35,13 @@ class TaskLoss(nn.Module):
             # With symbolic shapes from the start, the graph in torch's cache serves trials of every batch size.
             function = torch.compile(function, dynamic=True)
         self._compute_loss = partial(function, model, **settings.arguments_of("compute_loss"))
-        self.autocast = partial(torch.autocast, device.type, dtype, enabled=dtype != torch.float32)
-        self._mixed = dtype != torch.float32
+        self.autocast = partial(torch.autocast, process_group.device.type, dtype, enabled=dtype != torch.float32)
+        self._mixed, self._is_sharded = dtype != torch.float32, process_group.is_sharded
 
     def forward(self, batch: Any, examples: int) -> tuple[torch.Tensor, dict[str, Any], Weight]:
-        """The loss, the metrics and the weight. With nothing to learn from, a zero that still reaches the reducer."""
-        if examples:
+        """The loss, the metrics and the weight. With nothing to learn from, a zero that still reaches the reducer.
+        A sharded model gets a batch even then, since the other ranks need this one's shards."""
+        if examples or self._is_sharded:
             if self._mixed:
                 with self.autocast():
                     result = self._compute_loss(batch)
@@ -47,7 +49,9 @@ class TaskLoss(nn.Module):
                 result = self._compute_loss(batch)
             if result is None and not self.model.training:
                 return torch.zeros(()), {}, 0.0
-            loss, metrics, weight = read_loss(result, examples, self.place)
-            if isinstance(weight, torch.Tensor) or weight:
+            loss, metrics, weight = read_loss(result, examples or 1, self.place)
+            if examples and (isinstance(weight, torch.Tensor) or weight):
                 return loss, metrics, weight
+            if self._is_sharded:
+                return loss * 0, {}, 0.0
         return next(parameter for parameter in self.model.parameters() if parameter.requires_grad).sum() * 0, {}, 0.0

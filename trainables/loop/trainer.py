@@ -1,6 +1,7 @@
 """The training loop, from one evaluation to the next."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from trainables.data.batches import Reader
+from trainables.data.batches import Reader, Shard
 from trainables.data.cache.store import Store
 from trainables.data.datasets import load_datasets
 from trainables.data.sampling import Sampling
@@ -18,20 +19,28 @@ from trainables.failures import Diverged
 from trainables.goal import Goal, Patience
 from trainables.hooks import Hook
 from trainables.loop import building
-from trainables.loop.counters import Counters
 from trainables.loop.evaluate import score
 from trainables.loop.task_loss import TaskLoss
 from trainables.loop.update import Updater
-from trainables.optim.frozen import TrainingMode, frozen_checksums
+from trainables.optim.frozen import TrainingMode, checksum_of, frozen_checksums
 from trainables.optim.precision import LossScale, choose_dtype
-from trainables.parallel.process_group import ProcessGroup
+from trainables.parallel.process_group import ProcessGroup, local_part
 from trainables.runtime.randomness import Stream, derive, seed_globals
+from trainables.state.task_state import TaskState
 from trainables.task.loading import Task
 from trainables.task.metrics import means
 from trainables.task.misspelling import misspelt_functions
 from trainables.task.routing import Settings
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+_RANDOM_VALIDATION = (
+    "The validation examples draw random numbers. If that is augmentation, the scores favour the settings with the "
+    "least of it. Have load_data return a validation set without it."
+)
+
+
+def _is_finite(model: nn.Module) -> bool:
+    return all(local_part(parameter).isfinite().all() for parameter in model.parameters())
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,10 @@ class Trainer:
         process_group: ProcessGroup,
         goal: Goal | None = None,
         store: Store | None = None,
+        spare_cores: int = 0,
+        with_validation: bool = False,
     ) -> None:
+        """`spare_cores` are for the loaders of `num_workers: auto`. `with_validation` trains on that set too."""
         self.task, self.settings, self.process_group = task, settings, process_group
         self.step = 0
         """How many evaluations there have been."""
@@ -64,13 +76,17 @@ class Trainer:
         goal = goal or Goal("val_loss" if config.validation.enabled else "train_loss")
         self.dtype = choose_dtype(config.mixed_precision, process_group.device)
         with process_group.together():
-            self._set_up_data(store)
-            self.model = model = building.make_model(task, settings, self.datasets.train, process_group.device)
+            self._set_up_data(store, spare_cores, with_validation)
+            self.model = model = building.make_model(task, settings, self.datasets.train, process_group)
+            self.frozen = frozen_checksums(model)
+            """Of the frozen weights that checkpoints leave out, as build_model gives them."""
+            if process_group.is_sharded:
+                building.shard_model(task, model, process_group)
+            self._frozen_shards = self._checksums_of_shards() if process_group.is_sharded else self.frozen
             mode = TrainingMode(model, notices)
             optimizer = building.make_optimizer(task, settings, model)
             self.outside = building.outside_parameters(task, model, optimizer, process_group)
-            self.frozen = frozen_checksums(model)
-            self._task_loss = TaskLoss(task, settings, model, self.outside, self.dtype, process_group.device)
+            self._task_loss = TaskLoss(task, settings, model, self.outside, self.dtype, process_group)
             self.lr_schedule, check = building.make_lr_schedule(
                 task, settings, optimizer, self.windows.steps_per_epoch, goal, notices
             )
@@ -78,7 +94,6 @@ class Trainer:
         self._patience = Patience(goal)
         self.hooks: list[Hook] = [
             mode,
-            Counters(task, model),
             self.reader.taken,
             self.lr_schedule,
             check,
@@ -90,6 +105,10 @@ class Trainer:
         self.updater = Updater(
             self._task_loss, optimizer, config, process_group, loss_scale, self.lr_schedule, self.hooks
         )
+        self._stretch: Iterator[list[Shard]] | None = None
+        self._frozen_at_first = [parameter for parameter in model.parameters() if not parameter.requires_grad]
+        made = {"optimizer": optimizer, "scheduler": getattr(self.lr_schedule, "scheduler", None)}
+        self.state = TaskState(task, model, self.outside, self.datasets, made)
         split = process_group.size > 1 or config.gradient_accumulation.accumulation_steps > 1
         if split and any(isinstance(module, _BATCH_NORMS) and module.training for module in model.modules()):
             notices.append(
@@ -97,18 +116,30 @@ class Trainer:
                 "So results depend on the number of workers and on accumulation_steps."
             )
 
-    def _set_up_data(self, store: Store | None) -> None:
+    def _set_up_data(self, store: Store | None, spare_cores: int, with_validation: bool) -> None:
         task, settings, process_group = self.task, self.settings, self.process_group
-        self.datasets = load_datasets(task, settings)
+        self.datasets = load_datasets(task, settings, with_validation)
         self.notices += self.datasets.notices
         collate = (
             partial(task.module.collate, **settings.arguments_of("collate")) if "collate" in task.signatures else None
         )
+        place = process_group.rank, process_group.size
         self.reader = Reader(
-            collate, process_group.meter, Streams(self.notices), process_group.rank, process_group.size, store
+            collate, process_group.meter, Streams(self.notices), *place, store, spare_cores, process_group.is_sharded
         )
         sampling = Sampling(task, settings, self.datasets, self.notices) if "build_sampler" in task.signatures else None
         self.windows = TrainingWindows(self.datasets, settings.training, settings.seed, self.reader, sampling)
+
+    def _checksums_of_shards(self) -> dict[str, str]:
+        weights = self.model.state_dict() if self.frozen else {}
+        return {name: checksum_of(local_part(weights[name])) for name in self.frozen if name in weights}
+
+    def still_frozen(self) -> dict[str, str]:
+        """Those of `frozen` that have not changed. All ranks of a sharded model call this."""
+        same = {name for name, now in self._checksums_of_shards().items() if now == self._frozen_shards[name]}
+        if self.process_group.is_sharded:
+            same = set.intersection(*self.process_group.gather(same))
+        return {name: checksum for name, checksum in self.frozen.items() if name in same}
 
     @property
     def epoch(self) -> float:
@@ -128,20 +159,31 @@ class Trainer:
     def warmup_epochs(self) -> float:
         return self.lr_schedule.warmup_steps / self.windows.steps_per_epoch
 
+    def update(self) -> bool:
+        """Makes the next update. False if an evaluation comes first."""
+        if self._stretch is None:
+            self.begin_training()
+            self._stretch = self.windows.of_step(self.step)
+        if (window := next(self._stretch, None)) is not None:
+            self.updater.update(window)
+        return window is not None
+
     def advance(self) -> Evaluation:
         """Trains up to the next evaluation, and makes it."""
-        self.begin_training()
-        for window in self.windows.of_step(self.step):
-            self.updater.update(window)
+        while self.update():
+            pass
         self.process_group.agree()
-        self.step += 1
+        self.step, self._stretch = self.step + 1, None
         self.end_training()
+        self._check_unfrozen()
         metrics = means(self.process_group.gather(self.updater.averages.totals()), "train_")
         self._check_finite(metrics, "train_loss")
         if self.datasets.validation is not None:
             metrics |= self.score(self.datasets.validation, "val_")
             self._check_finite(metrics, "val_loss")
-        elif not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            if self.step == 1 and self.reader.draws_random_numbers(self.datasets.validation):
+                self.notices.append(_RANDOM_VALIDATION)
+        elif not all(self.process_group.gather(_is_finite(self.model))):
             raise Diverged(f"the weights were no longer finite after epoch {self.epoch:g}")
         metrics |= self.updater.diagnostics()
         for hook in self.hooks:
@@ -162,6 +204,16 @@ class Trainer:
         for hook in self.hooks:
             hook.before_scoring()
         self.process_group.share_buffers(self.model)
+
+    def _check_unfrozen(self) -> None:
+        """DistributedDataParallel knows only the parameters that trained when it was made."""
+        has_copies = self.process_group.size > 1 and not self.process_group.is_sharded
+        if has_copies and any(parameter.requires_grad for parameter in self._frozen_at_first):
+            self._frozen_at_first = []
+            self.notices.append(
+                "The task unfreezes parameters that build_model left frozen. Workers do not average their gradients, "
+                "so their copies drift apart. Leave them trainable in build_model, and freeze them in compute_loss."
+            )
 
     def _check_finite(self, metrics: dict[str, float], name: str) -> None:
         if not math.isfinite(metrics.get(name, 0.0)):

@@ -18,7 +18,7 @@ from trainables.optim.lr_schedule import LrSchedule
 from trainables.optim.optimizers import scale_in_place
 from trainables.optim.phases import GradientPredictor
 from trainables.optim.precision import LossScale
-from trainables.parallel.process_group import ProcessGroup
+from trainables.parallel.process_group import ProcessGroup, local_part
 from trainables.task.metrics import Averages, Weight
 
 _UPDATES_BETWEEN_LOOKS = 100  # on an accelerator, looking at the loss makes the host wait
@@ -36,7 +36,7 @@ class Updater:
         hooks: Sequence[Hook],
     ) -> None:
         self._task_loss = task_loss
-        self._optimizer = optimizer
+        self.optimizer = optimizer
         self._process_group = process_group
         self._loss_scale = loss_scale
         self._forward = process_group.wrap(task_loss)
@@ -84,7 +84,7 @@ class Updater:
         scaling = self._loss_scale
         seen = self._back_propagate(window, scaling.scale if scaling else 1.0)
         if scaling:
-            scale_in_place(self._gradients(), 1 / scaling.scale)
+            scale_in_place(self.gradients(), 1 / scaling.scale)
             if not self._norm(math.inf).isfinite():  # the gradient is the same on every rank, so they all skip
                 scaling.after_overflow()
                 for metrics, weight in seen:
@@ -114,10 +114,12 @@ class Updater:
             if last or not average:
                 whole = _at_least(process_group.agree(own_weight if average else weight), 1e-30) / process_group.size
                 if guess is not None and (isinstance(guess, torch.Tensor) or guess != whole):
-                    scale_in_place(self._gradients(), guess / whole)
+                    scale_in_place(self.gradients(), guess / whole)
             else:
                 if guess is None:
-                    guess = _at_least(weight, 1) * len(window)
+                    # Sharded gradients are summed over the ranks at once, so all need the same guess.
+                    first = process_group.agree(weight) / process_group.size if process_group.is_sharded else weight
+                    guess = _at_least(first, 1) * len(window)
                 whole = guess
             if loss is None:
                 continue
@@ -138,9 +140,11 @@ class Updater:
         return loss
 
     def _run_forward(self, shard: Shard) -> tuple[torch.Tensor | None, dict[str, Any], Weight]:
-        if not self._process_group.failing:
+        is_sharded = self._process_group.is_sharded
+        if is_sharded or not self._process_group.failing:
             try:
-                loss, metrics, weight = self._forward(shard.load() if shard.examples else None, shard.examples)
+                batch = shard.load() if shard.examples or is_sharded else None
+                loss, metrics, weight = self._forward(batch, shard.examples)
                 if not loss.requires_grad:
                     raise TaskError(
                         f"{self._task_loss.place} returned {show(loss)} that does not depend on the model's "
@@ -161,7 +165,9 @@ class Updater:
             norm = self._norm(2)
             if settings.log_gradient_stats:
                 self._note_gradient(norm)
-            if settings.clip_norm:
+            if settings.clip_norm and self._process_group.is_sharded:
+                scale_in_place(self.gradients(), (settings.clip_norm / (norm + 1e-6)).clamp_max(1))  # as torch does
+            elif settings.clip_norm:
                 clip_grads_with_norm_(self._parameters, settings.clip_norm, norm)
         if not settings.zero_gradients_after_update:
             self._carried = {
@@ -180,18 +186,23 @@ class Updater:
         if not self._needs_closure:
             first, self._stepped = not self._stepped, True
             try:
-                self._optimizer.step()
+                self.optimizer.step()
                 return
             except Exception as error:  # some, such as SAM, say only now that they need one
                 if not (first and self._closure and "closure" in text_of(error).lower()):
                     raise
             self._needs_closure = True
+        if self._process_group.is_sharded:
+            raise TaskError(
+                f"build_optimizer returned a {type(self.optimizer).__name__}, which computes gradients again in a "
+                "closure. That does not work with strategy: fsdp. Use another optimizer."
+            )
         if self._loss_scale or self._predictor or not self._accumulation.zero_gradients_after_update:
             raise TaskError(
-                f"build_optimizer returned a {type(self._optimizer).__name__}, which computes gradients again in a "
+                f"build_optimizer returned a {type(self.optimizer).__name__}, which computes gradients again in a "
                 "closure. That rules out float16, phases and carried gradients. Use bfloat16, and turn the others off."
             )
-        self._optimizer.step(partial(self._compute_again, window))
+        self.optimizer.step(partial(self._compute_again, window))
 
     @torch.enable_grad()
     def _compute_again(self, window: list[Shard]) -> torch.Tensor:
@@ -209,16 +220,17 @@ class Updater:
             weights, sums = weights.sum(), sums.sum()
         return (sums / weights.clamp_min(1e-30)).sum()
 
-    def _gradients(self) -> list[torch.Tensor]:
-        return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+    def gradients(self) -> list[torch.Tensor]:
+        """Of a sharded model, this rank's shards."""
+        found = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        return [part for part in map(local_part, found) if part.numel()] if self._process_group.is_sharded else found
 
     def _norm(self, order: float) -> torch.Tensor:
-        return get_total_norm(
-            [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in self._gradients()], order
-        )
+        values = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in self.gradients()]
+        return self._process_group.whole_norm(get_total_norm(values, order), order)
 
     def _note_gradient(self, norm: torch.Tensor) -> None:
-        gradients = [gradient.to_dense() for gradient in self._gradients() if gradient.numel()]
+        gradients = [gradient.to_dense() for gradient in self.gradients() if gradient.numel()]
         extremes = torch.stack(
             [*(self._extremes or ()), *(end for gradient in gradients for end in gradient.aminmax())]
         )
@@ -240,7 +252,7 @@ class Updater:
         return metrics
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"optimizer": self._optimizer, "loss_scale": self._loss_scale, "predictor": self._predictor}
+        parts = {"optimizer": self.optimizer, "loss_scale": self._loss_scale, "predictor": self._predictor}
         return {name: part for name, part in parts.items() if part is not None}
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,15 +1,18 @@
 """The parts of a model that do not train."""
 
+import hashlib
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from functools import cache
 
+import numpy as np
 import torch
 from torch import nn
 
 from trainables.hooks import Hook
 
 _WORTH_LEAVING_OUT = 2**20  # bytes
+_WORDS_AT_ONCE = 2**18
 
 
 def keeps_statistics(module: nn.Module) -> bool:
@@ -53,16 +56,54 @@ class TrainingMode(Hook):
             module.training = False
 
 
-def checksum_of(tensor: torch.Tensor) -> int:
-    return zlib.crc32(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+def checksum_of(tensor: torch.Tensor) -> str:
+    """A weighted sum of its bits, made on its own device, and the same on every device."""
+    data = tensor.detach().reshape(-1).contiguous().view(torch.uint8)
+    words = data.view(torch.int32) if len(data) % 4 == 0 == data.storage_offset() % 4 and len(data) else data
+    weights, total = _checksum_weights(data.device), torch.zeros((), dtype=torch.int64, device=data.device)
+    for chunk in words.split(len(weights)):
+        total = total * weights[0] + (chunk * weights[: len(chunk)]).sum()  # which wraps around at 64 bits
+    return f"{len(data)}:{total.item()}"
 
 
-def frozen_checksums(model: nn.Module) -> dict[str, int]:
+@cache
+def _checksum_weights(device: torch.device) -> torch.Tensor:
+    odd = np.frombuffer(hashlib.shake_128().digest(8 * _WORDS_AT_ONCE), "<i8") | 1
+    return torch.from_numpy(odd).to(device)
+
+
+def has_checksum(tensor: torch.Tensor, checksum: str | int) -> bool:
+    if isinstance(checksum, str):
+        return checksum_of(tensor) == checksum
+    # Record format 2 has a CRC.
+    return zlib.crc32(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data) == checksum
+
+
+def frozen_entries(model: nn.Module) -> dict[str, torch.Tensor]:
+    """The frozen weights in the model's state_dict, with what a quantized one adds, such as `weight.absmax`."""
+    frozen = {name for name, weight in model.named_parameters(remove_duplicate=False) if not weight.requires_grad}
+    return {
+        name: value
+        for name, value in model.state_dict().items()
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided and not frozen.isdisjoint(_prefixes(name))
+    }
+
+
+def frozen_checksums(model: nn.Module) -> dict[str, str]:
     """Of the frozen weights, by their name in the state_dict, if they are most of the model."""
-    saved: dict[str, Any] = model.state_dict(keep_vars=True)
-    plain = {name: each for name, each in saved.items() if type(each) is nn.Parameter and each.layout == torch.strided}
-    frozen = {name: each for name, each in plain.items() if not each.requires_grad}
-    size = sum(each.nbytes for each in frozen.values())
-    if size < max(_WORTH_LEAVING_OUT, sum(each.nbytes for each in plain.values()) / 2):
+    sized = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight) and not weight.is_sparse]
+    size = sum(weight.nbytes for weight in sized if not weight.requires_grad)
+    if size < max(_WORTH_LEAVING_OUT, sum(weight.nbytes for weight in sized) / 2):
         return {}
-    return {name: checksum_of(each) for name, each in frozen.items()}
+    return {name: checksum_of(value) for name, value in frozen_entries(model).items() if type(value) is torch.Tensor}
+
+
+def quantized_entries(model: nn.Module) -> set[str]:
+    """The names in the state_dict of each frozen weight that has further entries, and of those."""
+    names, weights = frozen_entries(model).keys(), dict(model.named_parameters(remove_duplicate=False)).keys()
+    further = names - weights
+    return further | {part for name in further for part in _prefixes(name) if part in weights}
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    return (name[:end] for end, character in enumerate(f"{name}.") if character == ".")

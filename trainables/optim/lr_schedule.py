@@ -116,7 +116,7 @@ class TaskScheduler(LrSchedule):
 
     def __init__(self, optimizer: Any, scheduler: Any, goal: Goal, place: str, notices: list[str]) -> None:
         super().__init__(optimizer)
-        self._scheduler, self._goal, self._rate = scheduler, goal, _highest(rates_of(optimizer)) or 0.0
+        self.scheduler, self._goal, self._rate = scheduler, goal, _highest(rates_of(optimizer)) or 0.0
         self._update = 0
         if not all(callable(getattr(scheduler, name, None)) for name in ("step", "state_dict", "load_state_dict")):
             raise TaskError(
@@ -151,7 +151,7 @@ class TaskScheduler(LrSchedule):
     def after_update(self) -> None:
         if self.follows_metric:
             return
-        self._scheduler.step()
+        self.scheduler.step()
         rate = _highest(rates_of(self._optimizer)) or 0.0
         if rate > self._rate and max(self.warmup_steps, 1) == self._update + 1:
             self.warmup_steps = self._update + 2
@@ -159,11 +159,11 @@ class TaskScheduler(LrSchedule):
 
     def after_scoring(self, metrics: dict[str, float]) -> None:
         if self.follows_metric:
-            self._scheduler.step(self._goal.value(metrics))
+            self.scheduler.step(self._goal.value(metrics))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"scheduler": self._scheduler.state_dict(), "rate": self._rate, "warmup_steps": self.warmup_steps}
+        return {"scheduler": self.scheduler.state_dict(), "rate": self._rate, "warmup_steps": self.warmup_steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._scheduler.load_state_dict(state["scheduler"])
+        self.scheduler.load_state_dict(state["scheduler"])
         self._rate, self.warmup_steps = state["rate"], state["warmup_steps"]

@@ -1,5 +1,7 @@
 """Scoring an average of the weights in place of those being trained."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -61,6 +63,37 @@ class WeightAverage(Hook):
         self._other = state
         tensors = self._tensors()
         self._other = {name: each.to(tensors[name].device) for name, each in state.items()}
+
+
+class RungAverage(WeightAverage):
+    """An average that is only looked at. Early in training, it ranks trials more as their ends will than the weights
+    themselves do, whose high learning rate has yet to fall. At update k it moves by 9 / (k + 8)."""
+
+    def __init__(self, model: nn.Module, parameters: list[nn.Parameter], updates: Callable[[], int]) -> None:
+        super().__init__(model, parameters, 0)
+        self._updates, self._is_on = updates, True
+
+    def before_training(self) -> None:
+        self._live = []
+
+    def after_update(self) -> None:
+        if self._is_on:
+            self._decay = 1 - 9 / (self._updates() + 9)
+            super().after_update()
+
+    def before_scoring(self) -> None:
+        """The weights themselves are scored."""
+
+    @contextlib.contextmanager
+    def in_the_model(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def end(self) -> None:
+        self._is_on, self._other, self._live = False, {}, []
 
 
 class OptimizerModes(Hook):

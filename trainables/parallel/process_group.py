@@ -11,12 +11,16 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from trainables.failures import TrialEnded, WorkerLost, describe
+from trainables.failures import TaskError, TrialEnded, WorkerLost, describe
 from trainables.parallel.meter import Meter
 from trainables.task.metrics import Weight
 
 T = TypeVar("T")
 _BROKEN_LINK = re.compile(r"gloo|nccl|connection (closed|reset)", re.IGNORECASE)
+_OTHER_BLOCKS = (
+    "under strategy: fsdp all workers must run the same blocks in the same order, and these did not, as with layer "
+    "drop. Turn that off, or define shard(model, mesh) to shard only around the part that varies."
+)
 _DDP_ARGUMENTS = inspect.signature(nn.parallel.DistributedDataParallel).parameters
 _UNSHARED_BUFFERS: dict[str, Any] = {
     "forward_sync_buffers" if "forward_sync_buffers" in _DDP_ARGUMENTS else "broadcast_buffers": False
@@ -27,6 +31,8 @@ class ProcessGroup:
     """A group of one, with nobody to wait for. An error goes straight up, where a debugger can see it."""
 
     rank, size = 0, 1
+    is_sharded = False
+    """Whether each rank holds only a shard of the model, and so must take part in every pass."""
 
     def __init__(self, device: torch.device, node: str | None = None) -> None:
         self.device = device
@@ -34,6 +40,14 @@ class ProcessGroup:
 
     def wrap(self, module: nn.Module) -> Callable[..., Any]:
         return module.forward
+
+    def run_model(self, work: Callable[[], T]) -> T:
+        """For code that uses the model outside an update."""
+        return work()
+
+    def whole_norm(self, norm: torch.Tensor, order: float) -> torch.Tensor:
+        """The gradient's norm, given that of the part which this rank holds."""
+        return norm
 
     def hold_gradients(self, hold: bool) -> None:
         """Whether the next forward and backward pass keep their gradient on this worker."""
@@ -46,8 +60,8 @@ class ProcessGroup:
     def failing(self) -> bool:
         return False
 
-    def agree(self, weight: Weight = 0.0) -> Weight:
-        """The sum of all ranks' weights."""
+    def agree(self, weight: Weight = 0.0, block: int = 0) -> Weight:
+        """The sum of all ranks' weights. `block` numbers the sharded block that this rank is about to run."""
         return weight
 
     def backward(self, loss: torch.Tensor) -> None:
@@ -111,17 +125,19 @@ class DistributedGroup(ProcessGroup):
     def failing(self) -> bool:
         return self._error is not None
 
-    def agree(self, weight: Weight = 0.0) -> Weight:
-        message = torch.tensor([float(weight), self.failing], dtype=torch.float64)
+    def agree(self, weight: Weight = 0.0, block: int = 0) -> Weight:
+        message = torch.tensor([float(weight), self.failing, block, block**2], dtype=torch.float64)
         with self._collective():
             dist.all_reduce(message, group=self._hosts)
-        total, failing = message.tolist()
+        total, failing, blocks, squares = message.tolist()
         if failing:
             error, self._error = self._error, None
             failures = self.gather(error and describe(error))
             rank, failure = next((rank, failure) for rank, failure in enumerate(failures) if failure)
             where = f" (on rank {rank})" if failing < self.size else ""
             raise TrialEnded(replace(failure, message=failure.message + where)) from error
+        if blocks**2 != self.size * squares:  # which holds only if they are all the same
+            raise TaskError(_OTHER_BLOCKS)
         return total
 
     def backward(self, loss: torch.Tensor) -> None:
@@ -174,7 +190,6 @@ def alone() -> Iterator[None]:
         dist.group.WORLD = group
 
 
-def join_process_group(device: torch.device, node: str | None = None) -> ProcessGroup:
-    """torch's default process group if this process is in one, and otherwise a group of one."""
-    several = dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
-    return DistributedGroup(device, node) if several else ProcessGroup(device, node)
+def local_part(tensor: Any) -> torch.Tensor:
+    """This rank's shard of a sharded tensor, which shares its memory, or else the tensor itself."""
+    return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor

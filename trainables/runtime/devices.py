@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import UserDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,7 +26,8 @@ def to_device(batch: Any, device: torch.device) -> Any:
             if device.type == "mps" and batch.dtype == torch.float64
             else batch.to(device)
         )
-    if isinstance(batch, dict):
+    # The `.to` of Hugging Face's BatchEncoding and BatchFeature waits for each tensor.
+    if isinstance(batch, dict) or (isinstance(batch, UserDict) and type(batch).__module__.startswith("transformers.")):
         moved = copy.copy(batch)
         moved.update({key: to_device(value, device) for key, value in batch.items()})
         return moved

@@ -33,7 +33,11 @@ BARE: dict[str, FieldPath] = {
     path[-1]: path for path in reversed(_PATHS) if len(path) == 1 or (path[0] != "phases" and path[1] != "name")
 } | {"lr": ("learning_rate",)}
 _YIELDING: set[FieldPath] = {
-    (name,) for name in ("drop_last", "evaluations_per_epoch", "patience", "ema_decay", "share_data")
+    (name,)
+    for name in (
+        *("drop_last", "evaluations_per_epoch", "patience", "ema_decay", "share_data"),
+        *("strategy", "channels_last", "tf32"),
+    )
 } | {
     ("schedule", name)
     for name in (
@@ -86,6 +90,8 @@ def field_value(training: TrainingConfig, path: FieldPath) -> Any:
     value = getattr(training, path[0])
     if path == ("optimizer", "weight_decay"):
         return value.decay
+    if path == ("num_workers",):
+        return value or 0
     if len(path) == 2:
         return getattr(value or BLOCKS[path[0]](), path[1])
     if isinstance(value, Block):
@@ -185,7 +191,7 @@ class Router:
 
     def settle(self, fixed: Mapping[str, Any], parameters: Mapping[str, Any], seed: int) -> Settings:
         training = self.training(fixed, parameters)
-        seed = parameters.get("seed", seed)
+        fallback, seed = seed, parameters.get("seed", seed)
         arguments: dict[str, dict[str, Any]] = {function: {} for function in self.signatures}
         for name, value in parameters.items():
             for function, argument in self.takers(name):
@@ -194,6 +200,8 @@ class Router:
         qualified = {field_path(name) for name in parameters if _names_its_block(name)}
         for function, given in arguments.items():
             self._complete(function, given, training, seed, qualified)
+        if "train" in self.signatures and not (type(seed) is int and seed >= 0):  # the function gets it as it is
+            seed = fallback
         return Settings(training, {function: given for function, given in arguments.items() if given}, seed)
 
     def training(self, fixed: Mapping[str, Any], parameters: Mapping[str, Any]) -> TrainingConfig:

@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -30,6 +30,7 @@ SUPPLIED = {
     "train": ("report", "trial_dir"),
 }
 """What a function is handed if it names it."""
+RESUME_FROM = "resume_from"
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ class Signature:
 Signatures = dict[str, Signature]
 
 
+def takes_checkpoint(train: Signature, arguments: Container[str]) -> bool:
+    """A parameter named `resume_from`, or a default other than None, leaves that argument the task's own."""
+    named = train.arguments.get(RESUME_FROM)
+    return named is not None and named.default == "null" and RESUME_FROM not in arguments
+
+
 def inspect_module(module: ModuleType, place: str) -> Signatures:
     found = {}
     for name in LEADING:
@@ -95,6 +102,8 @@ def _inspect_function(name: str, function: Any) -> Signature:
     line = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_firstlineno", 1)
     free = dict(list(ordered.items())[len(LEADING[name]) :]) | named
     supplied = tuple(argument for argument in SUPPLIED.get(name, ()) if free.pop(argument, None))
+    if name == "train" and RESUME_FROM in free and free[RESUME_FROM].required:
+        free[RESUME_FROM] = Argument(required=False, kind=free[RESUME_FROM].kind, default="null")
     positional = len(ordered) + (len(LEADING[name]) if inspect.Parameter.VAR_POSITIONAL in kinds else 0)
     return Signature(line, positional, free, supplied, inspect.Parameter.VAR_KEYWORD in kinds)
 

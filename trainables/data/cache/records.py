@@ -47,6 +47,15 @@ def decode(records: list[bytes], collate: Callable[[list[Any]], Any]) -> Any:
     return _mapped(column, _layout(header))
 
 
+def are_equal(own: list[bytes] | None, stored: list[bytes] | None) -> bool:
+    """Pickles of equal examples can differ, in which of their texts are the same object."""
+
+    def by_value(record: bytes) -> bytes:
+        return _pickled(pickle.loads(record[1:]), by_value=True) if record.startswith(_PICKLE) else record
+
+    return own == stored or bool(own and stored and list(map(by_value, own)) == list(map(by_value, stored)))
+
+
 class _Column:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.dtype, self.shape = tensor.dtype, tuple(tensor.shape[1:])
@@ -97,7 +106,7 @@ def _rows(batch: Any, count: int) -> list[bytes]:
         columns.append(_bytes_of(tensor).reshape(count, -1))
         return _Column(tensor)
 
-    layout = _pickled(_mapped(note, batch))
+    layout = _pickled(_mapped(note, batch), by_value=True)
     header = _ROW + len(layout).to_bytes(4, "little") + layout
     return [header + row.tobytes() for row in np.concatenate(columns, axis=1)]
 
@@ -109,7 +118,11 @@ def _tensor(data: bytes, dtype: torch.dtype, shape: tuple[int, ...], strides: tu
 class _Pickler(pickle.Pickler):
     """torch's own way would write the whole tensor that an example is a view of, and takes ten times as long."""
 
+    memories: set[int]
+
     def reducer_override(self, value: Any) -> Any:
+        if type(value) in (np.ndarray, torch.Tensor) and not self.fast and 0 not in value.shape:
+            self._refuse_second_view(value)
         if type(value) is np.ndarray and not value.flags.c_contiguous:  # the order of its axes carries into a batch
             axes = np.argsort([-abs(each) for each in value.strides], kind="stable")
             return np.transpose, (np.ascontiguousarray(value.transpose(axes)), np.argsort(axes).tolist())
@@ -127,9 +140,20 @@ class _Pickler(pickle.Pickler):
             dense.stride(),
         )
 
+    def _refuse_second_view(self, array: Any) -> None:
+        """Two views of one array would come back as copies, and a collate may change one of them in place."""
+        if isinstance(array, torch.Tensor):
+            memory = array.untyped_storage().data_ptr()
+        else:
+            memory = id(array if array.base is None else array.base)
+        if memory in self.memories:
+            raise pickle.PicklingError("two parts of an example share their memory")
+        self.memories.add(memory)
 
-def _pickled(value: Any) -> bytes:
+
+def _pickled(value: Any, by_value: bool = False) -> bytes:
+    """With `by_value`, equal values give equal bytes, and one list under two keys would come back as two."""
     pickler = _Pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
-    pickler.fast = True  # equal values then give equal bytes, whichever of them are the same object
+    pickler.fast, pickler.memories = by_value, set()
     pickler.dump(value)
     return buffer.getvalue()

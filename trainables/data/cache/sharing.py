@@ -1,20 +1,19 @@
 """What one trial takes from the node's store and gives to it, for one dataset."""
 
 import hashlib
-import random
 from typing import Any
 
 import numpy as np
 
+from trainables.data.cache import records
 from trainables.data.cache.store import Store, Writer
 from trainables.data.loaders import BatchRequest, Made
 from trainables.failures import Failure, TrialEnded
 from trainables.hooks import Hook
 
-_CHECKED_FIRST, _CHECKED_SHARE = 16, 0.01
+_CHECKED_FIRST = 16  # examples of each stretch, which show a dataset that draws from a generator of no seed
 _BATCHES_TO_JUDGE, _LEAST_GAIN = 8, 1.5
 _MOST_CHANGES = 2
-_chance = random.SystemRandom()
 
 
 class Taken(Hook):
@@ -68,7 +67,7 @@ class SharedStretch:
             stored = (self._size and self._fixed.read(ids % np.uint64(self._size))) or self._drawn.read(ids)
         if not stored:
             return plain._replace(wants_records=self._has_writer()), None
-        if self._checked < _CHECKED_FIRST or _chance.random() < _CHECKED_SHARE:
+        if self._checked < _CHECKED_FIRST:
             return plain._replace(wants_records=True), stored
         return plain._replace(stored=stored), None
 
@@ -84,9 +83,10 @@ class SharedStretch:
         sharing = self._sharing
         if made.was_stored:
             sharing.taken.add(sharing.role)
+            sharing.store.was_taken_from = True
         if expected is not None or (made.was_stored and not sharing.takes):  # a loader process works ahead
             self._checked += len(ids)
-            if made.was_stored or made.records != expected:
+            if made.was_stored or not records.are_equal(made.records, expected):
                 sharing.differs("its examples differ from those that other trials prepared")
         elif request.wants_records and self._writer and not self._writer.is_full:
             self._is_random |= made.is_random
@@ -105,6 +105,7 @@ class SharedStretch:
             if sharing.role in sharing.taken or sharing.changes >= _MOST_CHANGES:
                 sharing.differs("its dataset changes as it trains")
         elif self._writer and sharing.gives:
+            sharing.store.before_giving()
             if self._is_random:
                 self._writer.publish(self._drawn_key, self._step)
             else:

@@ -98,10 +98,15 @@ def _remove(path: Path) -> None:
 
 class Store:
     def __init__(self, folder: str, most_bytes: float, scope: str = "") -> None:
-        """`scope` tells apart datasets that might look alike."""
+        """Only trials of the same `scope` share examples."""
         self.folder, self.scope = Path(folder), scope
         self.folder.mkdir(exist_ok=True)
         self._bound = bound_on_this_node(folder, most_bytes)
+        self.was_given_to = self.was_taken_from = False
+
+    def before_giving(self) -> None:
+        """Called before other trials can see what this one has prepared."""
+        self.was_given_to = True
 
     def table(self, key: str) -> Table:
         return Table([each for each in self.folder.glob(f"*.{key}.*") if each.suffix != _PARTIAL])
