@@ -10,10 +10,6 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Runner:
     name: str
-    resumes: bool = False
-    """It writes checkpoints and goes on from one, so its trials can pause."""
-    spans_ranks: bool = False
-    """It can train one trial on several workers."""
     gives_weights: bool = False
     """Its checkpoints hold weights, from which best.pt and the test score are made."""
     follows_training: bool = False
@@ -24,7 +20,7 @@ class Runner:
     """How long a stopped trial has to tidy up before it is killed."""
 
 
-LOOP = Runner("loop", resumes=True, spans_ranks=True, gives_weights=True, follows_training=True, loads_data=True)
+LOOP = Runner("loop", gives_weights=True, follows_training=True, loads_data=True)
 FUNCTION = Runner("function", grace_seconds=10)
 COMMAND = Runner("command", grace_seconds=10)
 RUNNERS = {runner.name: runner for runner in (LOOP, FUNCTION, COMMAND)}

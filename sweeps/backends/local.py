@@ -12,13 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from sweeps.backends import Delivery
-from sweeps.backends.ranks import SECONDS_TO_FOLLOW, one_ending, torchrun_variables
+from sweeps.backends.ranks import Rendezvous, as_rank, one_ending, seconds_for_the_others
 from sweeps.backends.sizing import Sizing, refusal
 from sweeps.messages import Ended, Failed, Job, Message
 from sweeps.record.storage import Folder
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Draft, Sweep
-from sweeps.worker.assignment import ON_LOOPBACK, Placement
+from sweeps.worker.assignment import ON_LOOPBACK, Placement, free_port
 from sweeps.worker.forking.templates import Templates
 from sweeps.worker.gpus import HIDDEN
 from sweeps.worker.host import Host
@@ -35,28 +35,26 @@ def run_ranks(
 
     `deliver` gets the earlier ones, or `[]` while a rank says nothing, and answers whether the job goes on.
     """
-    store = f"file://{hosts[0].templates.scratch}/store-{secrets.token_hex(6)}"
+    where = Rendezvous("127.0.0.1", free_port(), f"{hosts[0].templates.scratch}/store-{secrets.token_hex(6)}")
     stop_at, stopped = math.inf, False
 
     def run_rank(rank: int) -> list[tuple[int, Message]]:
         nonlocal stop_at, stopped
         placement = placements[rank]
         if job.workers > 1:
-            environment = placement.environment | torchrun_variables(rank, job.workers, rank, job.workers, 0)
-            rendezvous = {"init_method": store, "world_size": job.workers}
-            placement = replace(placement, rank=rank, rendezvous=rendezvous, environment=environment)
+            placement = as_rank(placement, job, rank, (rank, job.workers, 0), where)
         batches, answer = hosts[rank].run(job, placement), None
         while Ended() not in (batch := batches.send(answer)):
             if not deliver(batch):
                 stop_at, stopped = 0, True
             answer = time.monotonic() < stop_at
-        if any(isinstance(message, Failed) for message in batch):
-            stop_at = min(stop_at, time.monotonic() + SECONDS_TO_FOLLOW)
+        if seconds := seconds_for_the_others(batch):
+            stop_at = min(stop_at, time.monotonic() + seconds)
         return [(rank, message) for message in batch[:-1]]
 
     with ThreadPoolExecutor(job.workers) as pool:
         closing = [ending for endings in pool.map(run_rank, range(job.workers)) for ending in endings]
-    return [*one_ending(closing, stopped), Ended()]
+    return [*one_ending(job, closing, stopped), Ended()]
 
 
 class LocalBackend:

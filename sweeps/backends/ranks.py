@@ -1,23 +1,66 @@
 """What a job of several ranks needs under every back end."""
 
-from sweeps.messages import Completed, Failed, Message, Report, Tested
+import re
+from dataclasses import replace
+from typing import NamedTuple
 
-SECONDS_TO_FOLLOW = 1  # after one rank has failed, the others have so long to say why
+from sweeps.messages import Completed, Failed, Job, Message, Rehearsed, Report, Tested
+from sweeps.runners import RUNNERS
+from sweeps.worker.assignment import Placement
+
+_SECONDS_TO_FOLLOW, _SECONDS_TO_FINISH = 1, 120
+_LOST_LINK = re.compile(
+    r"^rank |connection (closed|reset)|broken pipe|DistNetworkError|DistBackendError", re.IGNORECASE
+)
 
 
-def torchrun_variables(rank: int, ranks: int, local_rank: int, local_ranks: int, node_rank: int) -> dict[str, str]:
-    variables = {"RANK": rank, "LOCAL_RANK": local_rank, "NODE_RANK": node_rank}
-    return {
-        name: str(value) for name, value in (variables | {"WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": local_ranks}).items()
-    }
+class Rendezvous(NamedTuple):
+    """Rank 0 chooses it."""
+
+    host: str
+    port: int
+    store: str | None
+    """On one machine, the built-in loop meets in this file, since torch's TCP store listens on every interface."""
 
 
-def one_ending(closing: list[tuple[int, Message]], stopped: bool) -> list[Message]:
-    """Merges the ranks' last messages. A rank that only lost its link to another does not know the cause."""
-    failures = sorted(
-        ((each.failure.message.startswith("rank "), rank, each) for rank, each in closing if isinstance(each, Failed)),
-        key=lambda each: each[:2],
+def as_rank(placement: Placement, job: Job, rank: int, on_node: tuple[int, int, int], where: Rendezvous) -> Placement:
+    """Adds torchrun's variables. `on_node` is the local rank, the number of local ranks and the node's rank."""
+    local_rank, local_ranks, node_rank = on_node
+    numbers = {"RANK": rank, "LOCAL_RANK": local_rank, "NODE_RANK": node_rank, "GROUP_RANK": node_rank}
+    numbers |= {"WORLD_SIZE": job.workers, "LOCAL_WORLD_SIZE": local_ranks, "TORCHELASTIC_RESTART_COUNT": 0}
+    variables = {name: str(value) for name, value in numbers.items()} | {"TORCHELASTIC_RUN_ID": "none"}
+    if not job.gpus:  # as `accelerate launch --cpu` does. Otherwise each rank joins the group, and trains by itself
+        variables["ACCELERATE_USE_CPU"] = "true"
+    host = f"[{where.host}]" if ":" in where.host else where.host
+    method = f"file://{where.store}" if where.store else f"tcp://{host}:{where.port}"
+    return replace(
+        placement,
+        rank=rank,
+        rendezvous={"init_method": method, "world_size": job.workers},
+        rank_variables=variables,
+        environment=placement.environment | {"MASTER_ADDR": where.host, "MASTER_PORT": str(where.port)},
     )
-    others = [each for _, each in closing if not isinstance(each, Failed)]
-    succeeded = any(isinstance(each, Report | Completed | Tested) for each in others)
-    return others + ([] if stopped or succeeded else [each for _, _, each in failures[:1]])
+
+
+def seconds_for_the_others(last_batch: list[Message]) -> float | None:
+    """After one rank has failed, the others have a moment to say why. After the result, they have time to save."""
+    if any(isinstance(message, Failed) for message in last_batch):
+        return _SECONDS_TO_FOLLOW
+    return _SECONDS_TO_FINISH if any(isinstance(message, Completed | Report) for message in last_batch) else None
+
+
+def one_ending(job: Job, closing: list[tuple[int, Message]], stopped: bool) -> list[Message]:
+    """Merges the ranks' last messages. A rank that only lost its link to another does not know the cause."""
+    failures = [(rank, message.failure) for rank, message in closing if isinstance(message, Failed)]
+    others: list[Message] = [message for _, message in closing if not isinstance(message, Failed)]
+    results = (Report, Completed, Tested, Rehearsed)
+    is_own_loop = not RUNNERS[job.runner].follows_training
+    if stopped or not failures or (not is_own_loop and any(isinstance(message, results) for message in others)):
+        return others
+    rank, failure = min(failures, key=lambda pair: (not pair[1].gpu, bool(_LOST_LINK.search(pair[1].message)), pair[0]))
+    if is_own_loop and job.workers > 1:
+        where = f" (on rank {rank})"
+        failure = replace(
+            failure, message=failure.message + where, traceback=failure.traceback and failure.traceback + where
+        )
+    return [*(message for message in others if not isinstance(message, results)), Failed(failure)]

@@ -10,6 +10,7 @@ from sweeps.spec.sweep import Draft, Sweep
 from sweeps.wording import duration
 
 Node = Mapping[str, float]
+GPUS_ASIDE = "GPUs set aside"
 
 APPLE_NOTICE = (
     "On Apple Silicon, gpus_per_worker: auto uses the CPUs, a trial on each. "
@@ -21,11 +22,12 @@ def workers_on(node: Node, resources: TrialResources) -> int:
     count = math.floor(node.get("CPU", 0) / resources.cpus + 1e-9)
     if not resources.gpus:
         return count
-    gpus = node.get("GPU", 0)
+    gpus, aside = int(node.get("GPU", 0)), node.get(GPUS_ASIDE, 0)
+    if resources.gpus >= 1:
+        return min(count, int((gpus - math.ceil(aside)) // resources.gpus))
     # A share lies within one GPU: two GPUs hold two shares of 0.6, not three.
-    return min(
-        count, int(gpus // resources.gpus) if resources.gpus >= 1 else int(gpus) * math.floor(1 / resources.gpus + 1e-9)
-    )
+    per_gpu = math.floor(1 / resources.gpus + 1e-9)
+    return min(count, gpus * per_gpu - math.ceil(aside * per_gpu - 1e-6))
 
 
 def trials_on(nodes: Iterable[Node], resources: TrialResources) -> int:

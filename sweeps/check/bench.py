@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.backends.local import run_ranks
+from sweeps.check.plain_loop import examples_per_second
 from sweeps.messages import Failed, Job, Message, Notice, Report
 from sweeps.record.storage import Folder
 from sweeps.spec.sweep import complete, read_draft
 from sweeps.worker.assignment import ON_LOOPBACK, Placement
-from sweeps.worker.gpus import HIDDEN
+from sweeps.worker.forking.templates import is_readable
+from sweeps.worker.gpus import HIDDEN, showing
 from sweeps.worker.host import Host
-from sweeps.worker.inspection import inspect_task
+from sweeps.worker.inspection import inspect_task, result_of, start_call
 from sweeps.worker.provenance.code import PROBE_FILE, Code, Output
 from trainables.failures import Failure
 
@@ -62,6 +64,16 @@ class Bench(contextlib.ExitStack):
             self.callback(host.templates.remove)
         self._signatures = inspect_task(draft, self._hosts[0].templates, on_cluster=False)
 
+    def plain_rate(self, **parameters: Any) -> float:
+        """The examples per second of a plain torch loop on the same task, in a process such as a trial has."""
+        templates, devices = self._hosts[0].templates, showing(self.gpus[:1])
+        for template in templates.prepare(devices, None):
+            is_readable(template.sock, 1)
+        rate = result_of(start_call(templates, devices, examples_per_second, self.device, parameters))
+        if isinstance(rate, Failure):
+            raise Mismatch(rate.message)
+        return float(rate)
+
     def train(
         self, share: float = 1, workers: int = 1, stop_at: int = 0, after: Report | None = None, **parameters: Any
     ) -> JobResult:
@@ -70,7 +82,7 @@ class Bench(contextlib.ExitStack):
         job = Job(secrets.token_hex(3), "search", spec.settings.to_json(), "val_loss", workers)
         job = replace(job, gpus=share * (self.device != "cpu"), rungs=[stop_at], timeout=_TIMEOUT_SECONDS)
         job = replace(job, checkpoint=after.checkpoint) if after else job
-        visible = {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus[: workers if share == 1 else 1])} if self.gpus else {}
+        visible = showing(self.gpus[: workers if share == 1 else 1]) if self.gpus else {}
         devices = visible if share else HIDDEN
         placements = [Placement("here", gpu_index=rank * (share == 1), devices=devices) for rank in range(workers)]
         messages: list[Message] = []

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from typing import Any
 
 from sweeps.check.bench import Bench, JobResult, Mismatch
 
@@ -112,6 +113,30 @@ def nccl(bench: Bench) -> str | None:
     return None
 
 
+def sharding(bench: Bench) -> None:
+    """two workers that shard the model follow one, and resume with the same bits"""
+    sharded: dict[str, Any] = {"share": 1 if len(bench.gpus) > 1 else 0.5, "workers": 2, "strategy": "fsdp"}
+    unbroken, first = bench.train(**sharded), bench.train(stop_at=1, **sharded)
+    _expect_close(unbroken.curve, bench.train().curve, 0.01)
+    _expect_close(first.curve + bench.train(after=first.reports[-1], **sharded).curve, unbroken.curve, 0)
+
+
+def rates(bench: Bench) -> str:
+    """Ours includes its checkpoints, and a small validation set."""
+    size: dict[str, Any] = {
+        "examples": 50_000 if bench.device != "cpu" else 4000,
+        "width": 64,
+        "batch_size": 128,
+        "epochs": 3,
+    }
+    reports = bench.train(validation_split=0.001, **size).reports
+    ours = max(report.workers[0].samples / report.seconds for report in reports)
+    plain = bench.plain_rate(**size)
+    return (
+        f"the loop trains {ours:,.0f} examples a second, and a plain torch loop {plain:,.0f} ({ours / plain:.2f} times)"
+    )
+
+
 CHECKS = (
     trains,
     repeats,
@@ -124,4 +149,5 @@ CHECKS = (
     device_side_assert,
     gloo,
     nccl,
+    sharding,
 )

@@ -10,14 +10,14 @@ from torch.utils.data import TensorDataset
 _DEVICE = os.environ.get("SWEEPS_CHECK_DEVICE", "cpu")
 
 
-def load_data(on_device: bool = False) -> TensorDataset:
-    images = torch.randn(320, 1, 8, 8)
+def load_data(on_device: bool = False, examples: int = 320) -> TensorDataset:
+    images = torch.randn(examples, 1, 8, 8)
     labels = (images[:, 0, :4].mean((1, 2)) > 0).long()
     return TensorDataset(*(each.to(_DEVICE if on_device else "cpu") for each in (images, labels)))
 
 
-def build_model(dropout: float = 0.0) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Flatten(), nn.Dropout(dropout), nn.Linear(288, 2))
+def build_model(dropout: float = 0.0, width: int = 8) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(1, width, 3), nn.ReLU(), nn.Flatten(), nn.Dropout(dropout), nn.Linear(36 * width, 2))
 
 
 def compute_loss(model: nn.Module, batch: Any, take_share: float = 0.0, bad_label: bool = False) -> dict[str, Any]:

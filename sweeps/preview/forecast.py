@@ -3,16 +3,18 @@
 import math
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
-from sweeps.preview.probe import Probe, Sample, last_share, take_sample
+from sweeps.preview.probe import Probe, Sample, last_share, take_sample, update_ratio
 from sweeps.scheduling.stopping import EarlyStopper
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.space.values import meaning
 from sweeps.spec.sweep import Sweep
 from sweeps.worker.forking.templates import Templates, is_readable
-from sweeps.worker.gpus import first_gpu, hidden_at_import
+from sweeps.worker.gpus import hidden_at_import, showing
 from sweeps.worker.inspection import result_of, start_call
 from trainables.failures import Failure
 from trainables.goal import Goal
@@ -36,34 +38,62 @@ class Forecast:
     paused_bytes: float
 
 
+def is_sharded(spec: TrialSpec) -> bool:
+    """One worker's part of such a trial cannot be timed alone."""
+    return spec.settings.training.strategy == "fsdp" and spec.resources.workers > 1
+
+
 def specs_to_measure(sweep: Sweep, specs: list[TrialSpec]) -> list[TrialSpec]:
     """The smallest and the largest batch, and a few more trials if other parameters may change the cost."""
-    if not sweep.runner.follows_training:
+    if not (specs := [spec for spec in specs if not is_sharded(spec)]) or not sweep.runner.follows_training:
         return []
     by_batch = sorted(specs, key=_window)
     chosen = [by_batch[0], *([by_batch[-1]] if _window(by_batch[-1]) > _window(by_batch[0]) else [])]
     if not all(meaning(parameter.name).startswith(_SAME_COST) for parameter in sweep.space.swept):
         others = [spec for spec in specs if spec not in chosen]
         chosen += random.Random(0).sample(others, min(len(others), _OTHER_SAMPLES))
-    return [*chosen, *filter(None, [sweep.baseline])]
+    return [spec for spec in [*chosen, sweep.baseline] if spec and not is_sharded(spec)]
 
 
-def measure(
-    templates: Templates, specs: list[TrialSpec], goal: Goal, auto_gpus: float, at_once: int, import_seconds: float
-) -> Probe:
-    """In as many processes as will train at once, on the CPUs or on one GPU, since they slow each other down."""
-    samples, load_seconds, at_once = list[Sample | Failure](), 0.0, min(at_once, MOST_PROBES)
-    for spec in specs:
-        spec = replace(spec, resources=spec.resources._replace(gpus=auto_gpus)) if spec.resources.gpus is None else spec
-        began, devices = time.perf_counter(), first_gpu() if spec.resources.gpus else hidden_at_import()
-        for template in templates.prepare(devices, spec.settings.arguments_of("load_data")):
+@dataclass(frozen=True)
+class Prober:
+    """Takes samples, in processes such as trials have."""
+
+    templates: Templates
+    goal: Goal
+    auto_gpus: float
+    gpu: str
+    cores_per_gpu: float
+
+    def _settled(self, spec: TrialSpec) -> TrialSpec:
+        gpus = self.auto_gpus if spec.resources.gpus is None else spec.resources.gpus
+        cpus = max(gpus * self.cores_per_gpu, 1) if gpus and spec.has_auto_cpus else spec.resources.cpus
+        return replace(spec, resources=spec.resources._replace(cpus=cpus, gpus=gpus))
+
+    def _call(self, at_once: int, function: Callable[..., Any], spec: TrialSpec, *more: Any) -> tuple[float, Any]:
+        """The seconds until the templates were ready, and a result. `at_once` processes slow each other down."""
+        began, devices = time.perf_counter(), showing([self.gpu]) if spec.resources.gpus else hidden_at_import()
+        for template in self.templates.prepare(devices, spec.settings.arguments_of("load_data")):
             is_readable(template.sock, 1)
-        in_template = time.perf_counter() - began
-        processes = [start_call(templates, devices, take_sample, spec, goal, at_once) for _ in range(at_once)]
+        seconds = time.perf_counter() - began
+        processes = [start_call(self.templates, devices, function, spec, *more) for _ in range(at_once)]
         found, *_ = map(result_of, processes)
-        samples.append(found if isinstance(found, Failure) else found[1])
-        load_seconds = load_seconds if isinstance(found, Failure) else max(load_seconds, in_template + found[0])
-    return Probe(import_seconds, load_seconds, samples)
+        return seconds, found
+
+    def sample(self, spec: TrialSpec, at_once: int) -> tuple[float, Sample | Failure]:
+        """Also gives load_data's seconds."""
+        at_once = min(at_once, MOST_PROBES)
+        in_template, found = self._call(at_once, take_sample, self._settled(spec), self.goal, at_once)
+        return (0.0, found) if isinstance(found, Failure) else (in_template + found[0], found[1])
+
+    def ratio(self, spec: TrialSpec, changed: TrialSpec, at_once: int) -> float | Failure:
+        specs = self._settled(spec), self._settled(changed)
+        return self._call(min(at_once, MOST_PROBES), update_ratio, *specs, self.goal)[1]
+
+    def measure(self, specs: list[TrialSpec], at_once: int, import_seconds: float) -> Probe:
+        taken = [self.sample(spec, at_once) for spec in specs]
+        load_seconds = max((seconds for seconds, _ in taken), default=0.0)
+        return Probe(import_seconds, load_seconds, [sample for _, sample in taken])
 
 
 def _window(spec: TrialSpec) -> int:
@@ -74,6 +104,7 @@ def _window(spec: TrialSpec) -> int:
 def with_shortest_batch(specs: list[TrialSpec], measured: list[TrialSpec], found: Probe) -> TrialSpec | None:
     """The trial whose last batch is the shortest, now that the number of examples is known, unless it was measured."""
     examples = next((sample.examples for sample in found.samples if isinstance(sample, Sample)), None)
+    specs = [spec for spec in specs if not is_sharded(spec)]
     shortest = min([*measured, *specs], key=lambda spec: last_share(spec, examples)) if examples else None
     return shortest if shortest and all(shortest.point is not each.point for each in measured) else None
 
@@ -149,6 +180,7 @@ def forecast(
     fixed = found.load_seconds + found.import_seconds * (_FIXED_IMPORTS_GROUPED if grouped else _FIXED_IMPORTS)
     weights = max(sample.weights_bytes for _, sample in samples)
     progress = max(sample.progress_bytes for _, sample in samples)
+    progress += weights * any(map(sweep.averaged_at, specs[:1]))
     kept = min(max(file.checkpoints.keep_top, file.confirm.top if file.confirm else 0), len(specs))
     # A running trial has its best weights, its last checkpoint and the one being written. best.pt is one more copy.
     checkpoints = (

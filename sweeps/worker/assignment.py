@@ -1,5 +1,6 @@
 """What a host hands to a trial's process."""
 
+import socket
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +15,11 @@ Send = Callable[[Message], bool]
 """For a report, it returns once the controller has recorded it, and says whether the trial goes on."""
 
 
+def free_port(host: str = "127.0.0.1") -> int:
+    with socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0]) as server:
+        return int(server.getsockname()[1])
+
+
 @dataclass(frozen=True)
 class Placement:
     """Where one rank of a job runs, and how it finds the others."""
@@ -21,11 +27,24 @@ class Placement:
     node: str
     rank: int = 0
     gpu_index: int = 0
+    """That of its own GPU, among those that it sees."""
+    gpus: dict[str, str] = field(default_factory=dict)
+    """The back end's name for each of its own GPUs, by id."""
+    cores: int = 1
+    """On a GPU, those that it may keep busy."""
+    threads: int | None = None
+    """Where they are not the job's CPUs."""
     rendezvous: dict[str, Any] | None = None
     """With several workers, the arguments of `init_process_group`."""
     devices: dict[str, str] = field(default_factory=dict)
     """The variables that must be set before the task is imported."""
     environment: dict[str, str] = field(default_factory=dict)
+    rank_variables: dict[str, str] = field(default_factory=dict)
+    """Those of torchrun's variables that are the same in every trial."""
+
+    @property
+    def local_rank(self) -> int:
+        return int(self.rank_variables.get("LOCAL_RANK", 0))
 
 
 @dataclass(frozen=True)
@@ -34,6 +53,10 @@ class Assignment:
     output: Output
     placement: Placement
     trial_dir: str
+
+    @property
+    def threads(self) -> float:
+        return self.placement.threads or self.job.cpus
 
 
 @dataclass(frozen=True)

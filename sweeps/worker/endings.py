@@ -5,11 +5,14 @@ import re
 import signal
 from pathlib import Path
 
-from trainables.failures import OUR_FOLDERS, Failure, machines_fault
+from trainables.failures import OUR_FOLDERS, Failure, machines_fault, port_is_taken
 
 _LINES_SHOWN = 25
 _OURS = "|".join(map(re.escape, OUR_FOLDERS))
 _OUR_FRAME = re.compile(rf' *File "(<string>|{_OURS}).* line \d+ in|Extension modules')
+_ERROR = re.compile(r"^(?:\[rank\d+\]: *)?((?:[\w.]*(?:Error|Exception)\b|\S+: error:).*)", re.MULTILINE)
+_OF_LAUNCHER = re.compile(r"ChildFailedError|CalledProcessError|Connection (closed|reset) by peer")
+_DEVICE_SIDE_ASSERT = re.compile(r"thread: \[[\d,]+\] (Assertion .*)")
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -42,11 +45,22 @@ def unexpected_end(status: int | None, memory_ran_out: bool, output: bytes, is_s
     message, shown = f"the {'program' if is_script else 'trial'} {how}", last_lines(output)
     if not is_script:
         return Failure("error", message, f"{shown}\n{message}".strip(), how)
-    errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|\S+: error:).*", shown, re.MULTILINE)
-    cause = (errors or shown.split("\n"))[-1][:300]
+    cause = _cause(shown, output.decode(errors="replace"))[:300]
     kind = "out_of_memory" if cause.startswith("MemoryError") else machines_fault(cause) or "error"
+    kind = "port_taken" if port_is_taken(output.decode(errors="replace")) else kind
     origin = f"{how} {re.sub(r'[-+.e0-9]*[0-9]', 'N', cause)}"
     return Failure(kind, f"{message}: {cause}" if cause else message, f"{shown}\n({message})".strip(), origin)
+
+
+def _cause(shown: str, output: str) -> str:
+    """A launcher's own error hides that of its rank, and a device-side assert shows later as another error."""
+    if assertion := _DEVICE_SIDE_ASSERT.search(output):
+        return f"a device-side assert: {assertion[1]}"
+    errors = _ERROR.findall(shown)
+    if not errors or _OF_LAUNCHER.search(errors[-1]):
+        of_ranks = [error for error in _ERROR.findall(output) if not _OF_LAUNCHER.search(error)]
+        errors = (of_ranks if _OF_LAUNCHER.search(output) else None) or errors
+    return str((errors or shown.split("\n"))[-1])
 
 
 def loss_of_worker(error: str) -> Failure:

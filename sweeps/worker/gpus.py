@@ -1,29 +1,42 @@
 """A trial's GPU: hidden where it asked for none, checked where it did, and limited where it is shared."""
 
+import contextlib
+import ctypes
 import os
 import socket
 import sys
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sweeps.worker import hooks
 from sweeps.worker.forking.fork_safety import fork
-from trainables.failures import Failure, TrialEnded, machines_fault, text_of
+from sweeps.worker.gpu_probe import try_kernel
+from sweeps.worker.hooks.devices import OWN_GPUS, VARIABLES
+from trainables.failures import Failure, TrialEnded, text_of
 
-HIDDEN = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+
+def showing(ids: Iterable[str]) -> dict[str, str]:
+    """The variables under which a process sees just these GPUs, whether NVIDIA's or AMD's."""
+    return dict.fromkeys((OWN_GPUS, *VARIABLES), ",".join(ids))
 
 
+HIDDEN = showing([])
+
+
+@cache
 def has_gpu_driver() -> bool:
     """NVIDIA's, AMD's or WSL's."""
+    with contextlib.suppress(OSError):
+        return bool(ctypes.CDLL("libnvidia-ml.so.1"))
     return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")))
 
 
-def visible_gpus() -> dict[str, str]:
-    return {name: os.environ[name] for name in HIDDEN if os.environ.get(name)}
-
-
-def first_gpu() -> dict[str, str]:
-    return {name: value.partition(",")[0] for name, value in visible_gpus().items()} or {"CUDA_VISIBLE_DEVICES": "0"}
+def own_gpus(count: int) -> list[str]:
+    """The ids of the `count` GPUs that this process sees."""
+    listed = next(filter(None, map(os.environ.get, VARIABLES)), None)
+    return listed.split(",")[:count] if listed else list(map(str, range(count)))
 
 
 def hidden_at_import() -> dict[str, str]:
@@ -48,20 +61,10 @@ def _problem(torch: Any, index: int) -> str | None:
         return None
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} is built without CUDA"
-    checked = Path(os.environ[hooks.SCRATCH], f"gpu-{'-'.join(visible_gpus().values())}-{index}")
+    checked = Path(os.environ[hooks.SCRATCH], f"gpu-{os.environ.get(OWN_GPUS, '').replace('/', '-')}-{index}")
     if not checked.exists() and not _works_in_child(torch, index):
-        return _try_kernel(torch, index)  # a fork also fails where another library has started the driver
+        return try_kernel(torch, index)  # a fork also fails where another library has started the driver
     checked.touch()
-    return None
-
-
-def _try_kernel(torch: Any, index: int) -> str | None:
-    """Runs a kernel, since only that shows a driver or a card that is too old."""
-    try:
-        torch.ones(1, device=f"cuda:{index}").add(1).item()
-    except Exception as error:
-        if machines_fault(text := text_of(error)) != "out_of_memory":
-            return text.strip().partition("\n")[0].rstrip(".")
     return None
 
 
@@ -70,7 +73,7 @@ def _works_in_child(torch: Any, index: int) -> bool:
     if (pid := fork()) == 0:
         status = 1
         try:
-            status = int(_try_kernel(torch, index) is not None)
+            status = int(try_kernel(torch, index) is not None)
         finally:
             os._exit(status)
     return os.waitpid(pid, 0)[1] == 0

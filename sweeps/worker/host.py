@@ -3,16 +3,13 @@
 import contextlib
 import os
 import select
-import shutil
 import signal
 import time
 from collections.abc import Generator, Iterator
-from pathlib import Path
 from typing import Any
 
 from sweeps.errors import StorageError
-from sweeps.messages import Completed, Ended, Failed, Job, Message, Notice, Report, Tested
-from sweeps.record.folder import TRIAL_DIRS
+from sweeps.messages import Ended, Failed, Job, Message, Notice, Remark, Report, Saved
 from sweeps.record.storage import Folder
 from sweeps.runners import RUNNERS
 from sweeps.wording import duration
@@ -20,11 +17,14 @@ from sweeps.worker.assignment import Assignment, Placement
 from sweeps.worker.endings import oom_kills, unexpected_end
 from sweeps.worker.forking.server import STACKS_SIGNAL, kill_group, receive_number
 from sweeps.worker.forking.templates import Process, Templates, is_readable
+from sweeps.worker.gpu_health import blame
 from sweeps.worker.log import TrialLog, log_name
-from sweeps.worker.metrics.script import ScriptMetrics
+from sweeps.worker.own_loop import OwnLoopWatch
 from sweeps.worker.provenance.code import Code, Output
 from sweeps.worker.provenance.notes import FileNotes, Tail
-from trainables.failures import Failure
+from sweeps.worker.stopping import Termination, watching_for_stop
+from sweeps.worker.trial_dir import TrialDir
+from trainables.failures import Failure, TrialEnded
 
 _EXIT_SECONDS, LEAST_PREPARATION_SECONDS, _TICK = 30, 30, 0.05
 
@@ -56,35 +56,49 @@ class Host:
 class _Run:
     def __init__(self, host: Host, job: Job, placement: Placement, folder: Folder) -> None:
         self._host, self._job, self._folder, self._templates = host, job, folder, host.templates
-        self._name = f"{TRIAL_DIRS}/{job.trial_id}"
-        # trial_dir must be on a disk, also when the results are not.
-        trial_dir = f"{self._templates.scratch}/{self._name}" if folder.remote else folder.path(self._name)
-        self._given = Assignment(job, host.output, placement, trial_dir)
+        self._trial_dir = TrialDir(job, placement, self._templates.code, folder, self._templates.scratch)
+        self._given = Assignment(job, host.output, placement, self._trial_dir.path)
+        self._is_own_loop = not RUNNERS[job.runner].follows_training
+        # Libraries read a script's rank as they are imported, so each rank has templates of its own.
+        self._variables = placement.devices | (placement.rank_variables if self._is_own_loop else {})
         self._log = TrialLog(folder, log_name(job.trial_id, placement.rank))
-        self._uploaded: dict[Path, int] = {}
+        self._pending: list[Message] = []  # these go with the next report
         self._heard, self._said_silent = time.monotonic(), False
         self._stopped, self._kill_at = False, float("inf")
+        self._termination: Termination | None = None
         self._closing: list[Message] = []  # held back until the process is gone, so that its files and log are whole
 
     def batches(self) -> Batches:
         try:
+            self._trial_dir.prepare()
             inherited = yield from self._prepare()
+            while not (self._stopped or self._closing or self._trial_dir.is_ready):
+                time.sleep(_TICK)
+                self._stopped = (yield []) is False
             if not (self._stopped or self._closing):
                 yield from self._follow(inherited)
-            self._upload()
+            self._trial_dir.upload(last=True)
+            self._closing = list(map(self._with_gpu_examined, self._closing))
+        except TrialEnded as ended:
+            self._closing.append(Failed(ended.failure))
         finally:
             self._log.flush(last=True)
-            if self._folder.remote:
-                shutil.rmtree(self._given.trial_dir, ignore_errors=True)
+            self._trial_dir.close()
         yield [*self._closing, Ended()]
+
+    def _with_gpu_examined(self, message: Message) -> Message:
+        if not (isinstance(message, Failed) and self._job.gpus):
+            return message
+        environment = self._templates.code.environment or os.environ
+        return Failed(blame(message.failure, self._given.placement.gpus, self._job.gpus, environment))
 
     def _prepare(self) -> Generator[list[Message], bool | None, list[Any]]:
         """Waits for the templates, and gives their notes. What they print opens every trial's log."""
         job, outputs = self._job, dict[str, Tail]()
         data = job.settings["arguments"].get("load_data", {}) if RUNNERS[job.runner].loads_data else None
-        self._templates.compiler |= job.workers > 1
+        self._templates.compiler |= job.workers > 1 and not self._is_own_loop
         deadline = time.monotonic() + max(job.timeout or float("inf"), LEAST_PREPARATION_SECONDS)
-        for template in self._templates.prepare(self._given.placement.devices, data):
+        for template in self._templates.prepare(self._variables, data):
             is_readable(template.sock, _TICK)
             for each in self._templates.warm:
                 self._printed(outputs.setdefault(each.address, Tail(f"{each.address}.output")).read())
@@ -103,56 +117,72 @@ class _Run:
         return [note for each in self._templates.warm for note in Tail(f"{each.address}.notes").entries()]
 
     def _follow(self, inherited: list[Any]) -> Batches:
-        kills, process = oom_kills(), self._templates.start(self._given.placement.devices, ahead=True)
-        try:
-            script = (
-                ScriptMetrics(self._given, self._templates.code, process.pid) if self._templates.code.command else None
-            )
+        kills, process = oom_kills(), self._templates.start(self._variables, ahead=True)
+        with contextlib.closing(process), watching_for_stop(self._folder, self._job) as stop_asked:
+            code, file_notes, watch = self._templates.code, self._host.file_notes, None
+            if self._is_own_loop:
+                watch = OwnLoopWatch(self._given, code, file_notes.ledger, self._folder, process.pid)
             with contextlib.suppress(OSError):  # it has ended already, which shows next
                 process.channel.send(self._given)
-            notes, ended, status, said_goodbye = Tail(process.notes), False, None, False
+            notes, muted = Tail(process.notes), Tail(f"{process.notes}.muted")
+            ended, status, said_goodbye = False, None, False
             deadline = time.monotonic() + (self._job.timeout or float("inf"))
-            sources = {process.sock.fileno(), process.channel.fileno(), process.output}
-            pending: list[Message] = [*self._host.file_notes.messages(inherited), *self._obstacles()]
+            sources = {process.sock.fileno(), process.channel.fileno(), *process.outputs}
+            self._pending = [*file_notes.messages(inherited), *self._obstacles()]
             while not ended:
-                ready = _wait(sources)
-                if ended := process.sock.fileno() in ready:
+                if ended := process.sock.fileno() in _wait(sources):
                     status = receive_number(process.sock)
                     if status is None:  # its template was lost
                         kill_group(process.pid)
-                printed, sent = _drain(process, sources, ended), _receive(process, sources)
-                self._printed(printed)
+                printed, sent = [_drain(pipe, sources, ended) for pipe in process.outputs], _receive(process, sources)
+                self._printed(b"".join([muted.read() if watch else b"", *printed]))
                 noted = notes.entries()
                 self._templates.compiler |= ["compiler"] in noted
-                pending += self._host.file_notes.messages(noted) if noted else ()
-                sent += script.take(printed, noted, ended) if script else ()
+                self._pending += file_notes.messages(noted) if noted else ()
+                said_goodbye |= Ended() in sent
+                if watch and not self._stopped:
+                    sent = list(watch.messages(printed, noted, sent, ended))
                 for message in sent:
-                    self._heard, said_goodbye = time.monotonic(), said_goodbye or isinstance(message, Ended)
-                    if isinstance(message, Notice):
-                        pending.append(message)
-                    elif isinstance(message, Report) and not (message.last or self._stopped or self._closing):
-                        self._upload()
-                        goes_on, pending = (yield [*pending, message]) is not False, []
-                        self._answer(process, goes_on)
-                    elif not self._stopped:
-                        self._closing += [] if isinstance(message, Ended) else [message]
-                        self._kill_at = min(self._kill_at, time.monotonic() + _EXIT_SECONDS)
-                        if script and isinstance(message, Failed):
-                            self._stop(process)
+                    yield from self._pass_on(process, message)
+                if stop_asked.is_set():
+                    self._stop(process, by_signal=True)
                 if not ended:
                     deadline = self._watch(process, deadline)
-                    pending += self._silence(lambda number: kill_group(process.pid, number))
-                    urgent = [each for each in pending if isinstance(each, Notice)]
-                    pending = [each for each in pending if each not in urgent]
-                    if (yield list(urgent)) is False:
-                        self._stop(process)
+                    yield from self._pass_on_notices(process)
             if not (self._stopped or said_goodbye or self._closing):
-                outcome = script.outcome(self._log.recent) if script and status == 0 else None
-                failure = unexpected_end(status, oom_kills() > kills, self._log.recent, script is not None)
-                self._closing.append(outcome or Failed(failure))
-            self._closing[:0] = pending
-        finally:
-            process.close()
+                if watch and code.command and status == 0:
+                    self._closing += watch.outcome(self._log.recent)
+                else:
+                    is_script = code.command is not None
+                    self._closing.append(
+                        Failed(unexpected_end(status, oom_kills() > kills, self._log.recent, is_script))
+                    )
+            self._closing[:0] = [*self._pending, *file_notes.changed_opened(), *(watch.close() if watch else ())]
+
+    def _pass_on(self, process: Process, message: Message) -> Batches:
+        self._heard = time.monotonic()
+        if isinstance(message, Notice | Remark):
+            self._pending.append(message)
+        elif self._stopped or any(isinstance(earlier, Failed) for earlier in self._closing):
+            pass
+        elif isinstance(message, Saved) or (isinstance(message, Report) and not (message.last or self._closing)):
+            batch, self._pending = [*self._pending, message], []
+            goes_on = (yield batch) is not False
+            if isinstance(message, Report) or not goes_on:
+                self._answer(process, goes_on)
+        else:
+            self._closing += [] if isinstance(message, Ended) else [message]
+            self._kill_at = min(self._kill_at, time.monotonic() + _EXIT_SECONDS)
+            if isinstance(message, Failed) and self._is_own_loop:
+                self._answer(process, False)
+
+    def _pass_on_notices(self, process: Process) -> Batches:
+        """Also with none, so that the job can be stopped."""
+        self._pending += self._silence(lambda number: kill_group(process.pid, number))
+        notices: list[Message] = [message for message in self._pending if isinstance(message, Notice)]
+        self._pending = [message for message in self._pending if not isinstance(message, Notice)]
+        if (yield notices) is False:
+            self._stop(process)
 
     def _answer(self, process: Process, goes_on: bool) -> None:
         with contextlib.suppress(OSError):
@@ -160,16 +190,19 @@ class _Run:
         if not goes_on:
             self._stop(process)
 
-    def _stop(self, process: Process) -> None:
+    def _stop(self, process: Process, by_signal: bool = False) -> None:
         """The built-in loop has nothing to tidy. `report` raises in a function, and a script gets a signal."""
         if not self._stopped:
-            if self._templates.code.command:
-                kill_group(process.pid, signal.SIGTERM)
+            if self._templates.code.command or by_signal:
+                self._termination = Termination(process.pid)
             self._stopped, self._kill_at = True, time.monotonic() + RUNNERS[self._job.runner].grace_seconds
 
     def _watch(self, process: Process, deadline: float) -> float:
         """Enforces the deadlines, and gives that of the timeout anew."""
         self._log.flush()
+        self._trial_dir.upload()
+        if self._termination:
+            self._termination.tick()
         if time.monotonic() > deadline and not (self._stopped or self._closing):
             self._closing.append(self._timed_out())
             kill_group(process.pid, STACKS_SIGNAL)
@@ -202,14 +235,6 @@ class _Run:
             self._log.write(data)
             self._heard = time.monotonic()
 
-    def _upload(self) -> None:
-        top = Path(self._given.trial_dir)
-        for path in top.rglob("*") if self._folder.remote else ():
-            with contextlib.suppress(OSError):  # a script goes on meanwhile, and may delete it
-                if path.is_file() and self._uploaded.get(path) != (changed := path.stat().st_mtime_ns):
-                    self._folder.write(f"{self._name}/{path.relative_to(top)}", path.read_bytes())
-                    self._uploaded[path] = changed
-
 
 def _wait(sources: set[int]) -> list[int]:
     poll = select.poll()
@@ -218,17 +243,17 @@ def _wait(sources: set[int]) -> list[int]:
     return [descriptor for descriptor, _ in poll.poll(_TICK * 1000)]
 
 
-def _drain(process: Process, sources: set[int], ended: bool) -> bytes:
+def _drain(pipe: int, sources: set[int], ended: bool) -> bytes:
     parts: list[bytes] = []
     with contextlib.suppress(BlockingIOError):
-        while process.output in sources and len(parts) < (1024 if ended else 16):
-            parts.append(os.read(process.output, 2**16))
+        while pipe in sources and len(parts) < (1024 if ended else 16):
+            parts.append(os.read(pipe, 2**16))
             if not parts[-1]:
-                sources.remove(process.output)
+                sources.remove(pipe)
     return b"".join(parts)
 
 
-def _receive(process: Process, sources: set[int]) -> list[Report | Completed | Tested | Failed | Notice | Ended]:
+def _receive(process: Process, sources: set[int]) -> list[Message]:
     messages = []
     try:
         while process.channel.fileno() in sources and is_readable(process.channel):

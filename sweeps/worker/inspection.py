@@ -65,7 +65,7 @@ def result_of(process: Process) -> Any:
         while True:
             answered = is_readable(process.channel, 0.02)
             with contextlib.suppress(BlockingIOError):
-                output = (output + os.read(process.output, 2**20))[-8192:]
+                output = (output + os.read(process.outputs[-1], 2**20))[-8192:]
             if answered:
                 try:
                     result = process.channel.recv()

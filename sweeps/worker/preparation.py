@@ -68,7 +68,13 @@ def _keep_freed_blocks() -> None:
     library = ctypes.CDLL(None)
     if hasattr(library, "gnu_get_libc_version"):
         library.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        library.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        library.mallopt(_M_TRIM_THRESHOLD, -1)  # never: the snapshot for a checkpoint may take gigabytes
+
+
+def return_large_blocks() -> None:
+    """Undoes `_keep_freed_blocks`. The weights that a sharded model gathers and frees would leave the heap in holes."""
+    if hasattr(library := ctypes.CDLL(None), "gnu_get_libc_version"):
+        library.mallopt(_M_MMAP_THRESHOLD, 2**17)
 
 
 def release_freed_blocks() -> None:

@@ -39,12 +39,13 @@ def main() -> None:
         if not (forked := _serve_as_template(request, channel, preparation, inherited | {channel})):
             _status = 0
             return
-        request, (output, channel) = forked
+        request, (output, channel, errors) = forked
         os.setsid()
-        for target in (1, 2):
-            os.dup2(output, target)
-        os.close(output)
+        for target, stream in ((1, output), (2, errors)):
+            os.dup2(stream, target)
+            os.close(stream)
         os.environ.update(request["environment"])
+        hooks.devices.apply_wish()
         fork_safety.unshare(set())
         inherited = {0, 1, 2}
         if preparation.code.command is None:  # what the task's import and load_data left to tidy is the template's

@@ -33,7 +33,9 @@ def run_trial(channel: Connection, preparation: Preparation) -> int:
         return bool(channel.recv()) if isinstance(message, Report) and not message.last else True
 
     if isinstance(given, Assignment):
-        os.environ.update(given.placement.environment)
+        os.environ.update(
+            given.placement.rank_variables | given.placement.environment | {hooks.TRIAL: given.job.trial_id}
+        )
     had_compiler, pid = _has_compiler(), os.getpid()
     try:
         if failure:

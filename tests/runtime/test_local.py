@@ -5,9 +5,7 @@ import ipaddress
 import os
 import pty
 import re
-import shutil
 import signal
-import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -19,7 +17,7 @@ import pytest
 from benchmarks.harness import ROOT, SWEEP, Launch
 from benchmarks.kills import kill_and_rerun
 from sweeps import load_results
-from tests.helpers import BLOBS, BOWL, events, finish, report, run_on_ray, wait_until, write
+from tests.helpers import BLOBS, BOWL, events, finish, install_wheel, report, run_on_ray, wait_until, write
 from trainables.accelerators import SWITCH
 
 OUT = Path("results/sweep")
@@ -101,7 +99,9 @@ def test_nothing_can_leave_the_machine(workers, accelerators):
     assert Path("home").read_text() == f"{os.environ['HOME']} 0"
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), pytest.param(signal.SIGTERM, 143, marks=pytest.mark.slow)]
+)
 def test_a_signal_ends_it_ready_to_resume(number, status):
     sweep = write(
         "sweep.yaml",
@@ -121,10 +121,11 @@ def test_a_signal_ends_it_ready_to_resume(number, status):
     assert len(events(OUT, "epoch")) == 40
 
 
-@pytest.mark.parametrize(("seed", "accelerators"), [(1, "on"), (2, "on"), (3, "on"), (5, "off")])
+@pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.slow
-def test_a_kill_costs_nothing(seed, accelerators):
-    outcome = kill_and_rerun(seed, {SWITCH: accelerators})
+def test_a_kill_costs_nothing(seed):
+    """tests/worker/test_isolation.py has kills with the accelerators off."""
+    outcome = kill_and_rerun(seed)
     assert outcome.passed, outcome
 
 
@@ -221,19 +222,11 @@ def test_run_sweep_twice_in_one_program_and_in_its_own_ray():
 
 @pytest.mark.slow
 def test_an_installed_wheel_runs_a_users_task():
-    for name in ("sweeps", "trainables", "pyproject.toml", "README.md"):
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(
-            ROOT / name, write(f"source/{name}.mark", "").with_suffix("")
-        )
-    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "./source"], check=True)
-    subprocess.run([*pip, "install", "--no-deps", "--no-index", "--target", "site", *Path().glob("*.whl")], check=True)
+    site = install_wheel()
     write(
         "mine/task.py",
         "import sweeps\ndef train(x):\n    return {'val_loss': x, 'installed': '/site/' in sweeps.__file__}",
     )
-    run_on_ray(
-        write("mine/sweep.yaml", "task: task.py\nparameters: {x: [1, 2]}"), env={"PYTHONPATH": os.path.abspath("site")}
-    )
+    run_on_ray(write("mine/sweep.yaml", "task: task.py\nparameters: {x: [1, 2]}"), env={"PYTHONPATH": site})
     assert load_results(OUT).trials.installed.tolist() == [1, 1]
     assert (OUT / "report.html").exists()

@@ -28,7 +28,7 @@ TASK = """
     def compute_loss(model, batch, signs):
         # While the test's `hold` file is there, a trial waits in its third epoch.
         node = pathlib.Path("library").resolve().is_relative_to(open("origin.txt").read()) and "head" or "second"
-        if model.steps == 7:
+        if model.steps == 8:
             pathlib.Path(signs, node).touch()
             while pathlib.Path(signs, "hold").exists():
                 time.sleep(0.05)
@@ -139,6 +139,28 @@ def test_what_a_node_read_from_its_copy_and_beside_it_counts_as_on_the_driver(ho
         assert expected in said and "cannot find" not in said
 
 
+def test_a_sweep_on_a_bucket_is_steered_from_the_other_machine_and_warm_starts_the_next(hosts, signs):
+    def steer(*words):
+        finish(hosts.launch(SECOND, sys.executable, "-m", "sweeps.steer", "s3://bucket/steered", *words))
+
+    task = "import time\ndef train(x):\n    open(f'%s/{x}', 'w').close()\n    time.sleep(999 * (x == 1))\n    return {'val_loss': x}"
+    write("task.py", task % signs)
+    sweep = {
+        "task": "task.py",
+        "parameters": {"x": {"min": 1, "max": 99}},
+        "run_cap": 1,
+        "resources": {"gpus_per_worker": 0},
+    }
+    command = [*SWEEP, "sweep.yaml", "--address", f"{HEAD}:6379", "--output"]
+    write("sweep.yaml", sweep | {"enqueue": {"x": 1}})
+    with hosts.launch(HEAD, *command, "s3://bucket/steered") as launch:
+        wait_until((signs / "1").exists, launch)
+        steer("--add", "x=77"), steer("--stop", "t0001")
+        assert "2 trials (1 completed, 1 stopped)" in finish(launch).stdout
+    write("sweep.yaml", sweep | {"warm_start": "s3://bucket/steered"})
+    assert "with x=77" in finish(hosts.launch(HEAD, *command, "s3://bucket/warm")).stdout
+
+
 def test_fresh_sets_a_buckets_results_aside(hosts, signs):
     finish(start(hosts, signs, "s3://bucket/fresh", [0.01, 0.02]))
     finish(start(hosts, signs, "s3://bucket/fresh", [0.01], "--fresh"))
@@ -168,3 +190,62 @@ def test_half_a_minute_without_the_object_store_costs_nothing(hosts, signs):
     hosts.start_s3()
     finish(launch)
     checked_workers(hosts, "s3://bucket/outage", 4)
+
+
+SCRIPT = """
+    import os, pathlib, sys, time, torch, torch.distributed as dist
+    out, signs, resumed = pathlib.Path(sys.argv[1]), pathlib.Path(sys.argv[2]), sys.argv[4:]
+    node = "head" if os.getcwd() == open("origin.txt").read() else "second"
+    if "RANK" in os.environ:
+        dist.init_process_group("gloo")
+    done = int(pathlib.Path(resumed[0]).read_text()) if resumed else 0
+    assert (out / "notes.txt").exists() == bool(done)
+    for epoch in range(done + 1, 5):
+        if epoch == 3:
+            (out / "notes.txt").touch()
+            time.sleep(3)
+            (signs / node).touch()
+            while (signs / "hold").exists():
+                time.sleep(0.05)
+        nodes = torch.tensor(10 if node == "second" else 1)
+        if dist.is_initialized():
+            dist.all_reduce(nodes)
+        print(f"epoch={epoch} val_loss={1 / epoch} nodes={nodes}")
+        (out / f"saved-{epoch}").write_text(str(epoch))
+"""
+
+
+def start_script(hosts, signs, output, values, workers):
+    write("train.py", SCRIPT), write("origin.txt", os.getcwd())
+    sweep = {
+        "command": ["${interpreter}", "train.py", "${trial_dir}", str(signs), "${args}"],
+        "parameters": {"x": values},
+        "resume": {"checkpoint": "saved-*", "args": ["${checkpoint}"]},
+        "resources": {"workers": workers},
+    }
+    return hosts.launch(HEAD, *SWEEP, write("sweep.yaml", sweep), "--address", f"{HEAD}:6379", "--output", output)
+
+
+def tables(hosts, output):
+    finish(hosts.launch(HEAD, sys.executable, "-m", "sweeps.report", output, "--output", "copy"))
+    return pd.read_csv("copy/epochs.csv"), pd.read_csv("copy/workers.csv")
+
+
+def test_a_script_spans_both_nodes(hosts, signs):
+    join_second(hosts)
+    finish(start_script(hosts, signs, "s3://bucket/ranks", [1], workers=2))
+    epochs, workers = tables(hosts, "s3://bucket/ranks")
+    assert epochs.nodes.tolist() == [11] * 4 and set(workers.node) == {HEAD, SECOND}
+
+
+def test_a_script_loses_its_node_and_goes_on_from_its_checkpoint_on_the_other(hosts, signs):
+    join_second(hosts)
+    (signs / "hold").touch()
+    launch = start_script(hosts, signs, "s3://bucket/moved", [1, 2], workers=1)
+    wait_until((signs / "second").exists, launch)
+    hosts.second.kill_all()
+    (signs / "hold").unlink()
+    assert "starts over" not in finish(launch).stderr
+    epochs, _ = tables(hosts, "s3://bucket/moved")
+    assert sorted(epochs.groupby("trial_id").nodes.agg(list)) == [[1, 1, 1, 1], [10, 10, 1, 1]]
+    assert epochs.val_loss.tolist() == pytest.approx([1, 1 / 2, 1 / 3, 1 / 4] * 2)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from sweeps.errors import InputError
-from sweeps.worker.metrics.script import read_line
+from sweeps.worker.metrics.printed import read_line
 from tests.helpers import read_sweep, write
 
 VALUES = {"batch-size": 32, "model.lr": 0.5, "fast": True, "slow": False, "note": "a b ${seed} $(x)"}
@@ -77,6 +77,15 @@ def test_nested_parameters_stay_nested_and_dotted_ones_flat():
         ("program: train.py\ncommand: [python, '--out=${trail_dir}']", "Did you mean `trial_dir`"),
         ("program: train.py\ncommand: [python, 'x${args}']", "several words"),
         ("command: [python, '${program}']", "has no `program`"),
+        ("command: [python, -u, trian.py]", "there is no file trian.py .*Did you mean `train.py`"),
+        ("program: train.py\nmetric: {source: file}", "`source: file` and `file` go together"),
+        ("program: train.py\nmetric: {file: '${trail_dir}/a.csv'}", "has no meaning here"),
+        ("task: digits\ncwd: trial", "only a `program`"),
+        ("task: digits\nmetric: {step: epoch}", "counts its own evaluations"),
+        ("program: train.py\nresume: {args: ['${checkpoint}']}", "needs a pattern"),
+        ("program: train.py\nresume: ../last.pt", "not a glob under the trial's folder"),
+        ("command: [echo, '${checkpoint}']", "Move that word to resume.args"),
+        ("command: [python, -m, torch.distributed.run]\nresources: {workers: 2}", "starts ranks of its own"),
         ("command: [no-such-tool]", "there is no command no-such-tool"),
         ("command: [echo, '${envvar:UNSET_HERE}']", "UNSET_HERE is not set"),
         (
@@ -124,4 +133,4 @@ def test_a_refusal(keys, said):
     ],
 )
 def test_a_printed_line(text, metric, pattern, expected):
-    assert read_line(text, metric, pattern) == expected
+    assert read_line(text, metric, pattern)[0] == expected

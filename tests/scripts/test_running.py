@@ -69,6 +69,7 @@ def test_a_variable_that_a_script_sets_comes_before_its_imports():
     assert load_results(OUT).trials.score.tolist() == [min(2, os.cpu_count())] * 2
 
 
+@pytest.mark.slow
 def test_a_stop_is_a_signal_a_grace_period_and_a_kill():
     source = PARSER + (
         "import signal, time\n"

@@ -64,7 +64,7 @@ def gone(name):
 
 @pytest.mark.parametrize(
     ("method", "command"),
-    [("fork", LOCAL_SWEEP), ("spawn", LOCAL_SWEEP), ("fork", SWEEP)],
+    [("fork", LOCAL_SWEEP), pytest.param("spawn", LOCAL_SWEEP, marks=pytest.mark.slow), ("fork", SWEEP)],
     ids=["fork", "spawn", "ray"],
 )
 def test_each_fails_alone(method, command):
@@ -114,7 +114,7 @@ def test_a_stuck_rank_gets_a_notice_and_then_the_timeout():
         "resources": {"workers": 2},
         "training": {"epochs": 1},
     }
-    script = f"import sweeps, sweeps.controller.loop as loop; loop.SILENCE_SECONDS = 15; sweeps.run_sweep({sweep})"
+    script = f"import sweeps, sweeps.controller.jobs as jobs; jobs.SILENCE_SECONDS = 15; sweeps.run_sweep({sweep})"
     errors = finish(Launch([sys.executable, "-c", script])).stderr
     good, stuck = load_results(OUT).trials.itertuples()
     assert (good.status, stuck.status) == ("completed", "failed")

@@ -57,11 +57,15 @@ def curves(output):
     return {mess: part.val_loss.tolist() for mess, part in joined.groupby("mess", sort=False)}
 
 
+ORDERS = [("up", [1, 2, 3], 1), ("down", [3, 2, 1], 2), ("alone", [2], 1)]
+
+
+@pytest.mark.slow
 def test_messy_trials_give_the_same_bits_in_any_order_alone_forked_and_spawned():
     write("task.py", MESSY), write("inner/labels", "".join(str(each * each % 7) for each in range(500)))
     found = {}
     for method in ("fork", "spawn"):
-        for name, values, slots in (("up", [1, 2, 3], 1), ("down", [3, 2, 1], 2), ("alone", [2], 1)):
+        for name, values, slots in ORDERS if method == "fork" else ORDERS[1:2]:  # a spawned trial inherits nothing
             write("loads.log", "")
             sweep = {
                 "task": "task.py",

@@ -3,6 +3,8 @@
 import time
 from pathlib import Path
 
+import pytest
+
 from benchmarks.harness import Launch
 from sweeps import load_results
 from tests.helpers import BLOBS, LOCAL_SWEEP, events, run, wait_until, write
@@ -38,9 +40,14 @@ TASK = f"""
 """
 
 
+@pytest.mark.slow
 def test_a_trial_whose_dataset_turns_out_to_differ_starts_over_and_no_kill_leaves_the_store_behind():
     write("task.py", TASK), write("hold", "")
-    sweep = {"task": "task.py", "parameters": {"turn": [1]}, "training": {"epochs": 3, "batch_size": 8}}
+    sweep = {
+        "task": "task.py",
+        "parameters": {"turn": [1]},
+        "training": {"epochs": 3, "batch_size": 8, "share_data": True},
+    }
     file, stores = write("sweep.yaml", sweep | {"resources": {"max_concurrent": 1, "shared_data_mb": 7}}), []
     assert "shared  up to 7 MB of prepared examples" in run(file, "--dry-run", "--set=parameters.turn=0").stdout
     for kill in ("kill_all", "kill"):

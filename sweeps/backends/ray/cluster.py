@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweeps.backends.ray import private
 from sweeps.backends.ray.demand import MOST_DEMANDED, Demand
+from sweeps.backends.ray.faulty_gpus import FaultyGpus
 from sweeps.backends.ray.protocol import Context, Slots, Unmet
 from sweeps.backends.sizing import APPLE_NOTICE, Node, Sizing, describe_nodes, trials_on, workers_on
 from sweeps.errors import InputError, SweepError
@@ -20,6 +21,7 @@ from sweeps.spec.space.trial_spec import TrialResources
 from sweeps.wording import duration
 from sweeps.worker.provenance.code import Output
 from trainables.accelerators import works
+from trainables.failures import Failure
 
 _PROBE_SECONDS = 25
 _LOOK_SECONDS = 1
@@ -53,7 +55,7 @@ class Cluster:
         )
         self._sees_draining = not context.private and works("the list of draining nodes", private.draining_nodes)
         self._drained: dict[str, float] = {}  # the nodes that Ray has said are about to go, and when
-        self._demand = Demand()
+        self._demand, self.faulty_gpus = Demand(), FaultyGpus(sizing.node_timeout, send)
         self._waiting_since: float | None = None
         self._unmet_since: float | None = None
         self._said_waiting = False
@@ -135,10 +137,15 @@ class Cluster:
             threading.Event().wait()  # the driver now ends this process
         return True
 
+    def fits_without(self, fault: Failure, resources: TrialResources) -> bool:
+        """Whether such a trial would still have room if the fault's GPU were set aside."""
+        return bool(trials_on(self.faulty_gpus.usable(self._nodes, fault, min(resources.gpus or 1, 1)), resources))
+
     def give_up_gpus(self, cause: str) -> None:
         """Makes `auto` mean the CPUs, once a trial has found its GPU of no use."""
         if self.sizing.auto_gpus:
             self.sizing = self._asked.with_auto(0)
+            self.faulty_gpus.release_all()
             self._say(f"{cause}. So gpus_per_worker: auto uses the CPUs.")
             self.look_again()
 
@@ -183,7 +190,8 @@ class Cluster:
     def look_again(self) -> None:
         self._read_nodes()
         self._looked = time.monotonic()
-        if (slots := self.sizing.slots(self.nodes)) != self._slots:
+        self.faulty_gpus.forget_released()
+        if (slots := self.sizing.slots(self.faulty_gpus.usable(self._nodes))) != self._slots:
             self._slots = slots
             self._send(Slots(slots))
 
@@ -196,7 +204,10 @@ class Cluster:
             ray.util.remove_placement_group(orphan)
         pending = _pending_groups() if starting or self._demand.ids else set()
         unmet = next((each for each in starting if not trials_on(self.nodes, each)), None)
-        self._explain_wait(not self._is_waiting_for(unmet) and bool(starting and pending - self._demand.ids))
+        usable = self.faulty_gpus.usable(self._nodes)
+        self.faulty_gpus.watch(lacks_gpus := not unmet and not all(trials_on(usable, each) for each in starting))
+        is_explained = self._is_waiting_for(unmet) or lacks_gpus
+        self._explain_wait(not is_explained and bool(starting and pending - self._demand.ids))
         if not self._context.private:
             room = (self.sizing.most_concurrent or MOST_DEMANDED + running) - running
             waiting = [self.sizing.largest] * (min(backlog, room) if running >= self._slots else 0)

@@ -52,6 +52,7 @@ def _start(scratch: str) -> None:
     with mock.patch.dict(os.environ, HOME=str(home)):
         ray.init(
             "local",
+            **private.corrected_counts(),
             include_dashboard=False,
             resources={"TPU": 0},  # on a TPU host, Ray would ask the metadata address about it
             log_to_driver=False,

@@ -4,11 +4,9 @@ import contextlib
 import os
 import secrets
 import shutil
-import socket
 import tempfile
 import threading
 import time
-from dataclasses import replace
 from typing import Any
 
 import ray
@@ -17,13 +15,13 @@ from ray.exceptions import RayError
 from ray.train.backend import Backend, BackendConfig
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeps.backends.ranks import SECONDS_TO_FOLLOW, one_ending, torchrun_variables
+from sweeps.backends.ranks import Rendezvous, as_rank, one_ending, seconds_for_the_others
 from sweeps.backends.ray import private
-from sweeps.backends.ray.hosting import new_host, place
+from sweeps.backends.ray.hosting import gpu_ids, new_host, place
 from sweeps.backends.ray.mailbox import Mailbox
 from sweeps.backends.ray.protocol import Context
 from sweeps.messages import Ended, Failed, Job, Message, Report
-from sweeps.worker.assignment import Placement
+from sweeps.worker.assignment import Placement, free_port
 from sweeps.worker.endings import loss_of_worker
 from sweeps.worker.host import Batches, Host
 
@@ -42,38 +40,32 @@ def serve_jobs(config: dict[str, Any]) -> None:
     """The group's train_loop_per_worker. It ends when its placement group is removed."""
     mailbox, context = config["mailbox"], ray.get(config["context"][0])
     host, rank = new_host(context), ray.train.get_context().get_world_rank()
+    # As under torchrun, a rank sees the GPUs of its node's other ranks. Train would do that only for NVIDIA's.
+    seen = ray.get(mailbox.gpus_on.remote(ray.get_runtime_context().get_node_id(), gpu_ids()))
     while True:
         job = ray.get(mailbox.next_job.remote(rank, ray.util.get_current_placement_group()))
         aborted, answer = mailbox.aborted.remote(), None
-        batches, batch = host.run(job, _place_rank(job, host, mailbox, context.private)), list[Message]()
+        batches, batch = host.run(job, _place_rank(job, host, seen, mailbox, context.private)), list[Message]()
         while Ended() not in batch:
             batch, answer = batches.send(answer), None
             if (batch and not ray.get(mailbox.deliver.remote(rank, batch))) or ray.wait([aborted], timeout=0)[0]:
                 answer = False
 
 
-def _place_rank(job: Job, host: Host, mailbox: Any, on_one_machine: bool) -> Placement:
-    placement, train = place(job), ray.train.get_context()
+def _place_rank(job: Job, host: Host, seen: list[str], mailbox: Any, on_one_machine: bool) -> Placement:
+    placement, train = place(job, host, seen), ray.train.get_context()
     if job.workers == 1:
         return placement
     rank, offer = train.get_world_rank(), None
-    if rank == 0 and on_one_machine:  # torch's TCP store would listen on every interface
-        offer = f"file://{host.templates.scratch}/store-{secrets.token_hex(6)}"
-    elif rank == 0:
-        with socket.create_server((placement.node, 0), family=socket.getaddrinfo(placement.node, 0)[0][0]) as free:
-            offer = (
-                f"tcp://{f'[{placement.node}]' if ':' in placement.node else placement.node}:{free.getsockname()[1]}"
-            )
-    rendezvous = {"init_method": ray.get(mailbox.meet.remote(offer)), "world_size": job.workers}
+    if rank == 0:
+        store = f"{host.templates.scratch}/store-{secrets.token_hex(6)}" if on_one_machine else None
+        offer = Rendezvous(placement.node, free_port(placement.node), store)
     on_node = train.get_local_rank(), train.get_local_world_size(), train.get_node_rank()
-    environment = placement.environment | torchrun_variables(rank, job.workers, *on_node)
-    return replace(placement, rank=rank, rendezvous=rendezvous, environment=environment)
+    return as_rank(placement, job, rank, on_node, ray.get(mailbox.meet.remote(offer)))
 
 
 class _Unconnected(Backend):
     """Train places the workers and gives them ranks and devices. The trials' processes make the process group."""
-
-    share_cuda_visible_devices = True
 
 
 class _Config(BackendConfig):
@@ -177,20 +169,22 @@ class WarmGroup:
             if Ended() in batch:
                 ended += 1
                 closing += [(rank, each) for each in batch[:-1]]
-                if any(isinstance(each, Failed) for each in batch):
-                    group.mailbox.abort.remote(SECONDS_TO_FOLLOW)
+                if seconds := seconds_for_the_others(batch):
+                    group.mailbox.abort.remote(seconds)
                 continue
             if (yield batch) is False:
                 stopped = True
                 group.mailbox.abort.remote(0)
             answer = not stopped if isinstance(batch[-1], Report) else None
+        if any(isinstance(message, Failed) and message.failure.gpu for _, message in closing):
+            self.close()  # so that the next group gets other GPUs
         if self._group:
             group.mailbox.abort.remote(0)  # which lets the workers' waits for it end
             # An idle group must not hold for good what another one is waiting for.
             self._idle_timer = threading.Timer(IDLE_SECONDS, self.close)
             self._idle_timer.daemon = True
             self._idle_timer.start()
-        yield [*one_ending(closing, stopped), Ended()]
+        yield [*one_ending(job, closing, stopped), Ended()]
 
     def _group_for(self, job: Job) -> _Group:
         if self._idle_timer:

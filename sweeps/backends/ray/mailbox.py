@@ -17,6 +17,8 @@ class Mailbox:
         self._batches = asyncio.Queue[tuple[int, list[Message]]]()
         self._answers = asyncio.Queue[bool]()
         self._placement_group: Any = None
+        self._gpus: dict[str, set[str]] = {}
+        self._all_introduced = asyncio.Barrier(workers)
 
     async def begin(self, job: Job) -> None:
         self._collective, self._aborted = asyncio.get_running_loop().create_future(), asyncio.Event()
@@ -27,11 +29,17 @@ class Mailbox:
         self._placement_group = placement_group
         return await self._jobs[rank].get()
 
-    async def meet(self, place: str | None) -> str:
+    async def gpus_on(self, node: str, own: list[str]) -> list[str]:
+        """Those of all the workers on a node. Every worker asks once."""
+        self._gpus.setdefault(node, set()).update(own)
+        await self._all_introduced.wait()
+        return sorted(self._gpus[node])
+
+    async def meet(self, place: Any) -> Any:
         """The first rank names the place where this job's processes meet."""
         if place:
             self._collective.set_result(place)
-        return str(await self._collective)
+        return await self._collective
 
     async def deliver(self, rank: int, batch: list[Message]) -> bool:
         self._batches.put_nowait((rank, batch))

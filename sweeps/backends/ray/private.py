@@ -120,8 +120,24 @@ def greet_cluster(address: str, seconds: float) -> None:
             client(address=resolve(address) or address).get_all_node_info(timeout=seconds)
 
 
+def corrected_counts() -> dict[str, Any]:
+    """Arguments of `ray.init`, where Ray would overlook this process's CPU affinity, or take MIG slices for one GPU."""
+    counts, allowed = {}, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    if allowed and allowed < (os.cpu_count() or 0):
+        counts["num_cpus"] = min(allowed, int(_rays_counts()["CPU"]))
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES", "")).startswith("MIG-"):
+        counts["num_gpus"] = len(visible.split(","))
+    return counts
+
+
 def local_resources() -> dict[str, float]:
-    """What a local Ray would count, a container's limit and CUDA_VISIBLE_DEVICES included."""
+    """What a private Ray would have."""
+    counts, corrected = _rays_counts(), corrected_counts()
+    return {"CPU": corrected.get("num_cpus", counts["CPU"]), "GPU": corrected.get("num_gpus", counts["GPU"])}
+
+
+def _rays_counts() -> dict[str, float]:
+    """With a container's limit and CUDA_VISIBLE_DEVICES."""
     found: dict[str, float] = {}
 
     def ask_ray() -> None:

@@ -46,7 +46,9 @@ class SweepTrainable(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         job, group_host = read_job(new_config)
-        self._batches: Batches = self._runner.run(job) if group_host else self._runner.run(job, place(job))
+        self._batches: Batches = (
+            self._runner.run(job) if group_host else self._runner.run(job, place(job, self._runner))
+        )
         self._answer: bool | None = None
         self._introduction = ray.get_runtime_context().current_actor
         return True

@@ -20,7 +20,7 @@ from sweeps.backends.ray.cluster import Cluster
 from sweeps.backends.ray.link import Link
 from sweeps.backends.ray.trainable import JOB_KEY, MESSAGES_KEY, SweepTrainable, job_config, read_job
 from sweeps.backends.sizing import trials_on
-from sweeps.messages import Completed, Ended, Failed, Job, Message, Report, Tested
+from sweeps.messages import RECORDED_TRAINING, Completed, Ended, Failed, Job, Message, Report, Saved, Tested
 from sweeps.worker.endings import loss_of_worker
 from sweeps.worker.metrics.tensorboard import import_tensorboardx
 from trainables.failures import Failure
@@ -103,14 +103,33 @@ class _Session:
         return any(not each.auto_gpus and each.job.resources not in sizing.requests for each in starting)
 
     def with_fallback(self, live: _Live, message: Message) -> Message:
-        """`auto` moves to the CPUs, unless the sweep has begun on GPUs. A drained node's loss is nobody's fault."""
-        if isinstance(message, Failed) and message.failure.kind == "lost" and self.cluster.is_drained(live.nodes):
-            return Failed(_DRAINED)
+        """A drained node's loss, or a GPU's fault, is not the trial's."""
         self.gpus_work |= bool(live.job.gpus) and isinstance(message, Report | Completed)
-        if isinstance(message, Failed) and message.failure.kind == "no_gpu" and live.auto_gpus and not self.gpus_work:
-            self.cluster.give_up_gpus(message.failure.message)
-            return Failed(Failure("moved", ""))
+        failure = message.failure if isinstance(message, Failed) else None
+        if failure and failure.kind == "lost" and self.cluster.is_drained(live.nodes):
+            return Failed(_DRAINED)
+        if failure and (failure.gpu or failure.kind == "no_gpu"):
+            return Failed(self._after_gpu_fault(live, failure))
+        if isinstance(message, Report | Completed | Failed | Tested):
+            self.cluster.faulty_gpus.on_placed(live.job.trial_id)
         return message
+
+    def _after_gpu_fault(self, live: _Live, fault: Failure) -> Failure:
+        """The GPU is set aside. But if torch can use none at all, `auto` moves to the CPUs."""
+        cluster, job, faulty = self.cluster, live.job, self.cluster.faulty_gpus
+        has_others = bool(fault.gpu) and cluster.fits_without(fault, job.resources)
+        if fault.kind == "gpu_crowded" and not has_others:
+            faulty.on_placed(job.trial_id)
+            return fault
+        may_recover = self.gpus_work or any(each.kind != "no_gpu" for each in (fault, *faulty.faults))
+        if fault.gpu and cluster.sizing.largest.gpus and (has_others or may_recover):
+            faulty.set_aside(fault, min(job.gpus or 1, 1), job.trial_id)
+            cluster.look_again()
+        elif live.auto_gpus and not self.gpus_work:
+            cluster.give_up_gpus(fault.message)
+        else:
+            return fault
+        return Failure("moved", "")
 
 
 class _OfSession:
@@ -129,7 +148,8 @@ class SweepSearcher(_OfSession, Searcher):
         while not (session.waiting or session.live or session.finishing):  # Tune itself would sleep for a second
             session.take(0.2)
             session.tick()
-        if session.finishing or not session.waiting or session.is_making_room:
+        must_wait = session.is_making_room or session.cluster.faulty_gpus.is_taking_one
+        if session.finishing or not session.waiting or must_wait:
             return Searcher.FINISHED if session.finishing else None
         start = session.waiting.popleft()
         job = replace(start.job, gpus=session.cluster.sizing.auto_gpus) if start.job.gpus is None else start.job
@@ -156,8 +176,12 @@ class SweepScheduler(_OfSession, FIFOScheduler):
         if any(isinstance(message, Failed) and message.failure.kind == "lost" for message in messages):
             session.cluster.look_again()
         goes_on = session.deliver(live, [session.with_fallback(live, message) for message in messages])
-        ended, saved = Ended() in messages, isinstance(messages[-1], Report) and messages[-1].checkpoint
-        if session.cluster.is_drained(live.nodes) and (ended or (saved and goes_on and live.job.purpose != "retrain")):
+        ended, saved = Ended() in messages, _has_checkpoint(messages[-1])
+        can_move = ended or (saved and goes_on and live.job.purpose != "retrain")
+        has_faulty_gpu = any(isinstance(message, Failed) and message.failure.gpu for message in messages)
+        if (can_move and session.cluster.is_drained(live.nodes)) or (
+            has_faulty_gpu and not session.cluster.sizing.grouped
+        ):
             ray.kill(live.actor)  # or Tune would give it the next job
         elif ended:
             return TrialScheduler.STOP
@@ -221,9 +245,13 @@ class SweepStopper(_OfSession, tune.Stopper):
         return self._session.finishing
 
 
+def _has_checkpoint(message: Message) -> bool:
+    return isinstance(message, Saved) or (isinstance(message, Report) and bool(message.checkpoint or message.saved))
+
+
 def _name(trial: Any) -> str:
     job = read_job(trial.config)[0]
-    return job.trial_id if job.purpose in ("search", "confirm", "average") else f"{job.trial_id}-{job.purpose}"
+    return job.trial_id if job.purpose in RECORDED_TRAINING else f"{job.trial_id}-{job.purpose}"
 
 
 def run(link: Link, opening: protocol.Open) -> None:

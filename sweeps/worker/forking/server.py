@@ -165,7 +165,7 @@ from sweeps.worker.process import main; main()"""
 
 
 def _new_interpreter(request: SpawnRequest, descriptors: list[int]) -> int:
-    output, channel = descriptors
+    output, channel, errors = descriptors
     environment = request.pop("environment")
     # A trial's own variables name site/sitecustomize.py, which is meant for its children.
     starting = {name: value for name, value in environment.items() if name != "SWEEPS_NOTES"}
@@ -181,7 +181,7 @@ def _new_interpreter(request: SpawnRequest, descriptors: list[int]) -> int:
         str(channel),
     ]
     process = subprocess.Popen(
-        command, stdout=output, stderr=output, pass_fds=[channel], env=starting, start_new_session=True
+        command, stdout=output, stderr=errors, pass_fds=[channel], env=starting, start_new_session=True
     )
     process.returncode = 0  # so that only `Server` waits for it
     return process.pid

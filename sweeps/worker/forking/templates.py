@@ -6,6 +6,7 @@ The hosts of a node share these. Each has a socket in the launch's scratch folde
 """
 
 import contextlib
+import fcntl
 import json
 import marshal
 import os
@@ -28,6 +29,8 @@ from sweeps.worker import hooks
 from sweeps.worker.forking import server
 from sweeps.worker.forking.scratch import remove_abandoned, short_temporary_folder
 from sweeps.worker.forking.server import SpawnRequest, kill_group, receive_number, send_request
+from sweeps.worker.gpus import HIDDEN
+from sweeps.worker.hooks.devices import OWN_GPUS
 from sweeps.worker.provenance.code import Code, write_whole
 
 _SITE = str(Path(__file__).parents[1] / "site")
@@ -39,6 +42,7 @@ _FOR_ALL = {
     hooks.TRAINABLES: trainables.__path__[0],
 }
 _FOR_SCRIPTS = {hooks.SCRIPT: "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+_OF_SLURM_JOB = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_TMPDIR", "SLURM_SUBMIT_DIR", "SLURM_CONF")
 _TRIES = 3
 
 
@@ -55,14 +59,16 @@ class Process:
     pid: int
     sock: socket.socket
     channel: Connection
-    output: int
+    outputs: list[int]
+    """Its standard output and error: a pipe for each if it is a script, and else one for both."""
     notes: str
 
     def close(self) -> None:
         self.sock.close()
         self.channel.close()
-        os.close(self.output)
-        for suffix in ("", ".began", ".spawned", ".json", ".yaml"):
+        for output in self.outputs:
+            os.close(output)
+        for suffix in ("", ".began", ".spawned", ".json", ".yaml", ".muted"):
             Path(self.notes + suffix).unlink(missing_ok=True)
 
 
@@ -115,7 +121,9 @@ class Templates:
         """Holds the templates for a job. Yields each that is not ready, for the caller to wait on its `sock`."""
         names = ["keeper"]
         if self.forks:
-            names += [checksum(json.dumps(each, sort_keys=True).encode()) for each in ([devices], [devices, data])]
+            # A template has not started CUDA, so it serves every trial that sees as many GPUs.
+            alike = devices | {name: len(devices[name].split(",")) for name in HIDDEN if devices.get(name)}
+            names += [checksum(json.dumps(each, sort_keys=True).encode()) for each in ([alike], [alike, data])]
         for depth, name in enumerate(names[: 2 + (data is not None)]):
             address = f"{self.scratch}/{name}"
             held = self._held[depth : depth + 1]
@@ -124,7 +132,7 @@ class Templates:
                 if self._is_unsafe(address, depth):
                     break
                 request = {"role": "template", "address": address, "data": data if depth == 2 else None}
-                self._held.append(self._connect(address, request | {"gpu": any(devices.values())}, devices))
+                self._held.append(self._connect(address, request | {"gpu": any(map(devices.get, HIDDEN))}, devices))
             template = self._held[depth]
             if template.pid is None:
                 while depth and not is_readable(template.sock):
@@ -147,15 +155,8 @@ class Templates:
                 self._furnish()  # a keeper takes the folder with it
             with socket.socket(socket.AF_UNIX) as listener:
                 try:
-                    listener.bind(address)
-                    listener.listen(socket.SOMAXCONN)
-                    ours = True
-                except OSError:
-                    ours = False
-                try:
-                    sock = _call(address, {}, [])
+                    ours, sock = _listen_or_call(listener, address)
                 except (ConnectionError, FileNotFoundError):
-                    Path(address).unlink(missing_ok=True)  # it was killed
                     continue
                 if ours:
                     self._start_template(listener, request, devices)
@@ -171,16 +172,16 @@ class Templates:
         notes = f"{request['address']}.notes"
         Path(notes).write_bytes(b"")
         with open(f"{request['address']}.output", "wb") as output:
-            sock, _ = self._request(request, devices, notes, [output.fileno(), listener.fileno()])
+            sock, _ = self._request(request, devices, notes, [output.fileno(), listener.fileno(), output.fileno()])
         sock.close()
 
     def _request(
         self, request: SpawnRequest, devices: dict[str, str], notes: str, descriptors: list[int]
     ) -> tuple[socket.socket, int]:
         Path(f"{notes}.began").write_bytes(b"")
-        environment = {hooks.NOTES: notes}
+        environment = {hooks.NOTES: notes} | {name: devices[name] for name in [OWN_GPUS] if name in devices}
         if len(self._held) == 1:
-            environment = self._environment() | devices | environment
+            environment = self.environment() | devices | environment
         sock = _call(
             self._held[-1].address, request | {"environment": environment, "compiler": self.compiler}, descriptors
         )
@@ -189,12 +190,15 @@ class Templates:
             raise ConnectionError("a template ended before it could start a process")
         return sock, pid
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         own = dict(os.environ) if self.code.environment is None else self.code.environment
         paths = os.pathsep.join([_SITE, *filter(None, [own.get("PYTHONPATH")])])
         ours = (
             _FOR_ALL | (_FOR_SCRIPTS if self.code.command else {}) | {hooks.SCRATCH: self.scratch, "PYTHONPATH": paths}
         )
+        ours |= {hooks.libraries.RESUMES: "1"} if self.code.resume else {}
+        # Lightning and others would take each trial for a task of `srun`.
+        own = {name: value for name, value in own.items() if not name.startswith("SLURM_") or name in _OF_SLURM_JOB}
         return {"PYTHONHASHSEED": "0"} | own | ours  # so that a set has one order in every process
 
     def start(self, devices: dict[str, str], ahead: bool = False) -> Process:
@@ -211,18 +215,22 @@ class Templates:
         return process
 
     def _new_process(self, devices: dict[str, str]) -> Process:
-        (reading, writing), (ours, theirs) = os.pipe(), socket.socketpair()
+        reading, writing = zip(*(os.pipe() for _ in range(2 if self.code.command else 1)), strict=True)
+        ours, theirs = socket.socketpair()
         notes = f"{self.scratch}/{secrets.token_hex(6)}"
         try:
-            sock, pid = self._request({"role": "trial"}, devices, notes, [writing, theirs.fileno()])
+            sock, pid = self._request({"role": "trial"}, devices, notes, [writing[0], theirs.fileno(), writing[-1]])
         except OSError:
-            os.close(reading)
+            for pipe in reading:
+                os.close(pipe)
             raise
         finally:
-            os.close(writing)
+            for pipe in writing:
+                os.close(pipe)
             theirs.close()
-        os.set_blocking(reading, False)
-        return Process(pid, sock, Connection(ours.detach()), reading, notes)
+        for pipe in reading:
+            os.set_blocking(pipe, False)
+        return Process(pid, sock, Connection(ours.detach()), list(reading), notes)
 
     def release(self, depth: int = 0) -> None:
         if depth == 0 and self._ahead:
@@ -234,6 +242,24 @@ class Templates:
     def remove(self) -> None:
         self.release()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _listen_or_call(listener: socket.socket, address: str) -> tuple[bool, socket.socket]:
+    """Whether `listener` got the address, and a connection to it. Without the lock, a socket that is bound and does
+    not listen yet would be taken for that of a killed template."""
+    with open(f"{address}.lock", "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            listener.bind(address)
+            listener.listen(socket.SOMAXCONN)
+            ours = True
+        except OSError:
+            ours = False
+        try:
+            return ours, _call(address, {}, [])
+        except ConnectionError:
+            Path(address).unlink(missing_ok=True)  # it was killed
+            raise
 
 
 def _call(address: str, request: SpawnRequest, descriptors: list[int]) -> socket.socket:

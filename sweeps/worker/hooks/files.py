@@ -12,14 +12,22 @@ import io
 import json
 import marshal
 import os
+import re
 import sys
 import sysconfig
+import time
 from typing import Any
 
-from .noting import NOTES, SWEEPS_FOLDER, TRAINABLES_FOLDER, append, note
+from .noting import NOTES, SWEEPS_FOLDER, TRAINABLES_FOLDER, TRIAL, append, is_muted, note
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 MOST_FILES = 1000
+LINKED = "SWEEPS_LINKED"
+"""Under `cwd: trial`, the trial's folder, which holds links to the files of `workdir`."""
+_METRICS_FILE = re.compile(r"tfevents|\.(csv|tsv|jsonl|ndjson|json|txt|log)$")
+_WEIGHTS_FILE = re.compile(
+    r"\.(pt|pth|ckpt|safetensors)(\.tar)?$|(ckpt|checkpoint|weights|(best|last|latest)[._-]|model\.)[^/]*$"
+)
 _INSTALLED = tuple(
     f"{spelling}/"
     for folder in (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), SWEEPS_FOLDER, TRAINABLES_FOLDER)
@@ -31,6 +39,18 @@ _open = open
 
 def is_installed(path: str) -> bool:
     return path.startswith(_INSTALLED) or "/site-packages/" in path or "/dist-packages/" in path
+
+
+def may_hold_weights(path: str) -> bool:
+    return bool(_WEIGHTS_FILE.search(path)) and not path.endswith((".py", ".lock", ".log", ".csv", ".yaml", ".yml"))
+
+
+def _linked(file: Any) -> str | None:
+    """The file's path, if it lies in a trial's folder of links."""
+    with contextlib.suppress(TypeError, KeyError, OSError):
+        if (path := os.path.abspath(os.fsdecode(file))).startswith(os.environ[LINKED] + "/"):
+            return path
+    return None
 
 
 class Watch:
@@ -67,7 +87,8 @@ class Watch:
         if not isinstance(file, (str, bytes, os.PathLike)):  # noqa: UP038, RUF100
             return None
         try:
-            folder, name = os.path.split(os.path.abspath(os.fsdecode(file)))
+            path = os.path.realpath(file) if _linked(file) else os.path.abspath(file)
+            folder, name = os.path.split(os.fsdecode(path))
             place = self._folder(folder)
         except (OSError, ValueError):
             return None
@@ -86,13 +107,40 @@ class Watch:
         self._noted.add((kind, path))
         return True
 
-    def wrote(self, file: Any) -> None:
-        if (path := self.counted(file)) and self._is_news("written", path):
-            append(f"{self.scratch}/written", path)
-            note("written", path)
+    def wrote(self, file: Any, keeps_content: bool = False) -> None:
+        """The node's ledger gets every write of what may be weights, since another trial may read them back."""
+        if (link := _linked(file)) and os.path.islink(link):
+            self._make_own(link, keeps_content)
+        name = os.fsdecode(file) if isinstance(file, (str, bytes, os.PathLike)) else ""  # noqa: UP038, RUF100
+        if _METRICS_FILE.search(name) and self._is_news("metrics_file", path := os.path.abspath(name)):
+            note("metrics_file", path, not is_muted())
+        if (counted := self.counted(file)) and (self._is_news("written", counted) or may_hold_weights(counted)):
+            append(f"{self.scratch}/written", [counted, os.environ.get(TRIAL), time.time()])
+            note("written", counted)
+
+    def _make_own(self, link: str, keeps_content: bool) -> None:
+        """Writing through the link would change the user's file."""
+        import shutil
+
+        target = os.path.realpath(link)
+        if ("read", target) in self._noted and may_hold_weights(target):
+            note("replaced", target)
+        os.unlink(link)
+        if keeps_content and os.path.isfile(target):
+            with _open(target, "rb") as source, _open(link, "wb") as copy:
+                shutil.copyfileobj(source, copy)
+
+    def opened(self, file: Any) -> None:
+        """For reading and writing both, as `np.memmap` opens by default. The host sees whether it then changes."""
+        if (path := self.counted(file)) and self._is_news("opened", path):
+            note("opened", path)
 
     def read(self, file: Any) -> None:
-        if (path := self.counted(file)) and self._is_news("read", path):
+        if (path := self.counted(file)) is None:
+            return
+        if (is_news := self._is_news("read", path)) or may_hold_weights(path):
+            note("used", path, time.time())
+        if is_news:
             try:
                 status = os.stat(path)
             except OSError:
@@ -123,7 +171,9 @@ class Watch:
             same = False
         if not same:
             with _open(f"{self.scratch}/written", "rb") as written:
-                if json.dumps(path).encode() + b"\n" in written or self._made_unseen(path):
+                if any(line.startswith(f"[{json.dumps(path)},".encode()) for line in written) or self._made_unseen(
+                    path
+                ):
                     return None
         if first:
             note("pinned", path)
@@ -143,8 +193,12 @@ watch: Watch | None = None
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or watch is None:
         return
-    if event == "open":
-        (watch.wrote if arguments[2] & _WRITING else watch.read)(arguments[0])
+    if event == "open" and arguments[2] & (_WRITING | os.O_CREAT | os.O_TRUNC) == os.O_RDWR:
+        watch.opened(arguments[0])
+    elif event == "open" and arguments[2] & _WRITING:
+        watch.wrote(arguments[0], keeps_content=not arguments[2] & os.O_TRUNC)
+    elif event == "open":
+        watch.read(arguments[0])
     elif event == "os.rename":
         watch.wrote(arguments[1])
     elif event == "cpython.run_file":

@@ -1,4 +1,4 @@
-"""What changes in Ray, torch, wandb and multiprocessing once a trial imports them."""
+"""What changes in Ray, torch, Lightning, datasets and multiprocessing once a trial imports them."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import files
-from .noting import SCRATCH, note, note_metrics
+from . import files, wandb_calls
+from .noting import SCRATCH, SCRIPT, before, is_muted, mute, note
 
-RAY, SCRIPT, WANDB_MODE = "SWEEPS_RAY_ADDRESS", "SWEEPS_SCRIPT", "SWEEPS_WANDB_MODE"
+RAY, RESUMES = "SWEEPS_RAY_ADDRESS", "SWEEPS_RESUMES"
+_SECONDS_BETWEEN_STEP_NOTES = 0.1
 RAY_FILE = "ray"
 """In the scratch folder: Ray's address, for a process that has no job yet. It is empty while Ray starts."""
 
@@ -60,17 +61,6 @@ def after_import(name: str, then: Callable[[Any], None]) -> None:
         _finder_for(name).functions.append(then)
 
 
-def _before(owner: Any, name: str, first: Callable[..., None]) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def both(*arguments: Any, **named: Any) -> Any:
-        first(*arguments, **named)
-        return original(*arguments, **named)
-
-    setattr(owner, name, both)
-
-
 def _ray_address() -> str:
     while not (address := os.environ.get(RAY)):
         try:
@@ -93,24 +83,67 @@ def _join_sweeps_ray(ray: Any) -> None:
 
 def _note_saves(torch: Any) -> None:
     """torch.save writes from C++, which no audit event shows."""
-    _before(torch, "save", lambda obj=None, f=None, *_, **__: files.watch.wrote(f) if files.watch else None)
+    before(torch, "save", lambda obj=None, f=None, *_, **__: files.watch.wrote(f) if files.watch else None)
 
 
-def _follow_wandb(wandb: Any) -> None:
-    if SCRIPT not in os.environ or not hasattr(wandb, "sdk"):
-        return
-    init, login = wandb.init, wandb.login
+def _note_steps(module: Any) -> None:
+    """An optimizer's step shows the host that the script has finished saving."""
+    noted = 0.0
 
-    @functools.wraps(init)
-    def as_the_file_says(*arguments: Any, **named: Any) -> Any:
-        note("wandb")
-        return init(*arguments, **{**named, "mode": os.environ.get(WANDB_MODE, "offline")})
+    def on_step(*_: Any) -> None:
+        nonlocal noted
+        if time.time() - noted > _SECONDS_BETWEEN_STEP_NOTES:
+            note("stepped", noted := time.time())
 
-    wandb.init = as_the_file_says
-    # An offline run needs no account, and asking for one would reach their servers.
-    wandb.login = lambda *given, **named: os.environ.get(WANDB_MODE) != "online" or login(*given, **named)
-    _before(wandb.sdk.wandb_run.Run, "log", lambda run, data, *_, **__: note_metrics("wandb.log", data))
-    _before(wandb.sdk.wandb_summary.Summary, "update", lambda summary, d: note_metrics("wandb.summary", d))
+    if RESUMES in os.environ:
+        module.register_optimizer_step_pre_hook(on_step)
+
+
+def _note_data_files(data_files: Any) -> None:
+    """With a warm cache, Hugging Face's `datasets` only looks at a data file's time, and never opens it."""
+    if resolve := getattr(data_files, "resolve_pattern", None):
+
+        @functools.wraps(resolve)
+        def noted(*arguments: Any, **named: Any) -> Any:
+            paths = resolve(*arguments, **named)
+            for path in paths:
+                if files.watch and "://" not in path:
+                    files.watch.read(path)
+            return paths
+
+        data_files.resolve_pattern = noted
+
+
+def _mute_other_ranks(distributed: Any) -> None:
+    """Ranks that `torch.multiprocessing` starts have no RANK, and learn theirs only here."""
+    if init := getattr(distributed, "init_process_group", None):
+
+        @functools.wraps(init)
+        def and_mute(*arguments: Any, **named: Any) -> Any:
+            result = init(*arguments, **named)
+            note("joined")
+            if SCRIPT in os.environ and distributed.get_rank():
+                mute()
+            return result
+
+        distributed.init_process_group = and_mute
+
+
+def _mute_sanity_check(module: Any) -> None:
+    """It scores two batches before any training. If Lightning renames this method, the verdict still says when every
+    trial's first report was its best."""
+    if check := getattr(module.Trainer, "_run_sanity_check", None):
+
+        @functools.wraps(check)
+        def muted(trainer: Any) -> Any:
+            undo = None if is_muted() else mute()
+            try:
+                return check(trainer)
+            finally:
+                if undo:
+                    undo()
+
+        module.Trainer._run_sanity_check = muted
 
 
 def _keep_sockets_in_scratch(util: Any) -> None:
@@ -118,13 +151,18 @@ def _keep_sockets_in_scratch(util: Any) -> None:
     Child processes inherit the folder, and the launch's scratch folder is removed however the trial ends."""
     import tempfile
 
-    before, tempfile.tempdir = tempfile.tempdir, os.environ[SCRATCH]
+    chosen, tempfile.tempdir = tempfile.tempdir, os.environ[SCRATCH]
     with contextlib.suppress(OSError):  # the launch is over
         util.get_temp_dir()
-    tempfile.tempdir = before
+    tempfile.tempdir = chosen
 
 
 def install() -> None:
     after_import("multiprocessing.util", _keep_sockets_in_scratch)
-    for name, hook in (("ray", _join_sweeps_ray), ("torch", _note_saves), ("wandb", _follow_wandb)):
+    after_import("torch.optim.optimizer", _note_steps)
+    after_import("torch.distributed", _mute_other_ranks)
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        after_import(f"{package}.trainer.trainer", _mute_sanity_check)
+    after_import("datasets.data_files", _note_data_files)
+    for name, hook in (("ray", _join_sweeps_ray), ("torch", _note_saves), ("wandb", wandb_calls.follow)):
         after_import(name, hook)

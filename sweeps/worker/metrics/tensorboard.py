@@ -1,17 +1,17 @@
-"""The scalars of the TensorBoard files that a script writes."""
+"""The scalars of a TensorBoard event file, read as it grows."""
 
 import struct
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-from sweeps.worker.provenance.notes import Tail
+from sweeps.worker.metrics.rows import SECONDS_TO_GATHER, Origin, Precedence, Row
 
-_SECONDS_BETWEEN_LOOKS = 0.5
 _HEAD, _TAIL = 12, 4  # around each record: its length and two checksums
+_LARGEST_PARSED = 2**20  # a larger record holds an image, a video or a graph
 _importing = threading.Lock()  # the local back end has several hosts in one process
 
 
@@ -27,44 +27,55 @@ def import_tensorboardx() -> Any:
     return tensorboardX
 
 
-class EventFiles:
-    def __init__(self, folder: str) -> None:
-        self._folder, self._looked = Path(folder), time.monotonic()
-        self._earlier = set(self._paths())  # of an attempt that was cut short
-        self._files: dict[Path, tuple[Tail, bytearray]] = {}
-        self._step, self._gathered = 0, dict[str, float]()
+class EventFile:
+    def __init__(self, path: str, origin: Origin) -> None:
+        self._path, self._origin, self._offset = path, origin, 0
+        self._step, self._gathered, self._grew = 0, dict[str, float](), time.monotonic()
+        self._has_scalars = False
 
-    def _paths(self) -> list[Path]:
-        try:
-            return sorted(self._folder.rglob("*tfevents*"))
-        except OSError:  # the script has just deleted a folder
-            return []
+    def rows(self, ended: bool) -> Iterator[tuple[float, Row]]:
+        """A row for each step, with the time at which it was written."""
+        for event in self._events():
+            self._grew = time.monotonic()
+            if event.HasField("session_log") and event.session_log.status == event.session_log.START:
+                yield from self._flush()
+                yield event.wall_time, Row(self._origin, {}, "", replaces_from=event.step)  # as `purge_step` asks
+            for value in event.summary.value:
+                numbers = [*value.tensor.float_val, *value.tensor.double_val]
+                if value.metadata.plugin_data.plugin_name == "hparams":
+                    self._on_hparams()
+                elif value.HasField("simple_value") or len(numbers) == 1:
+                    if event.step != self._step or value.tag in self._gathered:
+                        yield from self._flush()
+                    self._step, self._time, self._has_scalars = event.step, event.wall_time, True
+                    self._gathered[value.tag] = numbers[0] if numbers else value.simple_value
+        if ended or time.monotonic() - self._grew > SECONDS_TO_GATHER:
+            yield from self._flush()
 
-    def exist(self) -> bool:
-        return bool(self._files or set(self._paths()) - self._earlier)
-
-    def take(self, ended: bool) -> Iterator[dict[str, float]]:
-        """The scalars of one step come together."""
-        if not ended and time.monotonic() - self._looked < _SECONDS_BETWEEN_LOOKS:
-            return
-        self._looked = time.monotonic()
-        for step, tag, value in self._scalars():
-            if self._gathered and (step != self._step or tag in self._gathered):
-                yield self._gathered
-                self._gathered = {}
-            self._step, self._gathered[tag] = step, value
-        if self._gathered:
-            yield self._gathered
+    def _on_hparams(self) -> None:
+        """`add_hparams` opens a writer of its own for a final result. Lightning writes placeholders just before."""
+        if not self._has_scalars:
+            self._origin = replace(self._origin, precedence=Precedence.FINAL_RESULT)
+        elif self._step == 0:
             self._gathered = {}
 
-    def _scalars(self) -> Iterator[tuple[int, str, float]]:
-        for path in (each for each in self._paths() if each not in self._earlier):
-            tail, data = self._files.setdefault(path, (Tail(str(path)), bytearray()))
-            data += tail.read()
-            while len(data) >= _HEAD and len(data) >= (end := _HEAD + struct.unpack_from("<Q", data)[0]) + _TAIL:
-                event = import_tensorboardx().proto.event_pb2.Event.FromString(bytes(data[_HEAD:end]))
-                del data[: end + _TAIL]
-                for value in event.summary.value:
-                    numbers = [*value.tensor.float_val, *value.tensor.double_val]
-                    if value.HasField("simple_value") or len(numbers) == 1:
-                        yield event.step, value.tag, numbers[0] if numbers else value.simple_value
+    def _flush(self) -> Iterator[tuple[float, Row]]:
+        values, self._gathered = self._gathered, {}
+        if self._step == 0 and values.get("hp_metric") == -1:
+            del values["hp_metric"]
+        if values:
+            yield self._time, Row(self._origin, values, f"step {self._step}", {"step": self._step})
+
+    def _events(self) -> Iterator[Any]:
+        try:
+            with open(self._path, "rb") as file:
+                size = file.seek(0, 2)
+                while file.seek(self._offset) + _HEAD <= size:
+                    (length,) = struct.unpack_from("<Q", file.read(_HEAD))
+                    if (end := self._offset + _HEAD + length + _TAIL) > size:
+                        return
+                    self._offset = end
+                    if length <= _LARGEST_PARSED:
+                        yield import_tensorboardx().proto.event_pb2.Event.FromString(file.read(length))
+        except Exception:  # the script has deleted the file, or this record is damaged and the next is read later
+            return

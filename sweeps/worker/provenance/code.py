@@ -7,14 +7,13 @@ import os
 import secrets
 import socket
 import sys
-from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sweeps.digests import IMPORTED
+from sweeps.digests import IMPORTED, nearest_files
 from sweeps.errors import StorageError
 from sweeps.record.storage import Folder
+from sweeps.spec.schema import Metric, Resume
 from sweeps.spec.sweep import Draft
 from sweeps.spec.task.command import Command
 from sweeps.worker.hooks import CONFIG_SUFFIXES, is_installed
@@ -22,9 +21,7 @@ from sweeps.worker.hooks import CONFIG_SUFFIXES, is_installed
 PROBE_FILE = ".locks/probe"
 EXAMPLES = "examples"  # in a node's scratch folder
 LARGEST_FILE, LARGEST_TOTAL = 10 * 2**20, 100 * 2**20
-_LARGEST_PINNED, _PINNED_TOTAL, _MOST_ENTRIES = 2**19, 20 * 2**20, 20_000
-_NEVER = ("__pycache__", "node_modules")
-_FOLDER_MARKS = ("pyvenv.cfg", "conda-meta", "record/format.json")  # environments and results folders
+_LARGEST_PINNED, _PINNED_TOTAL = 2**19, 20 * 2**20
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,10 @@ class Code:
     workdir: str
     functions: bytes | None
     command: Command | None
-    pattern: str | None
+    metric: Metric
+    in_trial_dir: bool
+    """Whether a script runs in its trial's folder."""
+    resume: Resume | None
     start_method: str
     pinned: dict[str, bytes]
     """The code and the config files as they were when the launch began, by absolute path."""
@@ -52,13 +52,13 @@ class Code:
     def of(cls, draft: Draft) -> "Code":
         code, file, pinned, total = draft.code, draft.file, {}, 0
         source = str(code.file) if code.file and not is_installed(str(code.file)) else None
-        beside = [path for path in _walk(os.path.dirname(source)) if path.endswith(".py")] if source else []
-        for path in dict.fromkeys([*filter(None, [source]), *_walk(str(draft.workdir)), *beside]):
+        beside = [path for path in nearest_files(os.path.dirname(source)) if path.endswith(".py")] if source else []
+        for path in dict.fromkeys([*filter(None, [source]), *nearest_files(str(draft.workdir)), *beside]):
             if path.endswith((".py", *CONFIG_SUFFIXES)) and total < _PINNED_TOTAL:
                 data = _read(path, LARGEST_FILE if path == source else _LARGEST_PINNED)
                 if data is not None:
                     pinned[path], total = data, total + len(data)
-        about = code.functions, code.command, file.metric.pattern, file.resources.start_method
+        about = code.functions, code.command, file.metric, file.cwd == "trial", file.resume, file.resources.start_method
         return cls(
             code.name,
             source,
@@ -70,7 +70,9 @@ class Code:
 
     def with_others(self) -> tuple["Code", list[str]]:
         """With the files of `workdir` that travel, the small ones first, and the names of those too large to."""
-        sizes = {path: os.path.getsize(path) for path in _walk(self.workdir, sys.maxsize) if path not in self.pinned}
+        sizes = {
+            path: os.path.getsize(path) for path in nearest_files(self.workdir, sys.maxsize) if path not in self.pinned
+        }
         others, left, total = {}, [], 0
         for path in sorted(sizes, key=sizes.__getitem__):
             if (data := _read(path, min(LARGEST_FILE, LARGEST_TOTAL - total))) is None:
@@ -99,6 +101,9 @@ class Code:
             others={},
             copy=root,
         )
+
+    def cwd_of(self, trial_dir: str) -> str:
+        return trial_dir if self.in_trial_dir else self.workdir
 
     def name_of(self, path: str) -> str:
         """What the record calls a file of this node, by which the driver finds its own copy."""
@@ -147,19 +152,3 @@ def _read(path: str, most: int) -> bytes | None:
         return Path(path).read_bytes() if os.path.getsize(path) <= most else None
     except OSError:
         return None
-
-
-def _walk(top: str, most: int = _MOST_ENTRIES) -> Iterator[str]:
-    """The nearest files first, so that a folder of data cannot crowd out the code."""
-    waiting = deque([top])
-    while waiting and most > 0:
-        try:
-            entries = [each for each in os.scandir(waiting.popleft()) if not each.name.startswith(".")]
-        except OSError:
-            continue
-        most -= min(len(entries), _MOST_ENTRIES // 20)
-        for entry in entries:
-            if entry.is_file():
-                yield entry.path
-            elif entry.is_dir(follow_symlinks=False) and entry.name not in _NEVER:
-                waiting += [] if any(os.path.exists(f"{entry.path}/{mark}") for mark in _FOLDER_MARKS) else [entry.path]

@@ -37,20 +37,54 @@ class Tail:
         return [json.loads(line) for line in self.read(whole_lines=True).splitlines()]
 
 
+class Ledger:
+    """Which trial of this node wrote each file of `workdir`, and when. A template's writes belong to no trial."""
+
+    def __init__(self, scratch: str) -> None:
+        self._tail, self._writes = Tail(f"{scratch}/written"), dict[str, list[tuple[str | None, float]]]()
+
+    def update(self) -> None:
+        for path, trial, at in self._tail.entries():
+            self._writes.setdefault(path, []).append((trial, at))
+
+    def writes(self, path: str) -> list[tuple[str | None, float]]:
+        return self._writes.get(path, [])
+
+
 class FileNotes:
     """Turns notes on files into messages. One serves all the jobs of a host, so that each file is hashed once."""
 
     def __init__(self, code: Code, scratch: str) -> None:
         self._code, self._digests = code, Digests(code.pinned)
-        self._node_written, self._written = Tail(f"{scratch}/written"), set[str]()
+        self.ledger = Ledger(scratch)
+        self._launch_mark, self._opened = f"{scratch}/pinned", set[str]()
+
+    def changed_opened(self) -> Iterator[Message]:
+        """A file that was opened for reading and writing counts as read for as long as it stays unchanged."""
+        if changed := set(filter(self._changed_in_launch, self._opened)):
+            self._opened -= changed
+            yield Files({}, sorted(map(self._code.name_of, changed)))
+
+    def _changed_in_launch(self, path: str) -> bool:
+        try:
+            return os.stat(path).st_mtime_ns >= os.stat(self._launch_mark).st_mtime_ns
+        except OSError:
+            return True
 
     def messages(self, notes: list[Any]) -> Iterator[Message]:
-        self._written.update(self._node_written.entries())
+        self.ledger.update()
         read, written = {}, []
-        for kind, path, *then in (each for each in notes if each[0] in ("read", "pinned", "written")):
+        for kind, path, *then in (each for each in notes if each[0] in ("read", "pinned", "opened", "written")):
             name = self._code.name_of(path)
-            if kind == "written" or path in self._written or (then == [None] and os.path.exists(path)):
+            if kind == "written" or self.ledger.writes(path) or (then == [None] and os.path.exists(path)):
                 written.append(name)
+            elif kind == "opened":
+                digest = self._digests.on_disk(path)
+                if self._changed_in_launch(path):
+                    written.append(name)
+                else:
+                    read[name] = digest
+                    self._opened.add(path)
             elif kind == "pinned":
                 read[name] = self._digests.of(path)
             elif then != [None]:

@@ -15,9 +15,13 @@ from ruamel.yaml import YAML
 
 from sweeps.spec.task.command import ENV
 from sweeps.worker import hooks
-from sweeps.worker.assignment import Assignment
+from sweeps.worker.assignment import Assignment, free_port
+from sweeps.worker.hooks import wandb_calls
+from sweeps.worker.hooks.files import LINKED
+from sweeps.worker.hooks.noting import STREAMS
 from sweeps.worker.preparation import seed_everything, use_threads
 from sweeps.worker.provenance.code import Code
+from sweeps.worker.resuming.copies import read_manifest
 
 
 def run_command(given: Assignment, code: Code, channel: Connection) -> int:
@@ -30,9 +34,15 @@ def run_command(given: Assignment, code: Code, channel: Connection) -> int:
     trial_dir.mkdir(parents=True, exist_ok=True)
     Path(f"{stem}.json").write_text(json.dumps(values))
     _prepare_wandb(values, trial_dir, Path(f"{stem}.yaml"), job.trial_id)
-    os.environ.update(job.wandb | {hooks.libraries.WANDB_MODE: job.wandb.get("WANDB_MODE", "offline")})
-    line = code.command.line(values, seed, str(trial_dir), f"{stem}.json")
-    use_threads(job.cpus)
+    os.environ.update(job.wandb | {wandb_calls.WANDB_MODE: job.wandb.get("WANDB_MODE", "offline")})
+    os.environ[STREAMS] = " ".join(str(os.fstat(descriptor).st_ino) for descriptor in (1, 2))
+    if code.in_trial_dir:
+        os.chdir(trial_dir)
+        os.environ.update({LINKED: os.getcwd(), "PWD": os.getcwd()})
+    checkpoint = str(trial_dir / read_manifest(job.checkpoint, given.output.open()).path) if job.checkpoint else None
+    port = os.environ["MASTER_PORT"] if job.workers > 1 else free_port() if code.command.uses("port") else 0
+    line = code.command.line(values, seed, str(trial_dir), f"{stem}.json", port, checkpoint)
+    use_threads(given.threads)
     plain = line[1:] if line[0] == ENV else line
     if code.start_method != "spawn" and len(plain) > 1 and plain[0] in _this_python() and plain[1].endswith(".py"):
         seed_everything(seed)  # or every fork would draw the same numbers
@@ -55,9 +65,10 @@ def _prepare_wandb(values: dict[str, Any], trial_dir: Path, config: Path, name: 
     yaml = YAML(typ="safe", pure=True)
     yaml.version = (1, 1)  # what wandb reads
     yaml.dump({"wandb_version": 1} | {key: {"value": value} for key, value in values.items()}, config)
-    for stale in [each for each in os.environ if re.fullmatch("WANDB_(RUN_ID|SWEEP_ID|RESUME|SERVICE)", each)]:
+    for stale in [each for each in os.environ if re.fullmatch("WANDB_(RUN_ID|RESUME|SERVICE)", each)]:
         del os.environ[stale]
     os.environ.update(WANDB_SWEEP_PARAM_PATH=str(config), WANDB_DIR=str(trial_dir), WANDB_NAME=name)
+    os.environ.update({wandb_calls.WANDB_DIR: str(trial_dir), wandb_calls.SWEEP_ID: "ray-sweeps"})
 
 
 def _run_script(arguments: list[str]) -> int:

@@ -2,33 +2,75 @@
 
 import os
 import sys
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from sweeps.messages import Completed, Report
+from sweeps.messages import Completed, Saved
+from sweeps.record.checkpoints import UnusableCheckpoint, new_checkpoint
+from sweeps.worker import hooks
 from sweeps.worker.assignment import Assignment, Send
+from sweeps.worker.hooks.noting import is_muted
+from sweeps.worker.metrics.rows import counters_in
 from sweeps.worker.metrics.stopwatch import Stopwatch
 from sweeps.worker.preparation import Preparation, seed_everything, use_threads
+from sweeps.worker.resuming.copies import Manifest, files_in, read_manifest, restore_copy, write_copy
+from sweeps.worker.resuming.joining import first_number
+from trainables.failures import Failure, TaskError, TrialEnded
 from trainables.task.routing import Settings
-from trainables.task.train_function import run_train_function
+from trainables.task.train_function import Listener, run_train_function
+
+
+class _Reporter(Listener):
+    def __init__(self, given: Assignment, send: Send, step_name: str | None) -> None:
+        self._given, self._send, self._stopwatch = given, send, Stopwatch(given, os.getpid())
+        self.metric, self.keeps_step, self.leads = given.job.metric, step_name == "step", given.placement.rank == 0
+        self.goes_on, self._before = True, given.job.checkpoint.step if given.job.checkpoint else 0
+        self.has_earlier_epochs = bool(self._before)
+
+    def is_muted(self) -> bool:
+        return not self.leads or is_muted()
+
+    def on_epoch(self, number: int, metrics: dict[str, float], last: bool, checkpoint: Path | None) -> bool:
+        counters = counters_in(metrics)
+        if number == 1 and self._given.job.checkpoint:
+            self._before = first_number(self._given.job, counters) - 1
+        report = self._stopwatch.report(self._before + number, metrics, last, _gpu_memory())
+        saved = self._copy(number, checkpoint) if checkpoint else None
+        self.goes_on = self._send(replace(report, counters=counters, saved=saved)) and not last
+        self._stopwatch.waited()
+        return self.goes_on
+
+    def on_checkpoint(self, number: int, checkpoint: Path) -> None:
+        self._send(self._copy(number, checkpoint))
+
+    def _copy(self, number: int, path: Path) -> Saved:
+        if not (files := files_in(path := Path(os.path.abspath(path)))):
+            raise TaskError(f"report was given the checkpoint {path}, which holds no file. Save it first.")
+        saved = new_checkpoint(self._given.job.trial_id, self._before + number, plain=True)
+        return Saved(saved, write_copy(saved, self._given.output.open(), path.parent, files, Manifest(path.name, [])))
 
 
 def run(given: Assignment, preparation: Preparation, send: Send) -> None:
     task = preparation.task
-    use_threads(given.job.cpus)
-    settings, goes_on = Settings.from_json(given.job.settings), True
-    stopwatch = Stopwatch(given, os.getpid())
-
-    def on_epoch(step: int, metrics: dict[str, float], last: bool) -> bool:
-        nonlocal goes_on
-        report: Report = stopwatch.report(step, metrics, last, _gpu_memory())
-        goes_on = send(report) and not last
-        stopwatch.waited()
-        return goes_on
-
-    seed_everything(settings.seed)
-    rest = run_train_function(task, settings, Path(given.trial_dir), on_epoch, given.job.metric)
-    if goes_on:
+    use_threads(given.threads)
+    settings, reporter = Settings.from_json(given.job.settings), _Reporter(given, send, preparation.code.metric.step)
+    with tempfile.TemporaryDirectory(dir=os.environ[hooks.SCRATCH]) as copy:
+        resume_from = _restored(given, Path(copy))
+        seed_everything(settings.seed)
+        rest = run_train_function(task, settings, Path(given.trial_dir), reporter, resume_from)
+    if reporter.goes_on and reporter.leads:
         send(Completed(rest))
+
+
+def _restored(given: Assignment, copy: Path) -> Path | None:
+    if (saved := given.job.checkpoint) is None:
+        return None
+    try:
+        restore_copy(saved, folder := given.output.open(), copy)
+        return copy / read_manifest(saved, folder).path
+    except UnusableCheckpoint as error:
+        raise TrialEnded(Failure("not_resumed", str(error))) from None
 
 
 def _gpu_memory() -> int | None:

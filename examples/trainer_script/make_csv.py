@@ -1,0 +1,1 @@
+../text_classifier/make_csv.py

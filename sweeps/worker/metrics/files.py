@@ -1,0 +1,101 @@
+"""Finding the files that hold a trial's metrics: those that `metric.file` names, or else TensorBoard's."""
+
+import glob
+import heapq
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sweeps.worker.metrics.rows import Origin, Row
+from sweeps.worker.metrics.tables import TableFile
+from sweeps.worker.metrics.tensorboard import EventFile
+from sweeps.worker.provenance.sharing import SharedFiles
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+_EVENTS = "*tfevents*"
+
+
+class MetricFiles:
+    def __init__(
+        self, pattern: str | None, cwd: str, trial_dir: str, shared: SharedFiles | None, has_ranks: bool = False
+    ) -> None:
+        """With `has_ranks`, other ranks may write files of their own beside this one's."""
+        self._has_ranks, self._has_ended = has_ranks, False
+        self._cwd, self._trial_dir, self._shared = cwd, trial_dir, shared
+        self._source = "file" if pattern else "tensorboard"
+        own = glob.escape(trial_dir)
+        given = os.path.expanduser(pattern or f"${{trial_dir}}/**/{_EVENTS}").replace("${trial_dir}", own)
+        self.pattern = os.path.normpath(os.path.join(glob.escape(cwd), given))
+        self._noted: dict[str, bool] = {}
+        self._next_look = 0.0
+        self._readers: dict[str, EventFile | TableFile] = {}
+        # Of another trial, or of an attempt that was cut short. Only what is added to a table can be this trial's.
+        self._older = {path: _version(path) for path in self._matches()}
+        self._waiting = {path: self._reader(path) for path in self._older if "tfevents" not in os.path.basename(path)}
+
+    def note(self, path: str, is_first_rank: bool) -> None:
+        """A process of the trial has opened this file for writing."""
+        self._noted[os.path.realpath(path)] = is_first_rank
+
+    def _matches(self) -> list[str]:
+        try:
+            found = [path for match in Path("/").glob(self.pattern[1:]) for path in _files_at(match)]
+        except (OSError, ValueError):  # the script has just deleted a folder
+            return []
+        return sorted(os.path.realpath(path) for path in found)
+
+    def _is_own(self, path: str) -> bool:
+        if path in self._noted:
+            return self._noted[path]
+        if self._has_ranks and not self._has_ended:  # at the end, it may be that of another language's program
+            return False
+        return self._older.get(path) != _version(path) and not (self._shared and self._shared.is_anothers(path))
+
+    def _reader(self, path: str) -> EventFile | TableFile:
+        is_events = "tfevents" in os.path.basename(path)
+        name = os.path.dirname(path) if is_events else path
+        top = next(
+            (top for top in map(os.path.realpath, (self._trial_dir, self._cwd)) if Path(name).is_relative_to(top)), ""
+        )
+        origin = Origin(self._source, name.removeprefix(top).lstrip("/") if top else name)
+        return EventFile(path, origin) if is_events else TableFile(path, origin, is_older=path in self._older)
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self._readers)
+
+    def exist(self) -> bool:
+        self._find()
+        return bool(self._readers)
+
+    def _find(self) -> None:
+        noted = [path for path in self._noted if self._source != "file" and "tfevents" in os.path.basename(path)]
+        for path in [*self._matches(), *noted]:
+            if path not in self._readers and self._is_own(path):
+                self._readers[path] = self._waiting.pop(path) if path in self._waiting else self._reader(path)
+
+    def rows(self, ended: bool) -> Iterator[Row]:
+        """The rows of several writers come in the order of their times."""
+        if ended or time.monotonic() > self._next_look:
+            began = time.monotonic()
+            self._find()
+            self._next_look = began + max(_SECONDS_BETWEEN_LOOKS, 20 * (time.monotonic() - began))
+            if ended and not self._readers:
+                self._has_ended = True
+                self._find()
+            timed = heapq.merge(*(reader.rows(ended) for reader in self._readers.values()), key=lambda pair: pair[0])
+            yield from (row for _, row in timed)
+
+
+def _files_at(match: Path) -> list[Path]:
+    """A folder stands for the event files in it."""
+    return list(match.rglob(_EVENTS)) if match.is_dir() else [match]
+
+
+def _version(path: str) -> Any:
+    try:
+        return (status := os.stat(path)).st_size, status.st_mtime_ns
+    except OSError:
+        return None

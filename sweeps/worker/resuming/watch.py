@@ -1,0 +1,175 @@
+"""Telling when a checkpoint that a running script writes is whole.
+
+A save is the files that have changed since the last one. Nothing marks its end, and a pause in the middle of it looks
+the same as one after it. So a save counts only once its files are closed, and one of these shows that it is over:
+
+- a torch optimizer has made a step since;
+- it has all the files that every earlier save of this script had, and the same one came last;
+- the pattern names a single file, and this is that file;
+- the next save has begun. The copy that was made in the meantime then counts.
+"""
+
+import contextlib
+import math
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from sweeps.errors import StorageError
+from sweeps.messages import Job, Saved
+from sweeps.record.checkpoints import CHECKPOINTS, Checkpoint, new_checkpoint
+from sweeps.record.storage import Folder
+from sweeps.worker.resuming.copies import Manifest, checkpoints_in, files_in, write_copy
+
+_SECONDS_OF_QUIET = 0.1
+Stamps = dict[Path, tuple[int, int]]
+
+
+@dataclass
+class _Copy:
+    checkpoint: Checkpoint
+    size: int
+    stamps: Stamps
+    """Those of all the script's checkpoints, when the copy was made."""
+    files: list[Path]
+    made: float
+
+
+class CheckpointWatch:
+    def __init__(self, job: Job, pattern: str | None, trial_dir: str, folder: Folder, pid: int) -> None:
+        self._job, self._pattern, self._top, self._folder, self._pid = job, pattern, Path(trial_dir), folder, pid
+        self._kept = self._now = self._look()
+        self._next_look = self._changed = self._stepped = self._reported = 0.0
+        self._shape = job.checkpoint_shape
+        self._copy: _Copy | None = None
+        self._saves = self._reports = self._step = 0
+        self._alternates = True
+        self._kept_at = 0.0
+        self.has_matched = bool(self._now)
+
+    def on_optimizer_step(self, at: float) -> None:
+        self._stepped = at
+
+    def on_first_value(self) -> None:
+        self._step = max(self._step, 1)
+
+    def on_report(self, step: int) -> None:
+        self._reports, self._step, self._reported = self._reports + 1, step, time.time()
+
+    @property
+    def covers_last_report(self) -> bool:
+        return (
+            self._alternates and self._saves >= self._reports
+        ) or self._kept_at >= self._reported - _SECONDS_OF_QUIET
+
+    def poll(self) -> Iterator[Saved]:
+        if (began := time.time()) < self._next_look:
+            return
+        if (stamps := self._look()) != self._now:
+            self._now, self._changed, self.has_matched = stamps, time.time(), self.has_matched or bool(stamps)
+        self._next_look = time.time() + 10 * (time.time() - began)
+        if self._copy and self._copy.stamps != self._now and self._is_superseded(self._copy):
+            self._alternates = self._alternates and self._saves < self._reports
+            yield self._keep(self._copy)
+        files = [file for file, stamp in self._now.items() if self._kept.get(file) != stamp]
+        if not files or time.time() - self._changed < _SECONDS_OF_QUIET:
+            return
+        is_over = self._is_over(files)
+        if not (self._copy and self._copy.stamps == self._now) and (is_over or not self._stepped):
+            self._make_copy(files)
+        # A script that saves before it reports would, after a kill between the two, never give that report.
+        if (
+            is_over
+            and self._copy
+            and self._copy.stamps == self._now
+            and (self._saves < self._reports or not self._alternates)
+        ):
+            yield self._keep(self._copy)
+
+    def _look(self) -> Stamps:
+        stamps = {}
+        for match in checkpoints_in(str(self._top), self._pattern):
+            for file in files_in(match) if self._pattern else filter(Path.is_file, [match]):
+                with contextlib.suppress(OSError):
+                    stamps[file] = (status := file.stat()).st_size, status.st_mtime_ns
+        return stamps
+
+    def _is_over(self, files: list[Path]) -> bool:
+        if self._stepped > self._changed or all(map(self._is_a_checkpoint, files)):
+            return True
+        # With the last file of one save and the first of the next, all the names would be there too.
+        written = {
+            self._general_name(file): self._now[file][1] for file in sorted(files, key=lambda f: self._now[f][1])
+        }
+        times = [written.get(name, math.inf) for name in self._shape]
+        return bool(times) and times[-1] == max(times) < math.inf
+
+    def _is_a_checkpoint(self, file: Path) -> bool:
+        """As `last.pt` is, or a match of `epoch-*.pt`. A match of `*.pt` may be one of several parts."""
+        name = os.path.basename(self._pattern or "*")
+        return file.match(name) and ("*" not in name or (name[0] != "*" and bool(re.search(r"\d", file.name))))
+
+    def _is_superseded(self, copy: _Copy) -> bool:
+        """Whether the script has begun another save, and is not just adding to this one."""
+        changed = [file for file, stamp in self._now.items() if copy.stamps.get(file) != stamp]
+        if not changed or not set(map(self._general_name, changed)) <= set(map(self._general_name, copy.files)):
+            return False
+        times = [copy.stamps[file][1] for file in copy.files]
+        is_new_folder = any(file.parent not in {old.parent for old in copy.stamps} for file in changed)
+        if is_new_folder or not set(changed) & set(copy.files):
+            return is_new_folder or self._reported > copy.made
+        # Over the same files, only the longer pause tells the time between two saves from that within one.
+        return min(self._now[file][1] for file in changed) - max(times) > max(times) - min(times)
+
+    def _general_name(self, file: Path) -> str:
+        """The same for a file of `checkpoint-10` and of `checkpoint-20`, but not for two shards of one of them."""
+        parts = list(file.relative_to(self._top).parts)
+        for index in [index for index, part in enumerate(parts) if re.search(r"\d", part)][:1]:
+            parts[index] = re.sub(r"\d+", "N", parts[index])
+        return "/".join(parts)
+
+    def _make_copy(self, files: list[Path]) -> None:
+        """Leaves none if the script is still writing."""
+        self.close()
+        if self._are_open(files):
+            self._changed = time.time()
+            return
+        matches = checkpoints_in(str(self._top), self._pattern)
+        newest = max(files, key=lambda file: self._now[file][1])
+        path = next((match for match in matches[::-1] if newest.is_relative_to(match)), newest)
+        manifest = Manifest(str(path.relative_to(self._top)), [str(match.relative_to(self._top)) for match in matches])
+        saved = new_checkpoint(self._job.trial_id, self._step, plain=True)
+        self._copy = _Copy(saved, 0, self._now, files, time.time())
+        with contextlib.suppress(FileNotFoundError):  # it has gone on already, which shows next
+            self._copy.size = write_copy(saved, self._folder, self._top, files, manifest)
+        after = self._look()
+        if not self._copy.size or any(after.get(file) != self._now[file] for file in files):
+            self.close()
+
+    def _are_open(self, files: list[Path]) -> bool:
+        paths = set(map(os.path.realpath, files))
+        with contextlib.suppress(psutil.Error):
+            for process in [root := psutil.Process(self._pid), *root.children(recursive=True)]:
+                with contextlib.suppress(psutil.Error):
+                    if any(file.path in paths and getattr(file, "mode", "w") != "r" for file in process.open_files()):
+                        return True
+        return False
+
+    def _keep(self, copy: _Copy) -> Saved:
+        names = list(dict.fromkeys(map(self._general_name, sorted(copy.files, key=lambda file: copy.stamps[file][1]))))
+        self._shape = [name for name in names if name in self._shape] or names
+        self._kept, self._copy, self._saves = copy.stamps, None, self._saves + 1
+        self._kept_at = max(copy.stamps[file][1] for file in copy.files) / 1e9
+        return Saved(copy.checkpoint, copy.size, self._shape)
+
+    def close(self) -> None:
+        """Deletes a copy that has not come to count."""
+        if self._copy:
+            with contextlib.suppress(StorageError):
+                self._folder.delete(f"{CHECKPOINTS}/{self._copy.checkpoint.name}")
+        self._copy = None

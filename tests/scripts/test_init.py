@@ -1,0 +1,107 @@
+"""`python -m sweeps.init`: the file that it writes must run as it is."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from benchmarks.harness import ROOT, Launch
+from sweeps import load_results
+from tests.helpers import BLOBS, finish, run, write
+
+ARGPARSE = """
+    import argparse, os, time
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data")
+    parser.add_argument("-l", "--lr", type=float, default=0.5)
+    parser.add_argument("--weight-decay", type=float, default=0)
+    parser.add_argument("--warmup-epochs", type=int, default=1)
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--output", default="out")
+    given = parser.parse_args()
+    os.makedirs(f"{given.output}/run", exist_ok=True)
+    for epoch in range(given.epochs):
+        with open(f"{given.output}/run/summary.csv", "a") as file:
+            print("epoch,train_loss,eval_top1\\n" * (not epoch) + f"{epoch},1,{epoch - given.lr}", file=file)
+"""
+HUGGING_FACE = """
+    import transformers
+    (given,) = transformers.HfArgumentParser(transformers.TrainingArguments).parse_args_into_dataclasses()
+    for epoch in range(int(given.num_train_epochs)):
+        print({"eval_loss": given.learning_rate / (1 + epoch), "eval_runtime": 1, "epoch": epoch})
+"""
+
+
+def init(*arguments, status=0):
+    return finish(Launch([sys.executable, "-m", "sweeps.init", *arguments]), status)
+
+
+def written(name="sweep.yaml"):
+    return YAML(typ="safe").load(Path(name))
+
+
+def runs(name="sweep.yaml"):
+    run(name, "--set=run_cap=2", "--output=checked")
+    trials = load_results("checked").trials
+    assert trials.score.nunique() > 1 and trials.score.count() == 3
+    return trials[trials.baseline].iloc[0]
+
+
+def test_argparse():
+    write("train.py", ARGPARSE)
+    said = init("--", "python", "train.py", "two words", "-l", "0.1", "--epochs=4").stdout
+    assert "lr=0.1" in said and "eval_top1, train_loss" in said and "Guessed:" in said
+    file = written()
+    assert file["command"] == ["${interpreter}", "${program}", "two words", "--output=${trial_dir}", "${args}"]
+    assert file["metric"] == {"name": "eval_top1", "goal": "maximize", "file": "${trial_dir}/**/summary.csv"}
+    assert file["baseline"] == {"lr": 0.1, "weight-decay": 0, "warmup-epochs": 1}
+    assert (file["parameters"]["lr"]["min"], file["parameters"]["lr"]["max"]) == (0.01, 1)
+    assert runs().score == 2.9
+    assert "exists already" in init("--", "python", "train.py", "x", status=2).stderr and written() == file
+
+
+@pytest.mark.slow
+def test_hydra():
+    shutil.copytree(ROOT / "examples/hydra_script", ".", dirs_exist_ok=True)
+    init("--output", "own.yaml", "--", "python", "train.py", "optimizer.lr=0.2")
+    assert written("own.yaml")["metric"]["name"] == "val/accuracy"
+    assert runs("own.yaml")["optimizer.lr"] == 0.2
+
+
+@pytest.mark.slow
+def test_hugging_face_arguments():
+    write("train.py", HUGGING_FACE), Path("sweeps").mkdir()
+    init("--output=sweeps/hf.yaml", "--", "python", "train.py", "--output_dir", "out", "--learning-rate", "3e-4")
+    assert runs("sweeps/hf.yaml").score == pytest.approx(1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "code", [Path(BLOBS).read_text(), "def train(lr=0.1):\n    return {'val_error': lr}"], ids=["loop", "own"]
+)
+def test_a_task(code):
+    init(write("task.py", code).name)
+    assert runs().status == "completed"
+
+
+def test_a_command_that_runs_for_ever_is_ended():
+    write("train.py", "import time\nprint('Test set: Average loss: 0.3')\ntime.sleep(999)")
+    init("--timeout=1", "--", "python", "train.py", "--lr", "0.1")
+    assert written()["metric"]["pattern"].startswith("Test set: Average loss:") and written()["baseline"] == {"lr": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--", "python", "-c", "raise KeyError('label')"], "KeyError: 'label'"),
+        (["--", "python", "-c", "print('hello')"], "no metric was seen"),
+        (["--", "train.py"], "Put python before it"),
+        (["python", "train.py"], "put -- before a command"),
+        (["missing.py"], "there is no task file"),
+        (["--timeout=soon", "task.py"], "is not a duration"),
+    ],
+)
+def test_a_refusal(arguments, said):
+    assert said in init(*arguments, status=2).stderr and not Path("sweep.yaml").exists()

@@ -1,0 +1,236 @@
+"""Scripts and functions that span ranks, resume and pause."""
+
+import contextlib
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from benchmarks import script_kills
+from benchmarks.harness import Launch
+from benchmarks.script_kills import begun, sweep_file, true_curve
+from sweeps import load_results, run_sweep
+from sweeps.record.journal import encode
+from sweeps.record.keeper import CheckpointKeeper
+from sweeps.record.state import Record
+from sweeps.record.storage import Folder
+from sweeps.worker.resuming.copies import checkpoints_in
+from tests.helpers import LOCAL_SWEEP, events, free_port, refusal, run, run_on_ray, wait_until, write
+from tests.scripts.test_running import OUT, curves, sweep
+from tests.scripts.test_series import HEAD
+
+TWO = {"resources": {"workers": 2}}
+SUMS = (
+    HEAD
+    + """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank = int(os.environ["RANK"])
+assert [os.environ[name] for name in ("LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")] == [str(rank), "2", "2"]
+for epoch in (1, 2):
+    if x == 13 and rank == 1 and epoch == 2:
+        raise KeyError("only here")
+    total = torch.tensor(x * epoch + rank)
+    dist.all_reduce(total)
+    print(f"val_loss={total - 100 * rank}")
+"""
+)
+
+
+@pytest.mark.parametrize("launch", [run, pytest.param(run_on_ray, marks=pytest.mark.slow)])
+def test_a_script_on_two_ranks(launch):
+    write("train.py", SUMS)
+    said = launch(write("sweep.yaml", {"program": "train.py", "parameters": {"x": [1, 2, 13]}} | TWO)).stderr
+    results = load_results(OUT)
+    assert curves() == {1: [3, 5], 2: [5, 9], 13: [27]} and "no process group" not in said
+    assert re.search(r"KeyError: 'only here' \(on rank 1\)", results.trials.error[2])
+    assert results.workers.groupby("trial_id")["rank"].agg(list).tolist() == [[0, 1]] * 3
+    assert "val_loss=-97" in "".join(path.read_text() for path in OUT.glob("logs/trials/*.rank1.log"))
+
+
+@pytest.mark.slow
+def test_a_function_on_two_ranks():
+    source = """
+        import torch, torch.distributed as dist
+        def train(report, x):
+            dist.init_process_group("gloo")
+            dist.all_reduce(total := torch.tensor(x))
+            report({"val_loss": total - 100 * dist.get_rank()})
+    """
+    run(write("sweep.yaml", {"task": str(write("task.py", source)), "parameters": {"x": [1, 2]}} | TWO))
+    assert curves() == {1: [2], 2: [4]}
+
+
+@pytest.mark.slow
+def test_accelerate_takes_two_ranks_on_cpus_for_one_training():
+    sweep("import accelerate\nprint('val_loss =', accelerate.Accelerator().num_processes)", parameters={"x": 1}, **TWO)
+    assert curves() == {1: [2]}
+
+
+def test_a_script_that_ignores_its_ranks_gets_a_notice_and_sees_no_slurm():
+    source = HEAD + "assert 'SLURM_NTASKS' not in os.environ and os.environ['SLURM_JOB_ID']\nprint('val_loss =', x)"
+    assert "had made no process group" in sweep(source, env={"SLURM_NTASKS": "1", "SLURM_JOB_ID": "7"}, **TWO).stderr
+
+
+@pytest.mark.slow
+def test_a_rank_that_hangs_ends_the_trial_on_all():
+    sweep(HEAD + "time.sleep(999 * (x - 1))\nprint('val_loss =', x)", trial_timeout=2, **TWO)
+    assert load_results(OUT).trials.status.tolist() == ["completed", "failed"]
+
+
+LISTENS = (
+    HEAD
+    + "import socket\nwith socket.create_server(('127.0.0.1', int(sys.argv[1]))):\n    time.sleep(1)\nprint('val_loss =', x)"
+)
+
+
+@pytest.mark.parametrize("fixed", [True, False])
+@pytest.mark.slow
+def test_a_port(fixed):
+    command = ["${interpreter}", "${program}", str(free_port()) if fixed else "${port}", "${args}"]
+    said = sweep(LISTENS, command=command, resources={"max_concurrent": 2}).stderr
+    assert curves() == {1: [1], 2: [2]} and ("${port}" in said) == fixed
+
+
+@pytest.mark.slow
+def test_with_most_trials_failed_the_verdict_opens_with_that():
+    said = sweep(HEAD + "assert x < 2 or x == 3, x\nprint('val_loss =', x)", parameters={"x": [1, 2, 3, 4, 5]}).stdout
+    assert "\n3 of 5 trials failed, so this is only the best" in said and "Next:" not in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [3, 4, 8])
+def test_a_kill(seed):
+    assert (outcome := script_kills.kill_and_rerun(seed)).passed, outcome
+
+
+SELF_RESUMING = (
+    HEAD
+    + """
+mark = f"{sys.argv[1]}/last"
+for epoch in range(int(open(mark).read()) + 1 if os.path.exists(mark) else 1, 7):
+    if epoch == 5 and not os.path.exists("go"):
+        open("waiting", "w").close()
+        time.sleep(999)
+    time.sleep(0.4)
+    open(mark, "w").write(str(epoch))
+    print(f"COUNTER val_loss={x / epoch}")
+"""
+)
+
+
+@pytest.mark.parametrize(
+    ("counter", "resume", "where", "epochs"),
+    [
+        ("epoch={epoch}", True, "${trial_dir}", 6),
+        ("epoch={epoch}", False, "${trial_dir}", 10),
+        pytest.param("", True, "${trial_dir}", 10, marks=pytest.mark.slow),
+        pytest.param("Epoch {epoch}/6", False, ".", 6, marks=pytest.mark.slow),
+    ],
+    ids=["joined", "starts_over", "nothing_to_join_by", "saves_elsewhere"],
+)
+def test_a_script_that_resumes_by_itself_ends_with_the_unbroken_curve(counter, resume, where, epochs):
+    write("train.py", SELF_RESUMING.replace("COUNTER", counter))
+    keys = {"command": ["${interpreter}", "${program}", where, "${args}"], "resume": resume}
+    file = write("sweep.yaml", {"program": "train.py", "parameters": {"x": 12}} | keys)
+    with Launch([*LOCAL_SWEEP, file]) as launch:
+        wait_until(lambda: len(events(OUT, "epoch")) == 4 and (not resume or saved_last() == "4"), launch)
+    write("go", "")
+    said = run(file).stderr
+    assert curves() == {12: [12, 6, 4, 3, 2.4, 2]} and len(events(OUT, "epoch")) == epochs
+    assert ("no epoch or step" in said) == (not counter)
+
+
+def saved_last():
+    """On a busy machine a save may be overwritten before it is copied, so their number says nothing."""
+    with contextlib.suppress(IndexError, FileNotFoundError):
+        return Path(OUT, "checkpoints", events(OUT, "saved")[-1]["checkpoint"]["name"], "files/last").read_text()
+
+
+def pausing(flags=(), **keys):
+    file = sweep_file(list(flags)) | {"parameters": {"rate": [0.1, 0.2, 0.3, 0.4], "epochs": 4}}
+    said = run(write("sweep.yaml", file | {"early_terminate": True, "checkpoints": {"keep_top": 1}} | keys))
+    results = load_results(OUT)
+    for trial in results.trials.itertuples():
+        curve = results.epochs.val_loss[results.epochs.trial_id == trial.trial_id].tolist()
+        assert curve == true_curve(trial.rate, len(curve))
+    assert (results.best.rate, results.best.status) == (0.4, "completed") and "stopped" in set(results.trials.status)
+    assert len(events(OUT, "start")) > 4
+    return said, results
+
+
+def test_a_script_pauses_and_its_checkpoints_are_pruned():
+    said, results = pausing()
+    assert "starts over" not in said.stderr and len(begun(Path(), "save")) <= len(results.epochs) + 2
+    assert {path.parent for path in OUT.glob("trials/*/checkpoint-*")} == {results.best_dir.relative_to(Path.cwd())}
+    assert not list(OUT.glob("checkpoints/*"))
+    assert (
+        f"own files are in {OUT}/trials/{results.best.trial_id}" in said.stdout and "A checkpoint takes" in said.stdout
+    )
+    assert re.search(r"checkpoints, of .* each", run("sweep.yaml", "--dry-run").stdout)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("keys", "notice"),
+    [
+        ({"resume": {"checkpoint": "checkpoint*"}}, "it began again at epoch 1. Such a trial starts over"),
+        ({"resume": {"checkpoint": "*.ckpt"}}, "which holds checkpoint-1/progress.json"),
+        ({"resume": {"checkpoint": "checkpoint*", "args": "--resume=nowhere"}}, "it failed at once"),
+        ({"resume": False, "early_terminate": {"pause": True}}, ""),
+    ],
+    ids=["ignores_it", "never_matches", "crashes", "no_resume"],
+)
+def test_a_paused_script_that_cannot_go_on_starts_over(keys, notice):
+    assert notice in pausing(**keys)[0].stderr
+
+
+def test_a_function_pauses_with_the_checkpoints_that_it_hands_over(without_ray):
+    def train(report, trial_dir, resume_from, rate, epochs=9):
+        done, weight = json.loads((resume_from / "state").read_text()) if resume_from else (0, 5.0)
+        for epoch in range(done + 1, epochs + 1):
+            weight -= rate * weight
+            (trial_dir / "saved").mkdir(exist_ok=True)
+            (trial_dir / "saved/state").write_text(json.dumps([epoch, weight]))
+            report({"val_loss": weight}, checkpoint=trial_dir / "saved")
+
+    results = run_sweep({"task": train, "parameters": {"rate": [0.1, 0.2, 0.3, 0.4]}, "early_terminate": True})
+    assert results.epochs.val_loss[results.epochs.trial_id == results.best.trial_id].tolist() == true_curve(0.4, 9)
+    assert len(events(OUT, "start")) > 4 and len(events(OUT, "epoch")) == len(results.epochs)
+
+
+def test_an_argument_named_resume_from_can_stay_the_tasks_own(without_ray):
+    def own_default(resume_from="mine"):
+        return {"val_loss": len(resume_from)}
+
+    assert run_sweep({"task": own_default}).best.score == 4
+    assert (
+        run_sweep({"task": lambda resume_from: {"val_loss": resume_from}, "parameters": {"resume_from": 3}}).best.score
+        == 3
+    )
+
+
+def test_resume_is_refused_for_a_task():
+    assert "this is for a `program`" in refusal("resume: true")
+
+
+def test_a_checkpoint_whose_reports_were_never_recorded_is_not_used():
+    file = write("sweep.yaml", sweep_file([]) | {"parameters": {"rate": 0.1, "epochs": 3}})
+    with Launch([*LOCAL_SWEEP, file]) as launch:
+        wait_until(lambda: events(OUT, "saved"), launch)
+    (journal,) = OUT.glob("record/*.jsonl")
+    kept = (event for event in events(OUT) if event["event"] != "epoch")
+    without_crc = ({key: event[key] for key in event if key != "crc"} for event in kept)
+    journal.write_bytes(b"".join(encode(event | {"seq": seq}) for seq, event in enumerate(without_crc, 1)))
+    run(file)
+    assert load_results(OUT).epochs.val_loss.tolist() == true_curve(0.1, 3)
+
+
+def test_a_glob_never_reaches_the_users_files_through_a_link():
+    mine, own = write("data/last.pt", "mine"), write("trials/t0001/run/last.pt", "its own")
+    Path("trials/t0001/data").symlink_to(mine.parent)
+    assert checkpoints_in(str(own.parents[1]), "*/last.pt") == [own]
+    with contextlib.closing(CheckpointKeeper(Folder("."), Record(), lambda seq: None)) as keeper:
+        keeper.delete_matches("trials/t0001", "*/last.pt")
+    assert mine.exists() and not own.exists()

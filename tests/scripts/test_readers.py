@@ -1,0 +1,183 @@
+"""Random curves go through the real libraries, and we must read back what each library itself reads back."""
+
+import csv
+import io
+import json
+import os
+import struct
+import tempfile
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from tqdm import tqdm
+
+from sweeps import load_results
+from sweeps.spec.schema import Metric
+from sweeps.worker.metrics.choice import Choice
+from sweeps.worker.metrics.files import MetricFiles
+from sweeps.worker.metrics.rows import Origin
+from sweeps.worker.metrics.sources import Sources
+from sweeps.worker.metrics.tables import TableFile
+from tests.helpers import write
+from tests.scripts.test_running import OUT, curves, sweep
+
+VALUES = st.floats(-1e6, 1e6, width=32)
+CURVES = st.lists(st.tuples(VALUES, st.integers(1, 50), st.booleans()), min_size=1, max_size=12)
+"""For each report: its value, how many steps it comes after the last, and whether there is noise before it."""
+
+
+class Reader:
+    def __init__(self, **keys):
+        self.folder, metric = tempfile.mkdtemp(dir=os.getcwd()), Metric(**keys)
+        self._sources, self._choice = (
+            Sources(metric, MetricFiles(metric.file, self.folder, self.folder, None)),
+            Choice(metric, None),
+        )
+
+    def read(self, output=b"", ended=False):
+        self._sources.files._next_look = 0
+        for row in self._sources.rows((output, b""), [], ended):
+            self._choice.add(row)
+        return self._choice.decide(ended, False)
+
+
+@settings(max_examples=25)
+@given(CURVES)
+def test_tensorboard(curve):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from torch.utils.tensorboard import SummaryWriter
+
+    reader, step = Reader(), 0
+    with SummaryWriter(f"{reader.folder}/run") as writer:
+        for value, steps, noise in curve:
+            writer.add_scalar("train_loss", 1, step := step + steps)
+            writer.add_text("val_loss_notes", "val_loss=3", step)
+            writer.add_scalar("val_loss", value, step)
+            if noise:
+                writer.flush()
+                reader.read()
+    theirs = EventAccumulator(f"{reader.folder}/run").Reload().Scalars("val_loss")
+    ours = [(row.counters["step"], row.values["val_loss"]) for row in reader.read(ended=True).rows]
+    assert ours == [(event.step, event.value) for event in theirs]
+
+
+@settings(max_examples=25)
+@given(CURVES)
+def test_lightnings_csv_logger_which_rewrites_its_file(curve):
+    from lightning.fabric.loggers import CSVLogger
+
+    reader, step = Reader(file="${trial_dir}/*/*/metrics.csv"), 0
+    logger = CSVLogger(reader.folder, flush_logs_every_n_steps=1)
+    for value, steps, noise in curve:
+        logger.log_metrics({"val_loss": value}, step := step + steps)
+        if noise:
+            reader.read()
+            logger.log_metrics({f"another_{steps}": steps}, step)
+    with open(f"{logger.log_dir}/metrics.csv") as file:
+        theirs = [(float(row["step"]), float(row["val_loss"])) for row in csv.DictReader(file) if row["val_loss"]]
+    assert [(row.values["step"], row.values["val_loss"]) for row in reader.read(ended=True).rows] == theirs
+
+
+@given(
+    CURVES,
+    st.sampled_from(["epoch {0} val_loss={1!r}", "....val_loss: {1!r}, 3.5 it/s", '{{"val_loss": {1!r}}}']),
+    st.integers(1, 300),
+)
+def test_print_among_bars(curve, line, chunk):
+    reader, out = Reader(), io.StringIO()
+    for epoch, (value, _, noise) in enumerate(bar := tqdm(curve, file=out, mininterval=0)):
+        bar.set_postfix(val_loss=7)
+        print(
+            line.format(epoch, value),
+            *["best_val_loss=3 train/val_loss=4\nNew best val_loss: 2"] * noise,
+            sep="\n",
+            file=out,
+        )
+    data = out.getvalue().encode()
+    for start in range(0, len(data), chunk):
+        reader.read(data[start : start + chunk])
+    assert reader.read(ended=True).values == [value for value, _, _ in curve]
+
+
+def wandbs_own_history(path):
+    """A run's file is LevelDB's log format: records in blocks of 32 KiB, each with a header of 7 bytes."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, at, whole = path.read_bytes(), 7, b""
+    while at + 7 <= len(data):
+        length, kind = struct.unpack_from("<HB", data, at + 4)
+        whole, at = whole + data[at + 7 : at + 7 + length], at + 7 + length
+        at += -at % 2**15 if -at % 2**15 < 7 else 0
+        if kind in (1, 4):
+            record, whole = Record.FromString(whole), b""
+            if record.HasField("history"):
+                yield {
+                    item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item
+                }
+
+
+CALLS = st.tuples(
+    st.sampled_from(["val_loss", "other"]), VALUES, st.none() | st.integers(0, 12), st.none() | st.booleans()
+)
+
+
+@settings(max_examples=2, phases=[Phase.generate])
+@given(st.lists(st.lists(CALLS, min_size=8, max_size=20), min_size=8, max_size=8))
+def test_wandb(runs):
+    write("calls.json", runs)
+    source = """
+        import json, wandb
+        run = wandb.init()
+        for name, value, step, commit in [*json.load(open("calls.json"))[run.config.x], ("val_loss", 1, 99, True)]:
+            run.log({name: value}, step=step, commit=commit)
+            print("val_loss=5")
+    """
+    sweep(source, parameters={"x": list(range(len(runs)))})
+    for trial in load_results(OUT).trials.itertuples():
+        (file,) = OUT.glob(f"trials/{trial.trial_id}/wandb/offline-run-*/*.wandb")
+        assert curves()[trial.x] == [row["val_loss"] for row in wandbs_own_history(file) if "val_loss" in row]
+
+
+def table_values(table, ended=False):
+    return [row.values["loss"] for _, row in table.rows(ended) if "loss" in row.values]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "loss,note\n1,a\n2,b\n",
+        '\ufeff loss , note\r\n 1,"two\nlines, 7"\r\n,\r\nnote,loss\r\n"",tensor(2.)',
+        "loss;note\n1,0;a\n2;b\n",
+        "note\tloss\na\t1\nb\t2\nc",
+        '{"loss": 1}\nnot JSON\n{"loss": 2, "inner": {"a": 1}}\n{"loss": 3',
+        '{\n  "log_history": [{"loss": 1}, {"loss": 2}]\n}',
+    ],
+)
+def test_a_file_as_it_is_really_written_a_byte_at_a_time(text):
+    table, found = TableFile("log", Origin("file"), is_older=False), []
+    for byte in text.encode():
+        with open("log", "ab") as file:
+            file.write(bytes([byte]))
+        found += table_values(table)
+    assert found + table_values(table, ended=True) == [1, 2]
+
+
+def test_rows_of_an_earlier_run_do_not_count():
+    write("log", "loss\n9\n")
+    table = TableFile("log", Origin("file"), is_older=True)
+    write("log", "loss\n9\n1\n")
+    assert table_values(table) == [1]
+    write("log", "loss\n2\n")
+    assert table_values(table) == [2]
+
+
+def test_a_huge_file_is_read_in_bounded_memory():
+    reader = Reader(file="log.csv")
+    Path(reader.folder, "log.csv").write_text("loss,val_loss,note\n" + f"1,,{'x' * 2000}\n" * 10_000 + "1,2,\n")
+    tracemalloc.start()
+    values, (_, peak) = reader.read(ended=True).values, tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert values == [2] and peak < 2e6
