@@ -27,11 +27,13 @@ if TYPE_CHECKING:
 _REFRESH_SECONDS = 0.25
 _MOST_RUNNING_SHOWN = 8
 _LEADERS_SHOWN = 3
+_MOST_NOTICES = 200
 _STAGES = {
     "search": "trials",
     "confirm": "reruns",
     "retrain": "retraining the winner",
-    "export": "making best.pt",
+    "refit": "refitting the winner",
+    "export": "saving the weights",
     "test": "testing the winner",
 }
 _HTML = '<pre style="line-height: 1.3">{code}</pre>'
@@ -55,7 +57,7 @@ class _NotebookView:
 
 class Display(Listener):
     def __init__(self, verbose: int = 1) -> None:
-        self.verbose = verbose
+        self.verbose, self.notices = verbose, list[str]()
         self._console = Console(
             file=sys.stderr, highlight=False, markup=False, emoji=False, no_color=bool(os.environ.get("NO_COLOR"))
         )
@@ -63,6 +65,12 @@ class Display(Listener):
         self._refreshed = 0.0
 
     def say(self, text: str) -> None:
+        """Shows a notice, and keeps it."""
+        if len(self.notices) < _MOST_NOTICES:
+            self.notices.append(text)
+        self.show(text)
+
+    def show(self, text: str) -> None:
         text = "\n".join(map(printable, text.split("\n")))
         with _terminal_may_close():
             if self.verbose and isinstance(self._live, Live):
@@ -100,7 +108,7 @@ class Display(Listener):
         self._first_step = self._first_step or time.monotonic() - report.seconds
         if self.verbose == 2:
             metrics = "  ".join(f"{name} {number(value)}" for name, value in report.metrics.items())
-            self.say(f"{work.trial.id} epoch {report.epoch:g}  {metrics}")
+            self.show(f"{work.trial.id} epoch {report.epoch:g}  {metrics}")
 
     def on_trial_end(self, work: Work) -> None:
         trial = work.trial
@@ -115,7 +123,7 @@ class Display(Listener):
                 or f"{trial.metric.name} {number(trial.score)}{', outside require' * (trial.meets_limits is False)}"
             )
             line += f" ({settings})" if (settings := self._settings(trial)) else ""
-            self.say(line + self._outlook(" | "))
+            self.show(line + self._outlook(" | "))
 
     def on_tick(self) -> None:
         if self._live and time.monotonic() - self._refreshed > _REFRESH_SECONDS:

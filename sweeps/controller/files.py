@@ -1,5 +1,6 @@
 """Recording the files that trials read, and holding a launch to one version of each."""
 
+import heapq
 import json
 from collections.abc import Callable
 
@@ -9,6 +10,9 @@ from sweeps.messages import Files
 from sweeps.record.folder import Recorder
 from sweeps.record.inputs import Inputs
 from sweeps.record.trial import Trial
+from sweeps.worker.hooks.files import may_hold_weights
+
+_MOST_WRITERS = 200
 
 
 class FileLedger:
@@ -17,6 +21,12 @@ class FileLedger:
         self._known = inputs.versions_for(self._record.members.values())
         self._out_of_sight: set[str] = set()
         self._numbers = {json.dumps(each): number for number, each in enumerate(self._record.file_sets)}
+
+    @property
+    def writers(self) -> dict[str, str]:
+        """Those of possible weights come first, since a job carries only so many."""
+        written = self._record.written
+        return {name: written[name] for name in heapq.nlargest(_MOST_WRITERS, written, key=may_hold_weights)}
 
     def enter(self, trial: Trial, files: Files) -> None:
         record = self._record

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from sweeps.errors import InputError, SweepError
+from sweeps.errors import InputError, StorageError, SweepError
 from sweeps.record.trial import Trial
 from sweeps.scheduling.samplers.grid import VARIED_AT_FIRST
 from sweeps.spec.sweep import Sweep
 from trainables.config.fields import suggestion
+from trainables.failures import Failure
 
 
 class FirstTrials:
@@ -32,6 +33,18 @@ class FirstTrials:
             raise all_failed(self._first, f"Giving up: the first {VARIED_AT_FIRST} trials failed alike")
 
 
+def end_launch_if_fatal(sweep: Sweep, failure: Failure) -> None:
+    """Every other trial would fail in the same way."""
+    if failure.kind == "storage":
+        raise StorageError(failure.message)
+    if failure.kind == "import":
+        raise InputError(failure.message)
+    if failure.kind == "ambiguous":
+        raise sweep.document.error(("metric",), failure.message)
+    if failure.kind == "no_gpu":
+        raise unusable_gpu(sweep, failure.message)
+
+
 def all_failed(trials: list[Trial], opening: str) -> SweepError:
     """The error for a sweep that no trial came through, with the user's own traceback once."""
     ending = next((trial.ending for trial in trials if trial.ending.get("error")), {})
@@ -47,14 +60,30 @@ def unknown_metric(sweep: Sweep, metrics: list[str]) -> InputError:
     return sweep.document.error(("metric", "name"), f"{problem} {hint if hint.endswith('?') else 'Name one of them'}")
 
 
+def unknown_step(sweep: Sweep, metrics: list[str]) -> InputError:
+    step = sweep.file.metric.step
+    return sweep.document.error(
+        ("metric", "step"), f"a report of the task has no `{step}`. {suggestion(step, metrics)}"
+    )
+
+
 def unusable_gpu(sweep: Sweep, cause: str) -> InputError:
     remedy = "Install a build of torch that fits the GPU and its driver, or set this to 0"
     return sweep.document.error(("resources", "gpus_per_worker"), f"{cause}. {remedy}")
 
 
-def check_limits(sweep: Sweep, metrics: list[str]) -> None:
-    for index, limit in enumerate(sweep.file.limits):
-        if limit.name not in metrics:
-            raise sweep.document.error(
-                ("require", index), f"the task gives no metric `{limit.name}`. {suggestion(limit.name, metrics)}"
-            )
+def check_limits(sweep: Sweep, metrics: list[str], remedy: str = "") -> None:
+    """Refuses a limit or a further objective that is none of these metrics."""
+    wanted = {("require", index): limit.name for index, limit in enumerate(sweep.file.limits)}
+    wanted |= {("metrics", index): other.name for index, other in enumerate(sweep.file.objectives.others, 1)}
+    for at, name in wanted.items():
+        if name not in metrics:
+            raise sweep.document.error(at, f"the task gives no metric `{name}`. {suggestion(name, metrics)}{remedy}")
+
+
+def check_given_earlier(sweep: Sweep, trials: list[Trial]) -> None:
+    """A misspelt objective would otherwise go unseen in a sweep that has nothing left to train."""
+    completed = [trial for trial in trials if trial.status == "completed"]
+    if completed and sweep.file.metrics:
+        given = sorted({name for trial in completed for epoch in trial.epochs for name in epoch.metrics})
+        check_limits(sweep, given, " If the finished trials only did not record it, --fresh trains them again.")

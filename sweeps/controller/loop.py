@@ -3,38 +3,62 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 from sweeps.backends import Backend
+from sweeps.controller.endings import Endings, after_failure
 from sweeps.controller.files import FileLedger
-from sweeps.controller.giving_up import FirstTrials, check_limits, unknown_metric, unusable_gpu
+from sweeps.controller.giving_up import FirstTrials, end_launch_if_fatal
+from sweeps.controller.jobs import FOR_THE_WINNER, JobMaker
 from sweeps.controller.listener import Listener
 from sweeps.controller.recovery import Recovery
+from sweeps.controller.resumes import REHEARSALS, Jobs, Resumes
 from sweeps.controller.retention import Retention
 from sweeps.controller.stages import Stages, Work
-from sweeps.errors import InputError, StorageError
-from sweeps.messages import Completed, Ended, Failed, Files, Job, Message, Notice, Report, Tested
+from sweeps.controller.winner import recorded_test
+from sweeps.messages import (
+    Completed,
+    Ended,
+    Failed,
+    Files,
+    Job,
+    Message,
+    Notice,
+    Rehearsed,
+    Remark,
+    Report,
+    Saved,
+    Tested,
+    Worked,
+)
 from sweeps.record.folder import Recorder
 from sweeps.record.inputs import Inputs
-from sweeps.record.keeper import CheckpointKeeper, scoring_checkpoint
+from sweeps.record.keeper import CheckpointKeeper
+from sweeps.record.requests import stop_marker
 from sweeps.record.trial import Trial, encode_metrics
 from sweeps.scheduling.average_over import averaged
-from sweeps.scheduling.scheduler import Scheduler, Stop
+from sweeps.scheduling.scheduler import Scheduler
 from sweeps.spec.sweep import Sweep
+from sweeps.wording import counted
 from trainables.failures import Failure
 
-SILENCE_SECONDS = 300
 _TICK_SECONDS = 0.1
-_FOR_THE_WINNER = {"retrain": "Retraining", "export": "Making best.pt from", "test": "Testing"}
 
 
 @dataclass
 class _Running:
     work: Work
+    jobs: Jobs
+    job: Job
     settled: bool = False
     """Its outcome is known, and only its end is awaited."""
     failure: Failure | None = None
     neighbours: int = 0
+    is_mixed_up: bool = False
+    """Whether another trial's ranks may have joined its process group."""
+    has_reported: bool = False
+    is_stopped: bool = False
+    """By the user."""
+    rehearsed: Rehearsed | None = None
 
 
 class Controller:
@@ -49,23 +73,24 @@ class Controller:
         wandb_variables: Callable[[str], dict[str, str]],
     ) -> None:
         """`wandb_variables` gives those that make a script's own run the trial's."""
-        self._wandb_variables = wandb_variables
         self.sweep, self.scheduler, self._recorder, self._keeper = sweep, scheduler, recorder, keeper
         self._listeners, self._said = listeners, set[str]()
         self.stages = Stages(sweep, recorder, scheduler, keeper, self._say)
         self.retention = Retention(sweep.file, recorder.record, scheduler, keeper)
         self._recovery = Recovery(sweep.file.retries, recorder.folder.patience, self._say)
         self._files, self._first = FileLedger(recorder, inputs, self._say), FirstTrials(scheduler.ranked)
+        self._resumes = Resumes(keeper, scheduler, self._say)
+        self._endings = Endings(sweep, scheduler, self.stages)
+        parts = scheduler, keeper, self._recovery, self._files
+        self._job_maker = JobMaker(sweep, recorder.record, *parts, wandb_variables)
         self._running: dict[str, _Running] = {}
-        self._longest_epoch = max(
-            (epoch.seconds for trial in recorder.record.members.values() for epoch in trial.epochs), default=0
-        )
 
     @property
     def training(self) -> list[Work]:
         return [each.work for each in self._running.values() if not each.settled]
 
-    def run(self, backend: Backend, interrupted: Callable[[], bool]) -> None:
+    def run(self, backend: Backend, interrupted: Callable[[], bool], steer: Callable[[], None]) -> None:
+        """`steer` is called whenever the user's requests can be acted on."""
         while self._start_jobs(backend):
             delivery = backend.receive(_TICK_SECONDS, self.stages.backlog + len(self._recovery.waiting))
             if interrupted():  # what fails now may have got the same signal, so it is left to be resumed
@@ -73,13 +98,30 @@ class Controller:
             if delivery:
                 running = self._running[delivery.trial_id]
                 for message in delivery.messages:
-                    self._on_message(running, message)
+                    if isinstance(message, Ended) and running.job.purpose in REHEARSALS and not running.is_stopped:
+                        self._after_rehearsal(running, backend)
+                    else:
+                        self._on_message(running, message)
                 if not interrupted():
                     self._start_jobs(backend)  # before the answer, so that the freed worker stays warm for the next
                 backend.answer(not running.settled, running.work.trial.status)
             self._recorder.clock()
+            steer()
             for listener in self._listeners:
                 listener.on_tick()
+
+    def stop(self, trial: Trial, record_it: Callable[[], None]) -> None:
+        """Ends a trial of the search for good, whether it is training, paused or waiting."""
+        self.scheduler.forget(trial)
+        self.stages.withdraw(trial)
+        self._recovery.withdraw(trial.id)
+        self._keeper.paused.discard(trial.id)
+        record_it()
+        work = Work(trial, self.scheduler.specs[trial.id], "search")
+        if running := self._running.get(trial.id):
+            running.settled, running.failure, running.is_stopped = True, None, True
+            self._recorder.folder.write(stop_marker(running.job.token), b"stop")
+        self._on_end(work)
 
     def _say(self, text: str) -> None:
         for listener in self._listeners:
@@ -98,82 +140,93 @@ class Controller:
             )
             if work is None:
                 return bool(self._running)
-            self._running[work.trial.id] = _Running(work)
+            jobs = self._resumes.jobs(work.trial, self._job_maker.job(work, list(self._running)))
+            running = self._running[work.trial.id] = _Running(work, jobs, next(jobs))
             for each in self._running.values():
                 each.neighbours = max(each.neighbours, len(self._running) - 1)
-            if work.purpose not in _FOR_THE_WINNER:
-                self._recorder.write("start", trial=work.trial.id, runner=self.sweep.runner.name)
+            if work.purpose not in FOR_THE_WINNER:
+                about = {"runner": self.sweep.runner.name, "planned": self.scheduler.planned}
+                self._recorder.write("start", trial=work.trial.id, **about)
                 for listener in self._listeners:
                     listener.on_trial_start(work)
             if work.purpose == "search":
                 self._first.began(work.trial)
-            backend.start(self._job(work), work.spec.point)
+            backend.start(running.job, work.spec.point)
         return True
 
-    def _job(self, work: Work) -> Job:
-        trial, purpose = work.trial, work.purpose
-        scoring = trial.scoring_epoch if purpose in _FOR_THE_WINNER else None
-        checkpoint = (
-            None if purpose == "retrain" else scoring_checkpoint(trial) if scoring else self._keeper.resume_point(trial)
-        )
-        shares = work.spec.settings.training.share_data and trial.id not in self._recovery.unshared
-        return Job(
-            trial.id,
-            purpose,
-            work.spec.settings.to_json(),
-            self.sweep.file.metric.name,
-            *self._recovery.resources(work),
-            runner=self.sweep.runner.name,
-            checkpoint=checkpoint,
-            maximize=self.sweep.file.objectives.maximize,
-            rungs=[step for step in self.sweep.rungs(work.spec) if step > trial.passed] if purpose == "search" else [],
-            last_step=scoring.number if scoring else None,
-            timeout=self.sweep.file.trial_timeout,
-            silence=max(SILENCE_SECONDS, 3 * self._longest_epoch),
-            shared_bytes=self.sweep.file.resources.shared_data_mb * 1e6 if shares and purpose != "test" else 0,
-            wandb=self._wandb_variables(trial.id) if "wandb" in self.sweep.file.loggers and purpose == "search" else {},
-        )
+    def _after_rehearsal(self, running: _Running, backend: Backend) -> None:
+        """The next job takes over the slot. Whatever made a rehearsal fail, the trial's own job meets it too."""
+        running.job, running.rehearsed = running.jobs.send(running.rehearsed), None
+        backend.start(running.job, running.work.spec.point)
+
+    def make_room(self) -> None:
+        if count := self.retention.make_room():
+            self._say(
+                f"The disk is full, so {counted(count, 'paused trial')} lost their checkpoints, and fewer keep one "
+                "from now on. A trial without one starts over if it goes on."
+            )
 
     def _on_message(self, running: _Running, message: Message) -> None:
         work, trial = running.work, running.work.trial
         match message:
-            case Notice(text) if text not in self._said or "loss scale" in text:
-                self._said.add(text)
-                self._say(text)
+            case Notice(text, disk_full, topic):
+                if (topic or text) not in self._said or "loss scale" in text:
+                    self._said.add(topic or text)
+                    self._say(text)
+                if disk_full:
+                    self.make_room()
             case Files():
                 self._files.enter(trial, message)
+            case Remark(facts):
+                self._recorder.write("facts", trial=trial.id, facts=facts)
+            case Worked(worker):
+                self._recorder.write("worked", trial=trial.id, workers=[asdict(worker)])
             case Ended():
                 del self._running[trial.id]
+                if running.is_stopped:
+                    self._keeper.delete([stop_marker(running.job.token)])
+                if trial.finished:
+                    self.retention.on_exit(trial)
                 if running.failure or not running.settled:
                     self._on_failure(running, running.failure or Failure("lost", "a worker ended without a result"))
-            case _ if running.settled:
+            case Rehearsed():
+                running.rehearsed = message
+            case _ if running.settled or running.job.purpose in REHEARSALS:
                 pass
+            case Report() | Completed() if running.is_mixed_up:
+                running.settled, running.failure = True, Failure("port_taken", "another trial used the same port")
             case Failed(failure):
                 running.settled, running.failure = True, failure
             case Report() if work.purpose == "retrain":
                 running.settled = message.last
                 if message.last:
                     self._on_retrained(trial, message)
+            case Saved():
+                self._on_saved(trial, message)
             case Report():
                 self._on_report(running, message)
             case Tested(exported=str(checksum)) if trial.scoring_epoch:
                 running.settled = True
                 self._recorder.write("exported", trial=trial.id, step=trial.scoring_epoch.number, checksum=checksum)
-            case Tested(metrics):
+            case Tested():
                 running.settled = True
-                self._recorder.write("test", trial=trial.id, metrics=encode_metrics(metrics))
+                self._recorder.write("test", trial=trial.id, **recorded_test(trial, message))
+            case Completed() if trial.scoring_epoch is None:
+                error = f"{trial.metric.name} was never finite"
+                running.settled, running.failure = True, Failure("diverged", error)
             case Completed(metrics):
-                self._check_limits({*metrics, *(name for epoch in trial.epochs for name in epoch.metrics)})
+                self._endings.check_limits({*metrics, *(name for epoch in trial.epochs for name in epoch.metrics)})
                 self._recorder.write(
                     "end", trial=trial.id, end={"status": "completed", "metrics": encode_metrics(metrics)}
                 )
-                self._on_end(running)
+                self._on_end(work)
 
     def _on_report(self, running: _Running, report: Report) -> None:
         work, trial = running.work, running.work.trial
+        running.has_reported = True
         if trial.counts:
             self.stages.budget.spend(1 / report.per_epoch, report.seconds)
-        ending = self._ending(work, report)
+        ending = self._endings.at_report(work, report, self.training)
         self._recorder.write(
             "epoch",
             trial=trial.id,
@@ -186,79 +239,68 @@ class Controller:
             processes=report.processes,
             checkpoint=report.checkpoint and report.checkpoint.to_json(),
             facts=report.facts,
+            **{name: value for name, value in (("place", report.place), ("counters", report.counters)) if value},
             **({"end": ending} if ending else {}),  # in the same event, so that no crash falls between the two
         )
-        self._longest_epoch = max(self._longest_epoch, report.seconds)
+        self._job_maker.on_report(report)
+        if report.saved:
+            self._on_saved(trial, report.saved)
         if report.checkpoint:
             self._keeper.add(trial.id, report.checkpoint)
         for listener in self._listeners:
             listener.on_report(work, report)
         if ending:
-            self._on_end(running)
+            self._on_end(work)
         else:
-            self._keeper.prune(trial, keep_weights=work.purpose == "search")
+            self._keeper.prune(trial, keep_weights=work.purpose in ("search", "refit"))
 
-    def _ending(self, work: Work, report: Report) -> dict[str, Any] | None:
-        name = self.sweep.file.metric.name
-        if report.step == 1 and name not in report.metrics:
-            raise unknown_metric(self.sweep, list(report.metrics))
-        if report.step == 1 if self.sweep.runner.follows_training else report.last:  # by now it has given every metric
-            self._check_limits({*report.metrics, *(each for epoch in work.trial.epochs for each in epoch.metrics)})
-        if not math.isfinite(report.metrics.get(name, 0.0)):
-            return {"status": "diverged", "error": f"{name} was {report.metrics[name]} in epoch {report.epoch:g}"}
-        if report.last:
-            return {"status": "completed"}
-        if work.purpose != "search":
-            return None
-        budget, others = self.stages.budget, [each for each in self.training if each is not work]
-        if isinstance(decision := self.scheduler.on_report(work.trial, report, self.stages.epochs_left(others)), Stop):
-            paused = {"paused": True} if decision.paused else {}
-            return {"status": "stopped", "reason": "early_terminate", "rung": decision.rung, **paused}
-        spent = budget.spent(report.seconds)
-        return {"status": "stopped", "reason": spent} if spent and not work.trial.is_baseline else None
-
-    def _check_limits(self, given: set[str]) -> None:
-        if not any(trial.score is not None and math.isfinite(trial.breach) for trial in self.scheduler.ranked[:1]):
-            check_limits(self.sweep, sorted(given))
+    def _on_saved(self, trial: Trial, saved: Saved) -> None:
+        self._job_maker.checkpoint_shape = saved.shape
+        facts = {"checkpoint_bytes": saved.size, "checkpoint_shape": saved.shape}
+        self._recorder.write("saved", trial=trial.id, checkpoint=saved.checkpoint.to_json(), facts=facts)
+        self._keeper.add(trial.id, saved.checkpoint)
+        if not trial.finished:
+            self._keeper.prune(trial, keep_weights=False)
 
     def _on_retrained(self, trial: Trial, report: Report) -> None:
         assert report.checkpoint
         self._recorder.write("retrained", trial=trial.id, step=report.step, checkpoint=report.checkpoint.to_json())
         self._keeper.add(trial.id, report.checkpoint)
-        if (again := report.metrics.get(name := trial.metric.name)) != trial.score:
+        if (again := report.metrics.get(name := trial.metric.name)) != trial.epochs[report.step - 1].given[name]:
             self._say(f"Retrained, {trial.id} has {name} {again}, not {trial.score}. best.pt is the retrained model.")
 
     def _on_failure(self, running: _Running, failure: Failure) -> None:
         work, trial = running.work, running.work.trial
-        if failure.kind == "storage":
-            raise StorageError(failure.message)
-        if failure.kind == "import":
-            raise InputError(failure.message)
-        if failure.kind == "no_gpu":
-            raise unusable_gpu(self.sweep, failure.message)
-        if failure.kind == "own_examples" and work.purpose not in _FOR_THE_WINNER:
+        end_launch_if_fatal(self.sweep, failure)
+        if failure.kind == "own_examples" and work.purpose not in FOR_THE_WINNER:
             self._keeper.discard(trial)
+        if failure.kind == "disk_full":
+            self.make_room()
+        if running.is_mixed_up:
+            failure = replace(failure, kind="port_taken")
+        elif failure.kind == "port_taken":
+            for neighbour in self._running.values():
+                neighbour.is_mixed_up = not neighbour.has_reported
+        if self._resumes.starts_over(trial, running.job, failure, running.has_reported):
+            self._recovery.waiting.appendleft(work)
+            return
         if self._recovery.tries_again(work, failure, running.neighbours):
             return
-        if doing := _FOR_THE_WINNER.get(work.purpose):
+        if doing := FOR_THE_WINNER.get(work.purpose):
             self._say(f"{doing} {trial.id} failed: {failure.traceback or failure.message}")
             return
-        ending: dict[str, Any] = {"status": failure.kind if failure.kind in ("diverged", "out_of_memory") else "failed"}
-        ending |= {
-            "error": failure.message,
-            "reason": failure.kind,
-            "traceback": failure.traceback,
-            "origin": failure.origin,
-        }
-        ending |= {"timeout": self.sweep.file.trial_timeout} if failure.kind == "timeout" else {}
-        self._recorder.write("end", trial=trial.id, end=ending)
-        self._on_end(running)
+        self._recorder.write("end", trial=trial.id, end=after_failure(self.sweep, failure))
+        self._on_end(work)
 
-    def _on_end(self, running: _Running) -> None:
-        work, record = running.work, self._recorder.record
-        running.settled, first = True, work.first or work.trial
+    def _on_end(self, work: Work) -> None:
+        record, first = self._recorder.record, work.first or work.trial
+        if running := self._running.get(work.trial.id):
+            running.settled = True
         if work.trial.score is not None:
             self._recovery.on_success()
+        if first.is_refit:
+            self._keeper.prune(first, keep_weights=True)
+            return
         if work.first:
             self._keeper.prune(work.trial, keep_weights=False)
         else:

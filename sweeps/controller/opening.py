@@ -1,15 +1,17 @@
 """The start of a launch: which earlier trials count, and telling the user."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 from sweeps.controller.budget import Budget
 from sweeps.record.folder import SET_ASIDE, Recorder
 from sweeps.record.inputs import Inputs
 from sweeps.record.journal import FORMAT_VERSION
+from sweeps.record.storage import Folder
 from sweeps.record.trial import BUDGETS
 from sweeps.scheduling.adoption import Adoption
 from sweeps.scheduling.standings import Standings
-from sweeps.spec.schema import SweepFile
 from sweeps.spec.sweep import Sweep
 
 
@@ -20,6 +22,7 @@ def record_launch(
     members = [record.trials[name] for name in adoption.specs]
     baseline = (name for name, spec in adoption.specs.items() if spec is sweep.baseline)
     spent = Budget(sweep, record, recorder.clock, adoption.specs).spent_earlier
+    uncounted = inputs.uncounted_changes() if members else []
     cut_short = [trial.id for trial in members if not spent and trial.ending.get("reason") in BUDGETS]
     recorder.write(
         "launch",
@@ -33,6 +36,8 @@ def record_launch(
         reopened=adoption.reopened + cut_short,
         dropped=adoption.dropped,
         kept=adoption.kept,
+        edited=[trial.id for trial in members if inputs.predates_edit(trial)],
+        workdir=_workdir_from(recorder.folder, sweep),
         files=inputs.versions_for(record.trials[name] for name in adoption.kept),
     )
     for trial in members:
@@ -40,6 +45,20 @@ def record_launch(
             recorder.write("end", trial=trial.id, end={"status": "stopped", "reason": spent})
     if notice := adoption.notice():
         say(notice + way_back)
+    if uncounted:
+        named = ", ".join(uncounted[:3]) + (f" and {len(uncounted) - 3} more" if uncounted[3:] else "")
+        say(
+            f"Changed since the last launch: {named}. No trial was seen to read that, so the earlier trials still "
+            "count. If they do depend on it, name it in depends_on, and give --fresh once."
+        )
+
+
+def _workdir_from(folder: Folder, sweep: Sweep) -> str | None:
+    """The way from a results folder inside `workdir` back to it, which still holds in a copy of the project."""
+    root = os.path.realpath(folder.root)
+    return (
+        None if folder.remote or not Path(root).is_relative_to(sweep.workdir) else os.path.relpath(sweep.workdir, root)
+    )
 
 
 def capped_notice(sweep: Sweep, done: int) -> str | None:
@@ -57,7 +76,7 @@ def _keep_way_back(recorder: Recorder, adoption: Adoption) -> str:
     if not adoption.set_aside:
         return ""
     last = record.launches[-1]
-    winner = Standings.of(record, SweepFile.model_validate(last.sweep)).winner
+    winner = Standings.of(record, last.file).winner
     if winner is None or winner.id in adoption.specs:
         return ""
     from sweeps.reporting.sweep_files import dump_sweep

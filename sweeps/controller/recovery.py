@@ -58,6 +58,17 @@ class Recovery:
             if not self.unshared:
                 self._say(f"{name}: {failure.message}. Such a trial starts over, and prepares its own.")
             self.unshared.add(name)
+        elif kind == "port_taken":
+            if (again := bool(neighbours)) and "port" not in self._limits:
+                self._limits["port"] = 1
+                self._say(
+                    f"{name} found its port taken, so trials now run one at a time, and those that met start again. "
+                    "To run them side by side, give the script ${port}, or have resources.workers start its ranks."
+                )
+        elif kind == "collided":
+            if again := name not in self._alone:
+                self._alone.add(name)
+                self._say(f"{name}: {failure.message} Trying it again alone.")
         elif again := kind == "moved":
             if failure.message:
                 self._say(f"{name}: {failure.message}. Going on elsewhere, from its last epoch.")
@@ -109,6 +120,9 @@ class Recovery:
         if count > 1 or failure.kind == "disk_full":
             self._paused_until = time.monotonic() + min(2 ** (count - 1), _LONGEST_PAUSE, self._patience)
         return True
+
+    def withdraw(self, trial_id: str) -> None:
+        self.waiting = deque(work for work in self.waiting if work.trial.id != trial_id)
 
     def on_success(self) -> None:
         self._gave_up_on_disk = False

@@ -1,4 +1,4 @@
-"""What a launch does next: search, confirm, and last see to the winner."""
+"""What a launch does next: search, confirm, see to the winner, and refit it."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
@@ -12,7 +12,8 @@ from sweeps.record.keeper import CheckpointKeeper, needs_export, read_export
 from sweeps.record.trial import Trial
 from sweeps.scheduling.average_over import averaged, other_runs
 from sweeps.scheduling.scheduler import Resume, Scheduler
-from sweeps.scheduling.standings import Standings, finalists, fresh_seeds, rerun_id
+from sweeps.scheduling.standings import Standings, finalists, fresh_seeds, refit_id, rerun_id
+from sweeps.spec.refit import refit_spec
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
 
@@ -57,6 +58,9 @@ class Stages:
         works = [*running, *self._waiting] if self._sweep.file.epoch_budget else []
         return self.budget.epochs_left(sum(self._scheduler.owed(work.trial, work.spec) for work in works))
 
+    def withdraw(self, trial: Trial) -> None:
+        self._waiting = deque(work for work in self._waiting if work.trial is not trial)
+
     def has_work(self) -> bool:
         return self._fill([])
 
@@ -71,6 +75,8 @@ class Stages:
             self._confirm()
             if not self._waiting:
                 self._see_to_winner()
+            if not self._waiting:
+                self._refit()
         return bool(self._waiting)
 
     def _search(self, running: Collection[Work]) -> None:
@@ -84,7 +90,8 @@ class Stages:
             self._keeper.paused.discard(trial.id)
         else:
             self._numbered += 1
-            about = {"baseline": True} if suggestion.spec is self._sweep.baseline else {}
+            about: dict[str, Any] = {"baseline": True} if suggestion.spec is self._sweep.baseline else {}
+            about |= {"picked_by": suggestion.picked_by} if suggestion.picked_by else {}
             trial = self._enter(f"t{self._numbered:04d}", suggestion.spec, None, **about)
             self._scheduler.on_start(trial, suggestion.spec)
         self._waiting.append(Work(trial, self._scheduler.specs[trial.id], "search"))
@@ -107,11 +114,11 @@ class Stages:
                 self._waiting.append(Work(run, spec, "average", first))
 
     def _confirm(self) -> None:
-        if self.stage != "search" or (confirm := self._sweep.file.confirm) is None:
+        if self.stage != "search" or self._sweep.file.confirm is None:
             return
-        self.stage = "confirm"
+        self.stage, chosen = "confirm", finalists(self._record, self._scheduler.ranked, self._sweep.file)
         for seed in fresh_seeds(self._record.members.values(), self._sweep.file):
-            for finalist in finalists(self._scheduler.ranked, confirm):
+            for finalist in chosen:
                 name = rerun_id(finalist, seed)
                 spec = self._scheduler.specs[finalist.id].with_seed(seed, self._sweep.maker.router)
                 rerun = self._record.trials.get(name) or self._enter(name, spec, confirms=finalist.id)
@@ -134,16 +141,38 @@ class Stages:
         elif winner.facts.get("has_test") and winner.test is None:
             self._ask(winner, "test")
 
+    def _refit(self) -> None:
+        file = self._sweep.file
+        if not file.refit or (winner := Standings.of(self._record, file).winner) is None:
+            return
+        if isinstance(spec := refit_spec(self._sweep.maker, self._scheduler.specs[winner.id]), str):
+            self._say(f"{winner.id} cannot be refitted: {spec}.")
+            return
+        metric = {"name": "train_loss", "summary": "last"} if file.refit.with_validation else file.metric.model_dump()
+        name = refit_id(winner, file)
+        refit = self._record.trials.get(name) or self._enter(name, spec, winner.id, refit=metric)
+        if not refit.finished:
+            self._ask(refit, "refit", spec)
+        elif refit.score is None:
+            return
+        elif read_export(self._recorder.folder, refit) is None:
+            if self._keeper.drop_if_damaged(refit) or not self._keeper.weights_of(refit):
+                self._ask(refit, "refit", spec)
+            else:
+                self._ask(refit, "export", spec)
+        elif refit.facts.get("has_test") and refit.test is None:
+            self._ask(refit, "test", spec)
+
     def _retrain(self, winner: Trial, fate: str) -> None:
         if self._ask(winner, "retrain"):
             self._asked.discard((winner.id, "export"))
             self._say(f"The weights of the winner, {winner.id}, {fate}. Retraining it for best.pt.")
 
-    def _ask(self, winner: Trial, purpose: Purpose) -> bool:
+    def _ask(self, winner: Trial, purpose: Purpose, spec: TrialSpec | None = None) -> bool:
         """Queues a job for the winner, at most once: if it fails, the ranking still stands."""
         if (winner.id, purpose) in self._asked:
             return False
         self.stage = purpose
         self._asked.add((winner.id, purpose))
-        self._waiting.append(Work(winner, self._scheduler.specs[winner.id], purpose))
+        self._waiting.append(Work(winner, spec or self._scheduler.specs[winner.id], purpose))
         return True

@@ -10,6 +10,7 @@ from sweeps.errors import InputError, StorageError
 from sweeps.record.checkpoints import CHECKPOINTS
 from sweeps.record.journal import RECORD, Journal, Line, has_record, open_journal, read_journals
 from sweeps.record.lock import lock
+from sweeps.record.requests import REQUESTS
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 
@@ -24,11 +25,26 @@ _REPORTS = (
     "confirmation.csv",
     "best.yaml",
     "best.pt",
+    "refit.pt",
     "report.html",
     "next.yaml",
 )
-_OURS = (*_REPORTS, CHECKPOINTS, "tune", TRIAL_DIRS, "logs", RECORD)  # the record last: it vouches for the others
-_UNSYNCED = ("trial", "start", "files")  # nothing is lost with these that the next sync does not cover
+_OURS = (
+    *_REPORTS,
+    CHECKPOINTS,
+    "tune",
+    TRIAL_DIRS,
+    "logs",
+    REQUESTS,
+    RECORD,
+)  # the record last: it vouches for the others
+_UNSYNCED = (
+    "trial",
+    "start",
+    "files",
+    "facts",
+    "worked",
+)  # nothing is lost with these that the next sync does not cover
 _LONGEST_TICK = 5.0
 
 

@@ -1,12 +1,13 @@
 """Today's versions of the files that recorded trials read."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from sweeps.digests import DECLARED, IMPORTED, TASK, Digests, Versions, checksum, files_under
+from sweeps.digests import DECLARED, IMPORTED, TASK, Digests, Versions, checksum, files_under, nearest_files
 from sweeps.record import format_1
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
@@ -14,6 +15,10 @@ from sweeps.spec.sweep import Draft
 from trainables.task.loading import BUILT_IN, is_path
 
 _MOST_NAMED = 200
+_DATA_SUFFIXES = (  # of formats that libraries read in C code, or behind a cache
+    *(".csv", ".tsv", ".txt", ".jsonl", ".gz", ".parquet", ".arrow", ".feather", ".h5", ".hdf5", ".nc", ".npy", ".npz"),
+    *(".bin", ".dat", ".db", ".sqlite", ".mdb", ".safetensors", ".tfrecord", ".png", ".jpg", ".jpeg", ".wav", ".flac"),
+)
 
 
 class Inputs:
@@ -57,6 +62,23 @@ class Inputs:
         if None in changes or (not changes and self._had_format_1_code(trial)):
             return None
         return changes[0] if changes else self._task
+
+    def predates_edit(self, trial: Trial) -> bool:
+        """Whether what it really read has changed since, whatever the user has vouched for."""
+        if trial.code is not None:
+            return trial.code != self._format_1[0] or self._change(next(iter(trial.versions), {})) is not None
+        return self._change(trial.versions[0]) is not None
+
+    def uncounted_changes(self) -> list[str]:
+        """The data files of `workdir` that changed since the last launch, and that no trial was seen to read."""
+        record, workdir = self._record, self._draft.workdir
+        counted = {name.removeprefix(DECLARED) for name in (*self.declared, *self.today, *record.written)}
+        changed = []
+        for path in nearest_files(str(workdir)) if record.launches else ():
+            with contextlib.suppress(OSError):
+                if path.endswith(_DATA_SUFFIXES) and os.stat(path).st_mtime > record.launches[-1].ended:
+                    changed.append(os.path.relpath(path, workdir))
+        return [name for name in changed if name not in counted]
 
     def was_kept(self, trial: Trial) -> bool:
         return len(trial.versions) > 1 or (trial.code is not None and trial.code != self._format_1[0])

@@ -1,4 +1,4 @@
-"""The record on disk: a version, and one journal of JSON lines per launch. docs/results.md describes the format."""
+"""The record on disk: a version, and one journal of JSON lines per launch. See docs/reference/record.md."""
 
 import json
 import os

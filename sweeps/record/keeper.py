@@ -1,14 +1,16 @@
 """Which checkpoints the results folder holds, and deleting those that nothing needs."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import PurePath
 
 from sweeps.digests import checksum
 from sweeps.errors import StorageError, SweepError
-from sweeps.record.checkpoints import BEST, CHECKPOINTS, WEIGHTS, Checkpoint, UnusableCheckpoint
+from sweeps.record.checkpoints import BEST, CHECKPOINTS, REFIT, SCORED, WEIGHTS, Checkpoint, UnusableCheckpoint
 from sweeps.record.state import Record
-from sweeps.record.storage import Folder
+from sweeps.record.storage import Folder, is_inside
 from sweeps.record.trial import Trial
 
 
@@ -32,10 +34,14 @@ def read_weights(folder: Folder, trial: Trial) -> bytes | None:
         raise MissingWeights(str(error)) from None
 
 
+def export_name(trial: Trial) -> str:
+    return REFIT if trial.is_refit else BEST
+
+
 def read_export(folder: Folder, trial: Trial) -> bytes | None:
-    """best.pt, if a worker made it for this trial."""
+    """best.pt or refit.pt, if a worker made it for this trial."""
     exported = trial.scoring_epoch and trial.scoring_epoch.exported
-    data = folder.read(BEST) if exported else None
+    data = folder.read(export_name(trial)) if exported else None
     return data if data and checksum(data) == exported else None
 
 
@@ -71,7 +77,7 @@ class CheckpointKeeper:
                 continue
             # Pruning leaves at most the weights, and only happens to a trial that has ended or paused.
             may_be_pruned = trial.id in ended or trial.passed == len(trial.epochs)
-            if not may_be_pruned or last.paths - missing - {last.path(WEIGHTS)}:
+            if not may_be_pruned or last.paths - missing - last.scored_paths:
                 yield (
                     f"The checkpoint {last.name} cannot be used ({self._folder.show(min(missing))} is missing), "
                     "so its trial starts over."
@@ -83,8 +89,8 @@ class CheckpointKeeper:
     def weights_of(self, trial: Trial) -> str | None:
         """The file of its scoring epoch, unless that was pruned."""
         checkpoint = scoring_checkpoint(trial)
-        name = checkpoint and checkpoint.path(WEIGHTS)
-        return name if name and name in self._files.get(trial.id, ()) else None
+        is_whole = checkpoint and checkpoint.scored_paths <= self._files.get(trial.id, set())
+        return checkpoint.path(WEIGHTS) if checkpoint and is_whole else None
 
     def drop_if_damaged(self, trial: Trial) -> str | None:
         """The name of its weights, if they are not as they were written."""
@@ -92,22 +98,30 @@ class CheckpointKeeper:
         if name is None or checkpoint is None:
             return None
         with contextlib.suppress(UnusableCheckpoint):
-            checkpoint.read(self._folder, WEIGHTS)
+            for file in sorted(checkpoint.files.keys() & SCORED):
+                name = checkpoint.path(file)
+                checkpoint.read(self._folder, file)
             return None
         self._delete_all_but(files := self._files[trial.id], files - {name})
         files.remove(name)
         return name
 
+    def _resumable(self, trial: Trial) -> list[Checkpoint]:
+        """A task's own checkpoint may turn out unusable, so the one before it is kept too."""
+        files = self._files.get(trial.id, set())
+        whole = (saved for saved in trial.checkpoints if saved.is_resumable and saved.paths <= files)
+        return list(itertools.islice(whole, 2))
+
     def resume_point(self, trial: Trial) -> Checkpoint | None:
-        last = trial.epochs[-1].checkpoint if trial.epochs else None
-        return last if last and last.is_resumable and last.paths <= self._files.get(trial.id, set()) else None
+        return next(iter(self._resumable(trial)), None)
 
     def prune(self, trial: Trial, keep_weights: bool) -> None:
         """Leaves what an unfinished trial resumes from, and the scoring epoch's weights if they are wanted."""
         paused = trial.id in self.paused
-        needed = set(filter(None, [self.weights_of(trial)] if keep_weights or paused else []))
-        if (trial.may_go_on or paused) and (last := self.resume_point(trial)):
-            needed |= last.paths
+        scored = scoring_checkpoint(trial) if (keep_weights or paused) and self.weights_of(trial) else None
+        needed = scored.scored_paths if scored else set()
+        for saved in self._resumable(trial) if trial.may_go_on or paused else ():
+            needed |= saved.paths
         files = self._files.get(trial.id, set())
         self._delete_all_but(files, needed)
         files &= needed
@@ -115,6 +129,10 @@ class CheckpointKeeper:
     def discard(self, trial: Trial) -> None:
         """Deletes the trial's checkpoints, so that it starts over in this launch or in any later one."""
         self._delete_all_but(self._files.pop(trial.id, set()), set())
+
+    def delete_checkpoint(self, trial_id: str, checkpoint: Checkpoint) -> None:
+        self._files.get(trial_id, set()).difference_update(checkpoint.paths)
+        self._delete_all_but(checkpoint.paths, set())
 
     def _delete_all_but(self, files: set[str], needed: set[str]) -> None:
         """A directory goes whole, unless it holds a file that is needed."""
@@ -125,6 +143,17 @@ class CheckpointKeeper:
         for name in names:
             self._deleter.submit(self._try_delete, name, self._record.events)
 
+    def delete_matches(self, top: str, pattern: str) -> None:
+        """Deletes what a glob matches in a subfolder."""
+        self._deleter.submit(self._try_delete_matches, top, pattern)
+
+    def _try_delete_matches(self, top: str, pattern: str) -> None:
+        with contextlib.suppress(StorageError):
+            paths = (PurePath("/", name) for name in self._folder.walk(top))
+            for match in {part for path in paths for part in (path, *path.parents[:-1]) if _matches(part, pattern)}:
+                if self._folder.remote or is_inside(self._folder.path(f"{top}{match}"), self._folder.path(top)):
+                    self._folder.delete(f"{top}{match}")
+
     def _try_delete(self, name: str, seq: int) -> None:
         with contextlib.suppress(StorageError):  # the next launch finds it again
             self._wait_until_stored(seq)  # until then, a resume would look for this file
@@ -132,6 +161,10 @@ class CheckpointKeeper:
 
     def close(self) -> None:
         self._deleter.shutdown()
+
+
+def _matches(path: PurePath, pattern: str) -> bool:
+    return path.match(pattern.rpartition("**/")[2] if "**/" in pattern else f"/{pattern}")
 
 
 def _directory_of(path: str) -> str:

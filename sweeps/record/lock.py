@@ -26,16 +26,12 @@ LEASE_SECONDS = 60
 @contextlib.contextmanager
 def lock(folder: Folder) -> Iterator[Callable[[], bool]]:
     """Gives a function that says whether the folder is still ours."""
-    held = None if folder.remote else _file_lock(folder)
-    if held is None:
-        with _lease(folder) as still_ours:
-            yield still_ours
-        return
-    try:
-        folder.write(f"{LOCKS}/holder", f"process {os.getpid()} on {socket.gethostname()}".encode())
-        yield lambda: True
-    finally:
-        held.release()
+    with contextlib.ExitStack() as stack:
+        if held := None if folder.remote else _file_lock(folder):
+            stack.callback(held.release)
+            folder.write(f"{LOCKS}/holder", f"process {os.getpid()} on {socket.gethostname()}".encode())
+        # On some file systems, such as Lustre, a lock holds only on the machine that took it.
+        yield stack.enter_context(_lease(folder, has_file_lock=bool(held)))
 
 
 def is_held(folder: Folder) -> bool:
@@ -85,7 +81,7 @@ def _file_lock(folder: Folder) -> filelock.BaseFileLock | None:
 
 
 @contextlib.contextmanager
-def _lease(folder: Folder) -> Iterator[Callable[[], bool]]:
+def _lease(folder: Folder, has_file_lock: bool) -> Iterator[Callable[[], bool]]:
     """Each launch writes its lease and then looks for others, so of two at once at least one sees the other."""
     own = f"{uuid.uuid4().hex}.json"
     holder = {
@@ -112,7 +108,10 @@ def _lease(folder: Folder) -> Iterator[Callable[[], bool]]:
         for name in (each for each in leases if each != own and each.endswith(".json")):
             other = json.loads(folder.read(f"{LOCKS}/{name}") or "null")
             # Both times are the server's, so the machines' clocks need not agree.
-            if other and leases[own] - leases[name] < LEASE_SECONDS and not _known_dead(other):
+            is_live = other and leases[own] - leases[name] < LEASE_SECONDS and not _known_dead(other)
+            if is_live and has_file_lock:  # so it is most likely that of a launch that was killed
+                is_live = other["host"] != holder["host"] and _is_renewed(folder, name, leases[name])
+            if is_live:
                 raise _taken(
                     folder, f"process {other['pid']} on {other['host']}", f" ({LEASE_SECONDS} s if it was killed)"
                 )
@@ -123,6 +122,13 @@ def _lease(folder: Folder) -> Iterator[Callable[[], bool]]:
         renewer.join()
         with contextlib.suppress(StorageError):
             folder.delete(f"{LOCKS}/{own}")
+
+
+def _is_renewed(folder: Folder, name: str, last: float) -> bool:
+    deadline = time.monotonic() + 2.5 * RENEW_SECONDS
+    while (now := folder.list(LOCKS).get(name)) == last and time.monotonic() < deadline:
+        time.sleep(RENEW_SECONDS / 10)
+    return now not in (None, last)
 
 
 def _process_space() -> str:

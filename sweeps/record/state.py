@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from sweeps.digests import Versions
@@ -10,10 +11,9 @@ from sweeps.record import format_1, format_2
 from sweeps.record.checkpoints import Checkpoint
 from sweeps.record.journal import Event, Line, decode, read_lines
 from sweeps.record.storage import Folder
-from sweeps.record.trial import Attempt, Epoch, Trial, decode_metrics
+from sweeps.record.trial import STEERED, Attempt, Epoch, Trial, decode_metrics
 from sweeps.runners import RUNNERS
-from sweeps.spec.limits import Limit
-from sweeps.spec.schema import Metric
+from sweeps.spec.schema import Metric, OptunaSampler, SweepFile
 from trainables.parallel.performance import WorkerMetrics
 
 
@@ -34,10 +34,13 @@ class Launch:
     search_seconds: float = 0.0
     search_began: float | None = None
     """When the search began, on the launch's own clock."""
+    notices: list[str] = field(default_factory=list)
+    planned: int | None = None
+    """How many trials the search meant to have, when it last started one."""
 
     @cached_property
-    def limits(self) -> tuple[Limit, ...]:
-        return tuple(map(Limit.of, self.sweep.get("require", ())))
+    def file(self) -> SweepFile:
+        return SweepFile.model_validate(self.sweep)
 
 
 @dataclass
@@ -47,10 +50,14 @@ class Record:
     """All that the folder holds: those set aside and the reruns too."""
     members: dict[str, Trial] = field(default_factory=dict)
     """Those of the search that the latest launch's file could have produced."""
-    written: set[str] = field(default_factory=set)
-    """The files of `workdir` that trials wrote, which never count as their input."""
+    written: dict[str, str] = field(default_factory=dict)
+    """The files of `workdir` that trials wrote, which never count as their input, each with the first to do so."""
     file_sets: list[Versions] = field(default_factory=list)
     """Most trials read the same files, so an event may name an earlier one's by their number."""
+    requests: dict[str, Event] = field(default_factory=dict)
+    """The steering requests that took effect, by their ids."""
+    is_finishing: bool = False
+    """Whether the search was asked to finish, and no launch has finished since."""
     events: int = 0
     damage: Line | None = None
     """Where a salvaged record ends."""
@@ -75,6 +82,8 @@ class Record:
                 if sealed and event["seq"] != record.events + 1:
                     raise ValueError("a line is missing or doubled")
                 version = event.get("format", 2) if event["event"] == "launch" else version
+                if event.get("workdir") and not folder.remote:
+                    event["sweep"] = _in_this_copy(event["sweep"], Path(folder.root, event["workdir"]).resolve())
                 event = event if sealed else format_1.upgrade(event)
                 record.apply(format_2.upgrade(event) if version == 2 else event)
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
@@ -95,10 +104,11 @@ class Record:
         self.events += 1
 
     def _on_launch(self, event: Event) -> None:
-        declared, metric = event.get("declared", {}), Metric.model_validate(event["sweep"]["metric"])
+        declared = event.get("declared", {})
         about = event["sweep"], declared, event.get("code"), list(event["members"])
         self.members = {name: self.trials[name] for name in event["members"]}
         self.launches.append(Launch(event["launch"], event["began"], event["time"], *about))
+        file = self.launches[-1].file
         for name, parameters in event["members"].items():
             self.trials[name].parameters = parameters
         for name in event.get("dropped", ()):
@@ -110,20 +120,27 @@ class Record:
             paths = set().union(*versions) if versions else today
             versions.append({path: today[path] for path in paths if path in today} | declared)
         for trial in self.trials.values():
-            trial.limits, trial.is_baseline = self.launches[-1].limits, trial.id == event.get("baseline")
+            trial.limits, trial.other_metrics = file.limits, file.objectives.others
+            trial.is_baseline = trial.id == event.get("baseline")
+            trial.predates_edit = trial.id in event["edited"] if "edited" in event else len(trial.versions) > 1
             if (trial.confirms or trial.id) in self.members:
                 trial.versions = [declared | version for version in trial.versions]
-                if trial.metric.model_dump() != metric.model_dump():
-                    trial.rescore(metric)
+                if not trial.is_refit and trial.metric.model_dump() != file.metric.model_dump():
+                    trial.rescore(file.metric)
 
     def _on_trial(self, event: Event) -> None:
         launch, given = self.launches[-1], {key: event[key] for key in ("parameters", "settings", "resources")}
         trial = self.trials[event["trial"]] = Trial(
             event["trial"],
-            metric=Metric.model_validate(launch.sweep["metric"]),
+            metric=Metric.model_validate(event["refit"]) if "refit" in event else launch.file.metric,
             confirms=event["confirms"],
             counts=event.get("counts", event["confirms"] is None),
-            limits=launch.limits,
+            limits=launch.file.limits,
+            other_metrics=launch.file.objectives.others,
+            picked_by=event.get("picked_by"),
+            sampler=launch.file.sampler or OptunaSampler() if launch.file.method == "optuna" else None,
+            is_refit="refit" in event,
+            entered_at=self.events,
             is_baseline=event.get("baseline", False),
             defaults=event.get("defaults"),
             versions=[] if launch.code else [dict(launch.declared)],
@@ -137,19 +154,42 @@ class Record:
         read = event["read"] if isinstance(event["read"], dict) else self.file_sets[event["read"]]
         if isinstance(event["read"], dict):
             self.file_sets.append(read)
-        self.written.update(event["written"])
+        self.written |= dict.fromkeys(event["written"], event["trial"])
         trial = self.trials[event["trial"]]
         trial.versions = [read | version for version in trial.versions]
+
+    def _on_facts(self, event: Event) -> None:
+        self.trials[event["trial"]].facts |= event["facts"]
+
+    def _on_saved(self, event: Event) -> None:
+        self._on_facts(event)
+        self.trials[event["trial"]].saved += filter(None, [_checkpoint(event)])
+
+    def _on_worked(self, event: Event) -> None:
+        attempt = self.trials[event["trial"]].attempts[-1]
+        for worker in (WorkerMetrics(**_known_fields(worker)) for worker in event["workers"]):
+            attempt.workers.setdefault(worker.rank, WorkerMetrics(worker.rank, worker.node, worker.device)).absorb(
+                worker
+            )
 
     def _on_start(self, event: Event) -> None:
         trial = self.trials[event["trial"]]
         trial.reopen()
+        self.launches[-1].planned = event.get("planned")
         trial.attempts.append(Attempt(self.launches[-1].number, event["time"]))
 
     def _on_epoch(self, event: Event) -> None:
         trial, launch = self.trials[event["trial"]], self.launches[-1]
         trial.add_epoch(
-            Epoch(event["step"], event["lr"], decode_metrics(event["metrics"]), event["seconds"], _checkpoint(event))
+            Epoch(
+                event["step"],
+                event["lr"],
+                decode_metrics(event["metrics"]),
+                event["seconds"],
+                _checkpoint(event),
+                place=event.get("place", ""),
+                counters=event.get("counters", {}),
+            )
         )
         trial.facts |= event.get("facts", {})
         trial.epochs_spent += 1 / trial.per_epoch
@@ -160,10 +200,7 @@ class Record:
         if attempt.began is None:
             attempt.began = max(event["time"] - event["seconds"], attempt.requested)
         attempt.ended = event["time"]
-        for worker in (WorkerMetrics(**_known_fields(worker)) for worker in event["workers"]):
-            attempt.workers.setdefault(worker.rank, WorkerMetrics(worker.rank, worker.node, worker.device)).absorb(
-                worker
-            )
+        self._on_worked(event)
         if trial.counts:
             if launch.search_began is None:
                 launch.search_began = event["clock"] - min(event["seconds"], event["time"] - attempt.began)
@@ -174,7 +211,11 @@ class Record:
     def _on_end(self, event: Event) -> None:
         trial = self.trials[event["trial"]]
         if trial.attempts and trial.attempts[-1].launch == self.launches[-1].number:
-            trial.attempts[-1].ended = event["time"]
+            attempt = trial.attempts[-1]
+            attempt.ended = event["time"] if event["event"] == "end" or not trial.finished else attempt.ended
+            if attempt.began is None and attempt.workers and event["end"]["status"] == "diverged":
+                worked = max(worker.useful_secs + worker.sync_secs for worker in attempt.workers.values())
+                attempt.began = max(event["time"] - worked, attempt.requested)
         trial.ended_at = self.events
         trial.end(event["end"]["status"], event["end"])
 
@@ -185,11 +226,19 @@ class Record:
         self.trials[event["trial"]].epochs[event["step"] - 1].exported = event["checksum"]
 
     def _on_test(self, event: Event) -> None:
-        self.trials[event["trial"]].test = decode_metrics(event["metrics"])
+        trial = self.trials[event["trial"]]
+        trial.test, trial.test_doubt = decode_metrics(event["metrics"]), event.get("doubt", "")
+
+    def _on_steer(self, event: Event) -> None:
+        self.requests[event["request"]] = event
+        self.is_finishing |= event["action"] == "finish"
+        if event["action"] == "stop":
+            self._on_end(event | {"end": {"status": "stopped", "reason": STEERED}})
 
     def _on_close(self, event: Event) -> None:
         launch = self.launches[-1]
-        launch.outcome = event["outcome"]
+        launch.outcome, launch.notices = event["outcome"], event.get("notices", [])
+        self.is_finishing &= launch.outcome != "finished"
         launch.search_seconds = max(launch.search_seconds, event.get("search_seconds", 0))
 
 
@@ -199,6 +248,14 @@ _WORKER_FIELDS = {known.name for known in fields(WorkerMetrics)}
 def _known_fields(worker: dict[str, Any]) -> dict[str, Any]:
     """A later release of the same format may record more."""
     return {name: value for name, value in worker.items() if name in _WORKER_FIELDS}
+
+
+def _in_this_copy(sweep: dict[str, Any], workdir: Path) -> dict[str, Any]:
+    """The sweep with its paths moved to `workdir`, if the results were copied there together with the task."""
+    code = Path(sweep["workdir"], sweep.get("task") or sweep.get("program") or "")
+    if code.is_relative_to(sweep["workdir"]) and (moved := workdir / code.relative_to(sweep["workdir"])).is_file():
+        return sweep | {"workdir": str(workdir)} | ({"task": str(moved)} if "task" in sweep else {})
+    return sweep
 
 
 def _checkpoint(event: Event) -> Checkpoint | None:

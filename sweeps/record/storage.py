@@ -4,12 +4,13 @@ import contextlib
 import errno
 import os
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from sweeps.errors import InputError, StorageError
@@ -17,7 +18,10 @@ from sweeps.errors import InputError, StorageError
 T = TypeVar("T")
 PATIENCE_SECONDS = 180
 _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 4, 20
-_LONGEST_PAUSE = 5
+_LONGEST_PAUSE, _CHUNK = 5, 8 * 2**20
+
+Content = bytes | BinaryIO | Callable[[BinaryIO], None]
+"""A function writes to the file that it is given, and may be called again."""
 
 
 class Folder:
@@ -49,6 +53,11 @@ class Folder:
 
         return pyarrow.fs.LocalFileSystem()
 
+    @property
+    def absolute(self) -> str:
+        """Names it from any working directory, and holds no credentials."""
+        return self.shown if self.remote else self.root
+
     def path(self, name: str) -> str:
         return f"{self.root}/{name}".rstrip("/")
 
@@ -65,7 +74,8 @@ class Folder:
             failure = StorageError(
                 f"cannot {action} {self.show(name)}: {reason}. {remedy}, then run the same command again."
             )
-            failure.may_pass = self.remote or error.errno in (errno.ENOSPC, errno.EDQUOT)
+            failure.is_disk_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            failure.may_pass = self.remote or failure.is_disk_full
             raise failure from None
 
     def patiently(self, action: str, name: str, work: Callable[[], T]) -> T:
@@ -101,14 +111,38 @@ class Folder:
             data = bytes(file.read())
         return (data.partition(b"\n")[2] or data) if start else data
 
-    def write(self, name: str, data: bytes, durable: bool = False) -> None:
+    def read_into(self, name: str, target: Path) -> bool:
+        """Copies a file of any size to this machine. False if there is no such file."""
+
+        def copy() -> bool:
+            opened: Any = (
+                partial(self.filesystem.open_input_stream, compression=None)
+                if self.remote
+                else partial(open, mode="rb")
+            )
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError), opened(self.path(name)) as source:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.unlink(missing_ok=True)  # it may be a link to a file of the user's
+                with open(target, "wb") as file:
+                    shutil.copyfileobj(source, file, _CHUNK)
+                return True
+            return False
+
+        return self.patiently("read", name, copy)
+
+    def write_from(self, name: str, source: Path, durable: bool = False) -> None:
+        """Copies a file of any size from this machine."""
+        with open(source, "rb") as file:
+            self.write(name, file, durable)
+
+    def write(self, name: str, data: Content, durable: bool = False) -> None:
         path = self.path(name)
 
         def put() -> None:  # an object store shows an object only once it is whole
             if self.filesystem.type_name not in ("s3", "gcs"):
                 self.filesystem.create_dir(path.rpartition("/")[0])
             with self.filesystem.open_output_stream(path, compression=None) as stream:
-                stream.write(data)
+                _write_to(stream, data)
 
         self.patiently("write", name, put if self.remote else lambda: _replace(Path(path), data, durable))
 
@@ -136,11 +170,11 @@ class Folder:
         """The names inside a subfolder, each with the time of its last change."""
         return {entry.base_name: (entry.mtime_ns or 0) / 1e9 for entry in self._entries(name)}
 
-    def walk(self, name: str) -> set[str]:
+    def walk(self, name: str, files_only: bool = False) -> set[str]:
         """The paths of all files below a subfolder, and of the folders directly inside it."""
         top = self.path(name) + "/"
         paths = ((entry.path.removeprefix(top), entry.is_file) for entry in self._entries(name, recursive=True))
-        return {path for path, is_file in paths if is_file or "/" not in path}
+        return {path for path, is_file in paths if is_file or not ("/" in path or files_only)}
 
     def exists(self, name: str) -> bool:
         return bool(self.patiently("read", name, lambda: self.filesystem.get_file_info(self.path(name)).is_file))
@@ -166,6 +200,11 @@ class Folder:
                 self.filesystem.delete_dir(path)
 
 
+def is_inside(path: str | Path, folder: str) -> bool:
+    """False for what only a link leads to. Under `cwd: trial`, that is a file of the user's."""
+    return Path(os.path.realpath(path)) == Path(os.path.realpath(folder), os.path.relpath(path, folder))
+
+
 def sync_folder(path: Path) -> None:
     """A new name survives a power cut only once its folder is synced."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -183,12 +222,22 @@ def make_folder(path: Path) -> None:
         sync_folder(path.parent)
 
 
-def _replace(path: Path, data: bytes, durable: bool) -> None:
+def _write_to(file: Any, data: Content) -> None:
+    if isinstance(data, bytes):
+        file.write(data)
+    elif callable(data):
+        data(file)
+    else:
+        data.seek(0)  # this may be a second try
+        shutil.copyfileobj(data, file, _CHUNK)
+
+
+def _replace(path: Path, data: Content, durable: bool) -> None:
     make_folder(path.parent)
     unfinished = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with open(unfinished, "wb") as file:
-            file.write(data)
+            _write_to(file, data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

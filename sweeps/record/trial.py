@@ -8,8 +8,8 @@ from sweeps.digests import Versions
 from sweeps.record.checkpoints import Checkpoint
 from sweeps.runners import FUNCTION, Runner
 from sweeps.spec.limits import Limit
-from sweeps.spec.objectives import Objectives
-from sweeps.spec.schema import Metric
+from sweeps.spec.objectives import Objectives, RankingMetric
+from sweeps.spec.schema import Metric, OptunaSampler
 from sweeps.wording import encodable
 from trainables.config.training import epoch_at
 from trainables.parallel.performance import WorkerMetrics
@@ -17,7 +17,9 @@ from trainables.parallel.performance import WorkerMetrics
 Status = Literal["completed", "stopped", "diverged", "out_of_memory", "failed", "interrupted"]
 UNSCORED = ("diverged", "out_of_memory", "failed")
 BUDGETS = ("time_budget", "epoch_budget")
-MACHINES_FAULTS = ("lost", "unstarted", "disk_full")
+STEERED = "steer"
+"""The reason for a stop that the user asked for."""
+MACHINES_FAULTS = ("lost", "unstarted", "disk_full", "gpu_crowded")
 """Reasons for an ending that say nothing about the trial's settings."""
 
 
@@ -41,6 +43,15 @@ class Epoch:
     checkpoint: Checkpoint | None
     exported: str | None = None
     """The checksum of the best.pt that a worker made from a checkpoint that is not plain."""
+    place: str = ""
+    """Where a script gave it, such as a line's number."""
+    counters: dict[str, float] = field(default_factory=dict)
+    """The epoch and the step as a loop of the task's own counts them."""
+    given: dict[str, float] = field(init=False)
+    """The metrics as the task gave them. In `metrics`, the sweep's own is the mean over `metric.window`."""
+
+    def __post_init__(self) -> None:
+        self.given = self.metrics
 
 
 @dataclass
@@ -66,7 +77,13 @@ class Trial:
     counts: bool = True
     """Whether it counts against the budgets. A rerun on a fresh seed does not."""
     limits: tuple[Limit, ...] = ()
+    other_metrics: tuple[RankingMetric, ...] = ()
     is_baseline: bool = False
+    picked_by: str | None = None
+    """`enqueue`, `warm_start` or `steer`, unless the search chose it."""
+    sampler: OptunaSampler | None = None
+    """That of the launch which began it, under `method: optuna`."""
+    is_refit: bool = False
     defaults: dict[str, dict[str, Any]] | None = None
     """Each function's default arguments when the trial ran. Format 1 did not record them."""
     versions: list[Versions] = field(default_factory=list)
@@ -78,10 +95,16 @@ class Trial:
     status: Status = "interrupted"
     ending: dict[str, Any] = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
+    saved: list[Checkpoint] = field(default_factory=list)
+    """Our copies of the checkpoints that a loop of the task's own wrote."""
     attempts: list[Attempt] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
-    """What only the worker knows: `precision`, `warmup_epochs`, `has_test`, `follows_metric`."""
+    """What only the worker knows. docs/reference/record.md lists the keys."""
     test: dict[str, float] | None = None
+    test_doubt: str = ""
+    """Why the model that was tested may not be the one that was scored."""
+    predates_edit: bool = False
+    """Whether it trained on an earlier version of the code or the data, and counts only by --keep-trials."""
     scoring_epoch: Epoch | None = None
     counted_from: int = 0
     """The first attempt whose epochs still stand."""
@@ -93,6 +116,7 @@ class Trial:
     """The epochs that it has trained, including those from before it started over."""
     arrivals: list[int] = field(default_factory=list)
     """The number of the event that first brought each evaluation."""
+    entered_at: int = 0
     ended_at: int = 0
     final_step: int | None = None
     """That of a report which itself completed the trial or showed it diverged, and so entered no rung."""
@@ -102,7 +126,7 @@ class Trial:
 
     @property
     def objectives(self) -> Objectives:
-        return Objectives(self.metric, self.limits)
+        return Objectives(self.metric, self.limits, self.other_metrics)
 
     @property
     def finished(self) -> bool:
@@ -115,6 +139,12 @@ class Trial:
         return not self.finished or unstarted or self.ending.get("reason") in (*BUDGETS, *MACHINES_FAULTS)
 
     @property
+    def checkpoints(self) -> list[Checkpoint]:
+        """Those that it could go on from, the best first, whether or not their files are still there."""
+        last = self.epochs[-1].checkpoint if self.epochs else None
+        return [last] if last else self.saved[::-1]
+
+    @property
     def paused(self) -> bool:
         """Whether it waits at a rung. A paused trial counts as stopped until it goes on."""
         return bool(self.ending.get("paused"))
@@ -122,14 +152,23 @@ class Trial:
     @property
     def breach(self) -> float:
         """By how much it breaks the limits of `require`."""
-        return self.objectives.breach(self.limited_metrics) if self.limits and self.scoring_epoch else 0.0
+        return self.objectives.breach(self.compared_metrics) if self.limits and self.scoring_epoch else 0.0
 
     @property
-    def limited_metrics(self) -> dict[str, float]:
-        """The scoring epoch's. A limit's metric that a loop of the task's own gave at others comes from the nearest."""
+    def broken_limits(self) -> list[Limit]:
+        return [limit for limit in self.limits if self.score is not None and not limit.holds(self.compared_metrics)]
+
+    @property
+    def costs(self) -> tuple[float, ...]:
+        """The badness of each objective."""
+        return self.objectives.costs(self.compared_metrics if self.score is not None else {})
+
+    @property
+    def compared_metrics(self) -> dict[str, float]:
+        """The scoring epoch's. A limit or an objective that the task gave only at others comes from the nearest."""
         assert self.scoring_epoch
         metrics, at = self.scoring_epoch.metrics, self.scoring_epoch.number
-        for name in (limit.name for limit in self.limits if limit.name not in metrics):
+        for name in (name for name in self.objectives.further_names if name not in metrics):
             if giving := [epoch for epoch in self.epochs if name in epoch.metrics]:
                 metrics = metrics | {name: min(giving, key=lambda epoch: abs(epoch.number - at)).metrics[name]}
         return metrics
@@ -171,15 +210,25 @@ class Trial:
     def add_epoch(self, epoch: Epoch) -> None:
         if epoch.number == 1:  # also when it had to start over
             self.epochs, self.scoring_epoch, self.test, self.counted_from = [], None, None, len(self.attempts) - 1
+        elif epoch.number <= len(self.epochs) and not self.runner.follows_training:  # its checkpoint was an earlier one
+            del self.epochs[epoch.number - 1 :]
+            self.rescore(self.metric)
         if epoch.number != len(self.epochs) + 1:
             raise ValueError("an epoch is missing or doubled")
+        epoch.metrics = self.smoothed(epoch.given)
         self.epochs.append(epoch)
         self._weigh(epoch)
+
+    def smoothed(self, metrics: dict[str, float], number: int | None = None) -> dict[str, float]:
+        """What a report's metrics count as. `number` is the report's, by default that of the next."""
+        before = range(len(self.epochs) if number is None else number - 1)
+        return self.objectives.smoothed(metrics, (self.epochs[index].given for index in reversed(before)))
 
     def rescore(self, metric: Metric) -> None:
         before, test = self.scoring_epoch, self.test
         self.metric, self.scoring_epoch = metric, None
         for epoch in self.epochs:
+            epoch.metrics = self.smoothed(epoch.given, epoch.number)
             self._weigh(epoch)
         self.test = test if self.scoring_epoch is before else None
         self.end(self.status, self.ending)
@@ -191,5 +240,7 @@ class Trial:
             epoch.metrics = decode_metrics(ending.get("metrics", {})) | epoch.metrics
 
     def _weigh(self, epoch: Epoch) -> None:
-        if self.objectives.replaces(epoch.metrics, self.scoring_epoch.metrics if self.scoring_epoch else None):
+        if self.objectives.replaces(
+            epoch.number, epoch.metrics, self.scoring_epoch.metrics if self.scoring_epoch else None
+        ):
             self.scoring_epoch, self.test = epoch, None

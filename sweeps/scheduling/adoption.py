@@ -8,7 +8,7 @@ from typing import Any
 
 from sweeps.record.inputs import Inputs
 from sweeps.record.state import Record
-from sweeps.record.trial import BUDGETS, MACHINES_FAULTS, Trial
+from sweeps.record.trial import BUDGETS, MACHINES_FAULTS, STEERED, Trial
 from sweeps.scheduling.stopping import EarlyStopper
 from sweeps.spec.space.search_space import Parameter, Point
 from sweeps.spec.space.trial_spec import TrialResources, TrialSpec, whole
@@ -67,7 +67,8 @@ def adopt(
     for trial in record.trials.values():
         if (adopted := adoption.specs.get(trial.confirms or trial.id)) is None:
             continue
-        if trial.confirms and ((changes[trial.id] and not keep_trials) or _other_metric(trial, sweep)):
+        is_unjudged = trial.confirms and not trial.is_refit and _other_metric(trial, sweep)
+        if is_unjudged or (trial.confirms and changes[trial.id] and not keep_trials):
             adoption.dropped.append(trial.id)
             continue
         if changes[trial.id] or not trial.versions:
@@ -75,7 +76,7 @@ def adopt(
         in_fruitless = trial.confirms is None and any(attempt.launch in fruitless for attempt in trial.attempts[-1:])
         # Then the cause of a failure lay outside the settings, and the user may have removed it.
         retry = retry_failed or nothing_scored or in_fruitless or changes[trial.id] is not None
-        if trial.id in misjudged or _goes_on(trial, adopted, sweep, retry):
+        if trial.ending.get("reason") != STEERED and (trial.id in misjudged or _goes_on(trial, adopted, sweep, retry)):
             adoption.reopened.append(trial.id)
     return adoption
 
@@ -133,7 +134,8 @@ def _other_metric(trial: Trial, sweep: Sweep) -> bool:
     if trial.facts.get("follows_metric") and (name, sweep.file.metric.goal) != (trial.metric.name, trial.metric.goal):
         return True
     if name == trial.metric.name:
-        return False
+        step = sweep.file.metric.step
+        return step is not None and not all(step in epoch.metrics for epoch in trial.epochs)
     finite = all(math.isfinite(epoch.metrics.get(name, math.nan)) for epoch in trial.epochs)
     return (
         not sweep.runner.follows_training or not finite or (trial.status == "diverged" and "reason" not in trial.ending)
@@ -151,17 +153,18 @@ def _value_then(parameter: Parameter, then: Point, recorded: TrialSpec, sweep: S
 
 
 def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep) -> set[str]:
-    """The trials that another metric or other limits stopped, and that the present ones let go on."""
-    metric, stopper, found = sweep.file.metric, EarlyStopper(), set[str]()
-    if all((trial.metric.model_dump(), trial.limits) == (metric.model_dump(), sweep.file.limits) for trial in trials):
+    """The trials that other objectives or other limits stopped, and that the present ones let go on."""
+    stopper, found = EarlyStopper(bool(sweep.file.metrics)), set[str]()
+    if all(repr(trial.objectives) == repr(sweep.file.objectives) for trial in trials):
         return found
     for _ in range(2):  # the first round only fills the rungs
         found.clear()
         for trial in trials:
-            for number, (step, eta) in enumerate(sweep.rungs(specs[trial.id]).items()):
-                metrics = sweep.file.objectives.scoring(epoch.metrics for epoch in trial.epochs[:step])
-                if step > len(trial.epochs) or metrics is None:
-                    break
+            rungs, curve = sweep.rungs(specs[trial.id]), _rescored(trial, sweep)
+            for reports, step in sweep.rungs_reached(specs[trial.id], curve).items():
+                number, eta = list(rungs).index(step), rungs[step]
+                if (metrics := sweep.file.objectives.at_rung(curve[:reports])) is None:
+                    continue
                 passes = stopper.goes_on(
                     trial.id,
                     number,
@@ -172,6 +175,14 @@ def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep) -
                 if passes and trial.status == "stopped" and step == trial.ending.get("rung", len(trial.epochs)):
                     found.add(trial.id)
     return found
+
+
+def _rescored(trial: Trial, sweep: Sweep) -> list[dict[str, float]]:
+    given, window = [epoch.given for epoch in trial.epochs], sweep.file.metric.window or 1
+    return [
+        sweep.file.objectives.smoothed(metrics, reversed(given[max(index - window, 0) : index]))
+        for index, metrics in enumerate(given)
+    ]
 
 
 def _goes_on(trial: Trial, spec: TrialSpec, sweep: Sweep, retry: bool) -> bool:

@@ -60,25 +60,17 @@ class Promotion:
         for rung in sorted(rungs, reverse=True):
             count, paused = self._stopper.count(rung), rungs[rung]
             if not self._acquisitions:
-                paused = [
-                    paused_trial
-                    for paused_trial in paused
-                    if self._is_among(paused_trial, paused_trial.eta, rounded_up=not can_start)
-                ]
+                paused = [each for each in paused if self._is_among(each, each.eta, rounded_up=not can_start)]
             elif count - waiting[rung] >= count / paused[0].eta:
                 # The model's last proposals are often its best, and no later trial will make room for them.
-                paused = [
-                    paused_trial
-                    for paused_trial in paused
-                    if not can_start and self._is_among(paused_trial, paused_trial.eta**2, True)
-                ]
+                paused = [each for each in paused if not can_start and self._is_among(each, each.eta**2, True)]
             if paused:
                 return self.ranked(paused)[0]
         return None
 
     def last_call(self, epochs_left: float, busy: Container[str]) -> Paused | None:
         """Whatever its rung holds: for the end of a budget."""
-        fitting = [paused_trial for paused_trial in self.paused.values() if paused_trial.fits(epochs_left, busy)]
+        fitting = [each for each in self.paused.values() if each.fits(epochs_left, busy)]
         return self.ranked(fitting)[0] if fitting else None
 
     def _is_among(self, each: Paused, eta: float, rounded_up: bool) -> bool:

@@ -2,7 +2,6 @@
 
 import bisect
 import math
-import re
 from collections import deque
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -10,22 +9,21 @@ from functools import partial
 from typing import Any
 
 from sweeps.messages import Report
-from sweeps.record.trial import MACHINES_FAULTS, UNSCORED, Trial
+from sweeps.record.trial import MACHINES_FAULTS, STEERED, UNSCORED, Trial
 from sweeps.scheduling.promotion import Paused, Promotion
-from sweeps.scheduling.samplers import make_sampler
-from sweeps.scheduling.samplers.base import Observation
+from sweeps.scheduling.samplers.base import Observation, Sampler
 from sweeps.scheduling.standings import rank_key
 from sweeps.scheduling.stopping import EarlyStopper
+from sweeps.scheduling.twins import TWINS_WITHIN, distance
 from sweeps.spec.objectives import Metrics
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
-
-_KEPT_FOR_THE_END = 2.4  # trainings of a budget, which go to finishing the best paused trials
 
 
 @dataclass(frozen=True)
 class Start:
     spec: TrialSpec
+    picked_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,16 @@ class Stop:
 class Scheduler:
     """`epochs_left` is what the budgets leave, for one more trial."""
 
-    def __init__(self, sweep: Sweep, trials: Iterable[Trial], specs: Mapping[str, TrialSpec]) -> None:
-        """`trials` are those of earlier launches, from which all that it knows is rebuilt."""
-        self._sweep, self._sampler, self._stopper = sweep, make_sampler(sweep), EarlyStopper()
+    def __init__(
+        self,
+        sweep: Sweep,
+        sampler: Sampler,
+        trials: Iterable[Trial],
+        specs: Mapping[str, TrialSpec],
+        picked: Iterable[Start],
+    ) -> None:
+        """`trials` are of earlier launches, and all that it knows is rebuilt from them. The user chose `picked`."""
+        self._sweep, self._sampler, self._stopper = sweep, sampler, EarlyStopper(bool(sweep.file.metrics))
         self._objectives = sweep.file.objectives
         self._promotion = Promotion(
             self._stopper, self._sampler.acquisitions if self._sampler.offers.ranks_paused else None
@@ -58,7 +63,9 @@ class Scheduler:
         self.ranked: list[Trial] = []
         """The trials that have ended or are paused, the best first."""
         self._unfinished: deque[Trial] = deque()
-        self._doomed: dict[str, int] = {}
+        self._due: dict[str, int] = {}
+        """For each trial that is to stop or pause at its next chance, the rung that says so."""
+        self._starts_over = self.is_finishing = False
         self._longest, self._lengths = 0, set[int]()
         self._completed, self._mean_length, self._runs = 0, 0.0, len(sweep.file.runs)
         self._shortest = min(sweep.survey.specs, key=lambda spec: spec.settings.training.epochs)
@@ -66,35 +73,43 @@ class Scheduler:
         known = {each.identity for each in self.specs.values()}
         baseline = {sweep.baseline.identity} if sweep.baseline else set()
         self._baseline = sweep.baseline if baseline - known else None
-        self.planned = max(sweep.run_cap, len(known - baseline)) + len(baseline)
-        if self._sampler.specs is not None:
-            self.planned = min(self.planned, len({each.identity for each in self._sampler.specs} | known | baseline))
-        elif sweep.survey.exact:
-            self.planned = min(self.planned, len({each.identity for each in sweep.survey.specs} | known | baseline))
+        picks = {start.spec.identity: start for start in picked}
+        self._picked = deque(start for identity, start in picks.items() if identity not in known | baseline)
+        extra = baseline | {identity for identity, start in picks.items() if start.picked_by == STEERED}
+        certain = known | baseline | set(picks)
+        self.planned = max(sweep.run_cap, len(certain - extra)) + len(extra)
+        if (possible := sampler.specs or (sweep.survey.specs if sweep.survey.exact else None)) is not None:
+            self.planned = min(self.planned, len({each.identity for each in possible} | certain))
 
     def _replay(self, trials: list[Trial], specs: Mapping[str, TrialSpec]) -> None:
         """In the order in which it happened, on which the model's fits depend."""
-        happenings: list[tuple[int, Trial, int]] = []
+        happenings: list[tuple[int, Trial, int | None, int]] = []
         for trial in trials:
-            self.on_start(trial, specs[trial.id])
-            steps = (step for step in self._sweep.rungs(specs[trial.id]) if step <= len(trial.epochs))
-            happenings += [(trial.arrivals[step - 1], trial, step) for step in steps if step != trial.final_step]
+            happenings.append((trial.entered_at, trial, None, 0))
+            reached = self._sweep.rungs_reached(specs[trial.id], (epoch.metrics for epoch in trial.epochs))
+            happenings += [
+                (trial.arrivals[step - 1], trial, step, rung)
+                for step, rung in reached.items()
+                if step != trial.final_step
+            ]
             self._longest = max(self._longest, len(trial.epochs))
             if trial.finished:
-                happenings.append((trial.ended_at, trial, 0))
+                happenings.append((trial.ended_at, trial, 0, 0))
             elif not trial.ending:  # else only the other runs of its setting are left
                 (self._unfinished.appendleft if trial.is_baseline else self._unfinished.append)(trial)
-        for _, trial, step in sorted(happenings, key=lambda each: (each[0], not each[2])):
-            if not step:
+        for _, trial, step, rung in sorted(happenings, key=lambda each: (each[0], not each[2])):
+            if step is None:
+                self.on_start(trial, specs[trial.id])
+            elif not step:
                 self.on_end(trial)
-                continue
-            self._passes(trial, step, [epoch.metrics for epoch in trial.epochs[:step]], trial.facts)
-            if trial.paused and trial.ending["rung"] == step and self._sweep.pauses:
-                self._pause(trial, step)
+            else:
+                self._passes(trial, rung, [epoch.metrics for epoch in trial.epochs[:step]], trial.facts)
+                if trial.paused and trial.ending["rung"] == rung and self._sweep.pauses:
+                    self._pause(trial, rung)
 
     @property
     def backlog(self) -> int:
-        return len(self._unfinished) + max(self.planned - len(self.specs), 0)
+        return len(self._unfinished) + (0 if self.is_finishing else max(self.planned - len(self.specs), 0))
 
     @property
     def owes_baseline(self) -> bool:
@@ -105,24 +120,68 @@ class Scheduler:
     def paused(self) -> Collection[str]:
         return self._promotion.paused.keys()
 
-    def suggest(self, epochs_left: float = math.inf, busy: Container[str] = ()) -> Start | Resume | None:
+    def suggest(self, epochs_left: float = math.inf, busy: Collection[str] = ()) -> Start | Resume | None:
         """A trial that is `busy` has paused, but its process has not ended yet."""
         if spec := self._baseline:
             self._baseline = None
             return Start(spec)
         if self._unfinished:
             return Resume(self._unfinished.popleft())
+        if self.is_finishing:  # a winner should have completed
+            chosen = None if self._completed or busy else self._promotion.last_call(epochs_left, busy)
+            return self._resume(chosen.trial) if chosen else None
+        if self._picked and (not self.specs or self.can_afford(self._picked[0].spec, epochs_left)):
+            return self._picked.popleft()
         if chosen := self._to_resume(epochs_left, busy):
-            del self._promotion.paused[chosen.trial.id]
-            self.ranked.remove(chosen.trial)
-            self._sampler.began(chosen.trial, self.specs[chosen.trial.id])
-            return Resume(chosen.trial)
-        if not self.backlog or (self.specs and self._cost(self._shortest) > epochs_left):
+            return self._resume(chosen.trial)
+        if self._picked:
+            return None
+        if not self.backlog or (self.specs and not self.can_afford(self._shortest, epochs_left)):
             return None
         if spec := self._sampler.propose():
-            return None if self.specs and self._cost(spec) > epochs_left else Start(spec)
+            if twin := self._paused_twin(spec, epochs_left, busy):
+                return self._resume(twin)
+            return None if self.specs and not self.can_afford(spec, epochs_left) else Start(spec)
         self.planned = len(self.specs)
         return self.suggest(epochs_left, busy)
+
+    def can_afford(self, spec: TrialSpec, epochs_left: float) -> bool:
+        return self._cost(spec) <= epochs_left
+
+    @property
+    def taken(self) -> dict[str, str]:
+        """The identity of each trial that has begun or is waiting to, with its id or a word for it."""
+        waiting = filter(None, [self._baseline, *(start.spec for start in self._picked)])
+        begun = {spec.identity: name for name, spec in self.specs.items()}
+        return {spec.identity: "a waiting trial" for spec in waiting} | begun
+
+    def add(self, spec: TrialSpec) -> None:
+        """One more trial, which the user has asked for."""
+        self._picked.append(Start(spec, STEERED))
+        self.planned += 1
+
+    def forget(self, trial: Trial) -> None:
+        """The user is about to stop it, so it must not go on."""
+        self._promotion.paused.pop(trial.id, None)
+        if trial in self.ranked:
+            self.ranked.remove(trial)
+        elif trial in self._unfinished:
+            self._unfinished.remove(trial)
+
+    def _resume(self, trial: Trial) -> Resume:
+        del self._promotion.paused[trial.id]
+        self.ranked.remove(trial)
+        self._sampler.began(trial, self.specs[trial.id])
+        return Resume(trial)
+
+    def _paused_twin(self, spec: TrialSpec, epochs_left: float, busy: Container[str]) -> Trial | None:
+        """Starting the model's choice would only repeat its twin's epochs. With no budget, it is started anyway."""
+        if epochs_left == math.inf or not self._sampler.is_informed:
+            return None
+        waiting = (paused.trial for paused in self._promotion.paused.values() if paused.fits(epochs_left, busy))
+        apart = {trial: distance(self._sweep.space, spec.point, self.specs[trial.id].point) for trial in waiting}
+        twins = [trial for trial in apart if apart[trial] < TWINS_WITHIN]
+        return min(twins, key=lambda trial: (apart[trial], trial.id), default=None)
 
     def _cost(self, spec: TrialSpec, done: float = 0) -> float:
         """The epochs that a setting takes to finish, with its other runs. Where its length is not known, a little."""
@@ -141,7 +200,7 @@ class Scheduler:
     def _to_resume(self, epochs_left: float, busy: Container[str]) -> Paused | None:
         can_start, file, training = self.planned > len(self.specs), self._sweep.file, self._cost(self._shortest)
         nothing_else_to_buy = not can_start and self._sampler.offers.ranks_paused and file.epoch_budget
-        if not nothing_else_to_buy and epochs_left >= _KEPT_FOR_THE_END * training:
+        if not nothing_else_to_buy and epochs_left >= training:
             return self._promotion.choose(epochs_left, can_start, busy)
         # A budget in which no trial can finish is still spent.
         hopeless = epochs_left < training and not self._completed and (len(self.specs) == 1 or not file.epoch_budget)
@@ -154,6 +213,12 @@ class Scheduler:
         paused = self._promotion.paused
         paused[trial_id] = replace(paused[trial_id], to_go=partial(self._cost, self.specs[trial_id]))
 
+    def expect_starting_over(self) -> None:
+        """A trial could not go on from its checkpoint, so the budget is planned as if none could."""
+        self._starts_over = True
+        for trial_id in self._promotion.paused:
+            self.on_pruned(trial_id)
+
     def least_promising(self, among: Container[str], beyond: int) -> list[Trial]:
         paused = [each for name, each in self._promotion.paused.items() if name in among]
         return [trial.trial for trial in self._promotion.ranked(paused)[beyond:]] if len(paused) > beyond else []
@@ -164,29 +229,34 @@ class Scheduler:
 
     def on_report(self, trial: Trial, report: Report, epochs_left: float = math.inf) -> Continue | Stop:
         """For a report that is not recorded yet, and that is not known to be the trial's last."""
-        step, self._longest = report.step, max(self._longest, report.step)
+        step, self._longest, sweep = report.step, max(self._longest, report.step), self._sweep
         if step == 1:
-            self._doomed.pop(trial.id, None)
-        if step in self._sweep.rungs(self.specs[trial.id]):
-            curve = [*(epoch.metrics for epoch in trial.epochs[: step - 1]), report.metrics]
-            passes = self._passes(trial, step, curve, trial.facts | report.facts)
-            if passes is None or trial.is_baseline or step <= trial.passed:
+            self._due.pop(trial.id, None)
+        position = sweep.position(step, report.metrics)
+        before = sweep.position(step - 1, trial.epochs[step - 2].metrics) if step > 1 else 0
+        if rung := sweep.rung_reached(self.specs[trial.id], before, position):
+            curve = [*(epoch.metrics for epoch in trial.epochs[: step - 1]), trial.smoothed(report.metrics, step)]
+            passes = self._passes(trial, rung, curve, trial.facts | report.facts)
+            if passes is None or trial.is_baseline or rung <= trial.passed:
                 return Continue()
-            if self._sweep.pauses:
-                paused = self._pause(trial, step)
-                if self._to_resume(epochs_left, ()) is not paused:
-                    return Stop(step, paused=True)
-                del self._promotion.paused[trial.id]
+            if sweep.pauses:
+                self._due[trial.id] = rung
             elif not passes:
-                self._doomed.setdefault(trial.id, step)
-        if trial.id in self._doomed and not self._may_be_last(trial, step):
-            return Stop(self._doomed[trial.id])
+                self._due.setdefault(trial.id, rung)
+        if trial.id not in self._due or report.stale or self._may_be_last(trial, step, position):
+            return Continue()
+        if not sweep.pauses:
+            return Stop(self._due[trial.id])
+        paused = self._pause(trial, rung := self._due.pop(trial.id))
+        if self._to_resume(epochs_left, ()) is not paused:
+            return Stop(rung, paused=True)
+        del self._promotion.paused[trial.id]
         return Continue()
 
     def _pause(self, trial: Trial, step: int) -> Paused:
         spec = self.specs[trial.id]
         rungs, training = self._sweep.rungs(spec), spec.settings.training
-        to_go = partial(self._cost, spec, training.epoch_at(step))
+        to_go = partial(self._cost, spec, 0 if self._starts_over else training.epoch_at(step))
         paused = self._promotion.paused[trial.id] = Paused(trial, list(rungs).index(step), rungs[step], to_go)
         return paused
 
@@ -198,17 +268,19 @@ class Scheduler:
             self._lengths.add(len(trial.epochs))
             self._completed += 1
             self._mean_length += (trial.epochs_run - self._mean_length) / self._completed
-            self._observe(trial, None, 0.0, trial.limited_metrics)
+            self._observe(trial, None, 0.0, trial.compared_metrics)
         elif trial.status in UNSCORED and trial.ending.get("reason") not in MACHINES_FAULTS:
             self._observe(trial, None, 0.0, {})
 
     def _passes(self, trial: Trial, step: int, curve: list[dict[str, float]], facts: dict[str, Any]) -> bool | None:
         """Enters it at a rung. None if it has no score yet."""
         sweep, spec = self._sweep, self.specs[trial.id]
-        if (metrics := self._objectives.scoring(curve)) is None:
+        if (metrics := self._objectives.at_rung(curve)) is None:
             return None
-        earlier = self._objectives.scoring(curve[: step * 2 // 3])
-        self._observe(trial, step, math.log(sweep.share_done(spec, facts, step)), metrics, earlier)
+        earlier = self._objectives.at_rung(curve[: len(curve) * 2 // 3])
+        self._observe(trial, step, math.log(sweep.share_done(spec, step)), metrics, earlier)
+        if trial.is_baseline and sweep.pauses and sweep.offers.ranks_paused:
+            return True  # it goes on anyway, and would take the turn of a trial that the model chose
         rungs, warming = sweep.rungs(spec), sweep.is_warming(spec, facts, step)
         return self._stopper.goes_on(
             trial.id, list(rungs).index(step), self._objectives.standing(metrics), warming, rungs[step]
@@ -218,23 +290,16 @@ class Scheduler:
         self, trial: Trial, step: int | None, time: float, metrics: Metrics, earlier: Metrics | None = None
     ) -> None:
         objectives = self._objectives
-        if step is None or all(limit.name in metrics for limit in objectives.limits):
-            badness = objectives.badness_of(metrics) if metrics else math.inf
-            before = objectives.badness_of(earlier) if earlier else badness
-            self._sampler.observe(trial, Observation(step, time, badness, objectives.excesses(metrics), before))
+        if step is None or all(name in metrics for name in objectives.further_names):
+            costs, before = objectives.costs(metrics), objectives.costs(earlier or metrics)[0]
+            self._sampler.observe(trial, Observation(step, time, costs, objectives.excesses(metrics), before))
 
-    def _may_be_last(self, trial: Trial, step: int) -> bool:
+    def _may_be_last(self, trial: Trial, step: int, position: float) -> bool:
         """A loop of the task's own may be about to save its model. If so, a stop saves nothing and loses that."""
         if self._sweep.runner.follows_training:
             return False
-        spec = self.specs[trial.id]
-        arguments = spec.defaults["train"] | spec.settings.arguments.get("train", {})
-        lengths = [
-            value
-            for name, value in arguments.items()
-            if re.search(r"(^|[._-])(n|num_|max_|train_)?epochs$", name) and "warm" not in name
-        ]
-        lengths = [length for length in lengths if isinstance(length, int | float)]
-        if step in lengths:
+        length = self._sweep.length(self.specs[trial.id])
+        counts_from_0 = self._sweep.file.metric.step is not None
+        if length and length - counts_from_0 <= position <= length:
             return True
-        return (step >= self._longest or step in self._lengths) and not (lengths and step < min(lengths))
+        return (step >= self._longest or step in self._lengths) and not (length and position < length)

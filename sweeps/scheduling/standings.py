@@ -6,18 +6,35 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cmp_to_key
 from statistics import mean, stdev
+from typing import Any
 
+from sweeps.digests import checksum
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
 from sweeps.scheduling.average_over import averaged
-from sweeps.spec.schema import Confirm, SweepFile
+from sweeps.scheduling.twins import TWINS_WITHIN, distance
+from sweeps.spec.objectives import are_level, dominates
+from sweeps.spec.reading.document import Document
+from sweeps.spec.schema import SweepFile
+from sweeps.spec.space.parameters import read_space
 
 _FIRST_FRESH_SEED = 1_000_000
 
 
-def rank_key(trial: Trial) -> tuple[bool, bool, int, float, float, int, str]:
-    """Ties go to the earlier trial."""
-    return *trial.objectives.rank(trial.status, trial.score, trial.breach), len(trial.id), trial.id
+def rank_key(trial: Trial) -> tuple[Any, ...]:
+    """Ties go by the further objectives, and then to the earlier trial."""
+    further = trial.costs[1:] if trial.other_metrics else ()
+    return *trial.objectives.rank(trial.status, trial.score, trial.breach), further, len(trial.id), trial.id
+
+
+def pareto_front(trials: Iterable[Trial]) -> list[Trial]:
+    """The completed trials within the limits that no other beats in every objective, the best by the first first."""
+    costs = {trial: trial.costs for trial in trials if trial.status == "completed" and not trial.breach}
+    front: list[Trial] = []
+    for trial in sorted(costs, key=rank_key):
+        if all(map(math.isfinite, costs[trial])) and not any(dominates(costs[each], costs[trial]) for each in front):
+            front.append(trial)
+    return front
 
 
 def contenders(ranked: Sequence[Trial]) -> list[Trial]:
@@ -26,14 +43,17 @@ def contenders(ranked: Sequence[Trial]) -> list[Trial]:
     return [trial for trial in scored if trial.status == scored[0].status]
 
 
-def finalists(ranked: Sequence[Trial], confirm: Confirm) -> list[Trial]:
-    """The best distinct settings: where the seed is swept, trials that differ only in it are one finalist.
-    The baseline is one too."""
-    distinct: dict[str, Trial] = {}
+def finalists(record: Record, ranked: Sequence[Trial], file: SweepFile) -> list[Trial]:
+    """The best trials that are not twins of a better one, and the baseline. A twin that has reruns stays one."""
+    assert file.confirm
+    space = read_space(Document(record.launches[-1].sweep, "the record"), record.launches[-1].sweep["parameters"], None)
+    rerun, chosen = {trial.confirms for trial in record.trials.values() if not trial.counts}, list[Trial]()
     for trial in contenders(ranked):
-        if len(distinct) < confirm.top:
-            distinct.setdefault(json.dumps({**trial.parameters, "seed": None}, sort_keys=True), trial)
-    chosen = list(distinct.values())
+        if len(chosen) == file.confirm.top:
+            break
+        distances = [distance(space, trial.parameters, better.parameters) for better in chosen]
+        if min(distances, default=math.inf) > (0 if trial.id in rerun else TWINS_WITHIN):
+            chosen.append(trial)
     baseline = [each for each in ranked if each.is_baseline and each.status == "completed" and each not in chosen]
     return chosen + baseline * bool(chosen)
 
@@ -47,6 +67,19 @@ def fresh_seeds(trials: Iterable[Trial], file: SweepFile) -> range:
 
 def rerun_id(finalist: Trial, seed: int) -> str:
     return f"{finalist.id}-seed{seed}"
+
+
+def refit_id(winner: Trial, file: SweepFile) -> str:
+    """It changes with all that the refit depends on, beside the winner's settings."""
+    assert file.refit and winner.scoring_epoch
+    about = [
+        file.refit.model_dump(),
+        winner.scoring_epoch.number,
+        file.metric.name,
+        file.metric.goal,
+        file.metric.summary,
+    ]
+    return f"{winner.id}-refit-{checksum(json.dumps(about, sort_keys=True).encode())[:6]}"
 
 
 def interval(values: Sequence[float]) -> tuple[float, float]:
@@ -108,6 +141,8 @@ class Finalist:
         """Whether the reruns leave open which is better: the 95% interval of their differences holds 0."""
         if self.broken != other.broken:
             return False
+        if are_level(self.mean, other.mean):
+            return True
         low, high = interval([] if self.ignores_seed and other.ignores_seed else self.gaps_to(other))
         return not (low > 0 or high < 0)
 
@@ -119,6 +154,10 @@ class Standings:
     winner: Trial | None
     finalists: list[Finalist]
     """The winner first. Empty without `confirm`, and until every rerun has ended."""
+    front: list[Trial]
+    """The Pareto front. Empty with one objective."""
+    refit: Trial | None
+    """The winner's, once it has begun."""
 
     @classmethod
     def of(cls, record: Record, file: SweepFile) -> "Standings":
@@ -126,13 +165,15 @@ class Standings:
         confirmed = _confirmed(record, ranked, file) if file.confirm else []
         leaders = {each.trial.id: each.trial for each in confirmed if not each.trial.breach}
         ranked = [*leaders.values(), *(trial for trial in ranked if trial.id not in leaders)]
-        return cls(ranked, ranked[0] if contenders(ranked[:1]) else None, confirmed)
+        winner = ranked[0] if contenders(ranked[:1]) else None
+        refit = record.trials.get(refit_id(winner, file)) if winner and file.refit else None
+        return cls(ranked, winner, confirmed, pareto_front(ranked) if file.metrics else [], refit)
 
 
 def _confirmed(record: Record, ranked: list[Trial], file: SweepFile) -> list[Finalist]:
     assert file.confirm
     seeds, found = fresh_seeds(ranked, file), []
-    for trial in finalists(ranked, file.confirm):
+    for trial in finalists(record, ranked, file):
         reruns = {
             seed: averaged(each, record, file) for seed in seeds if (each := record.trials.get(rerun_id(trial, seed)))
         }

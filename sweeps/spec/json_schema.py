@@ -1,17 +1,16 @@
-"""The sweep file's JSON Schema, for editors: python -m sweeps.spec.json_schema > docs/sweep.schema.json"""
+"""The sweep file's JSON Schema, for editors."""
 
-import json
 from typing import Any
 
 from sweeps.spec.reading.validation import block_in
-from sweeps.spec.schema import IGNORED_KEYS, SweepFile
+from sweeps.spec.schema import IGNORED_KEYS, Metric, SweepFile
 from sweeps.spec.space.distribution_reader import KEYS_OF
 from trainables.config.fields import Block
 from trainables.config.training import TrainingConfig
 
 Schema = dict[str, Any]
 _NUMBER, _SWITCH = {"type": "number"}, {"type": "boolean"}
-_AUTO = ("gpus_per_worker", "max_concurrent")
+_AUTO = ("cpus_per_worker", "gpus_per_worker", "max_concurrent")
 _PARAMETERS = {"type": ["object", "null"], "additionalProperties": {"$ref": "#/$defs/parameter"}}
 _DISTRIBUTION = {
     "type": "object",
@@ -36,14 +35,17 @@ def _block(model: type[Block]) -> Schema:
         inner = TrainingConfig if name == "training" else block_in(field.annotation)
         if inner:
             block = _block(inner)
-            forms = [block, {"type": "null"}, *([_SWITCH] if field.default is None else [])]
+            forms = [block, {"type": "null"}, *([_SWITCH] if field.default is None and name != "sampler" else [])]
             forms += [block["properties"][inner.short_for]] if inner.short_for else []
             schema = {"description": field.description, "anyOf": forms}
-        elif name in _AUTO:
+        elif name == "metrics":
+            listed = {"type": "array", "items": {"anyOf": [_block(Metric), {"type": "string"}]}}
+            schema = {"description": field.description, **listed, "minItems": 2, "maxItems": 4}
+        elif name in _AUTO or (model, name) == (TrainingConfig, "num_workers"):
             schema["anyOf"].append({"const": "auto"})
         elif name in ("time_budget", "trial_timeout", "command"):
             schema["anyOf"] += [{"type": "string"}, *([{"type": "array"}] if name == "command" else [])]
-        elif name in ("baseline", "require"):
+        elif name in ("baseline", "require", "constraints", "depends_on", "warm_start", "loggers"):
             schema = {
                 "description": field.description,
                 "anyOf": [schema, _SWITCH if name == "baseline" else {"type": "string"}],
@@ -63,7 +65,3 @@ def json_schema() -> Schema:
     parameter = {"anyOf": [_DISTRIBUTION, {"not": {"type": "object"}}]}
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "ray-sweeps sweep file"}
     return heading | schema | {"$defs": {"parameter": parameter}}
-
-
-if __name__ == "__main__":
-    print(json.dumps(json_schema(), indent=1))

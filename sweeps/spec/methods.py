@@ -19,4 +19,5 @@ METHODS = {
     "sobol": SearchMethod("base.SobolSampler"),
     "bayes": SearchMethod("bayes.BayesSampler", ranks_paused=True),
     "tpe": SearchMethod("tpe.TpeSampler"),
+    "optuna": SearchMethod("any_optuna.AnyOptunaSampler"),
 }

@@ -10,7 +10,7 @@ _GENTLE_ETA = 2.0
 def place_rungs(settings: EarlyTerminate, epochs: int, by_rank: bool) -> dict[int, float]:
     """Each rung before a trial of `epochs` epochs ends, with its eta: one trial in so many goes on."""
     rungs = dict.fromkeys(_rung_epochs(settings, epochs), settings.eta)
-    if by_rank and len(rungs) > 1 and settings.model_fields_set <= {"type", "pause"}:
+    if by_rank and len(rungs) > 1 and settings.model_fields_set <= {"type", "pause", "weights"}:
         rungs[min(rungs)] = _GENTLE_ETA  # so early, good settings often look average (benchmarks.search)
     return rungs
 

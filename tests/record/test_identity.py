@@ -32,23 +32,27 @@ def train(report, x={x}, depth=DEPTH, branch="a"):  # {comment}
     if not os.path.exists("cache"):
         open("cache", "w").write(os.urandom(8).hex())
     open("cache").read()
-    report({{"val_loss": total + 1}})
-    report({{"val_loss": total}})
+    report({{"val_loss": total + 1, "val_size": 9}})
+    report({{"val_loss": total, "val_size": 9 - x}})
 """
 CHOICES = {"x": [1, 2, 3], "depth": [1, 2, 3], "branch": ["a", "b"]}
+KEYS = ["metrics", "enqueue", "warm_start", "sampler"]
 
 
 class World:
     """The user's folder, and beside it a plain account of what has been trained on what."""
 
-    def __init__(self, generator):
+    def __init__(self, generator, earlier):
+        self.earlier = earlier
         self.random, self.parameters, self.trained = generator, {"x": [1, 2]}, Counter()
         self.files = {"deep": 0, "x": 1, "constant": 0, "comment": 0, "helper": 0, "config": 0, "a": 0, "b": 1}
-        self.seen = set()
+        self.seen, self.keys = set(), set()
 
     def edit(self):
-        pick, name = self.random.choice, self.random.choice([*self.files, *CHOICES, *CHOICES, "cache"])
-        if name == "cache":
+        pick, name = self.random.choice, self.random.choice([*self.files, *CHOICES, *CHOICES, "cache", *KEYS])
+        if name in KEYS:
+            self.keys ^= {name}
+        elif name == "cache":
             Path("cache").unlink(missing_ok=True)
         elif name in CHOICES and (name != "x" or self.random.random() < 0.8):
             values = self.random.sample(CHOICES[name], pick([0, 1, 1, 2, 2]))
@@ -80,6 +84,13 @@ class World:
         countdown = iter(range(interrupt_at, -999, -1))
         Display.on_report = lambda *_: next(countdown) or os.kill(os.getpid(), signal.SIGINT)
         sweep = {"task": "task.py", "parameters": self.parameters, "training": {"verbose": 0}}
+        optional = {
+            "metrics": ["val_loss", {"name": "val_size", "goal": "minimize"}],
+            "enqueue": [{name: values[-1]} for name, values in self.parameters.items()],
+            "warm_start": self.earlier,
+            "sampler": "optuna.samplers.RandomSampler",
+        }
+        sweep |= {key: optional[key] for key in self.keys}
         try:
             launch_on(backend_here, read_draft(sweep), Options(), time.time(), lambda recorder: None)
             whole = True
@@ -98,17 +109,22 @@ class World:
                 grid *= len(values)
             assert [each["status"] for each in rows] == ["completed"] * grid
             assert len({self.inputs(each) for each in rows}) == grid
+            for row in rows if "metrics" in self.keys else ():
+                rivals = (other for other in rows if other["val_size"] <= row["val_size"])
+                assert row["pareto"] == all(other["score"] >= row["score"] for other in rivals)
 
 
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("part", range(4))
-def test_random_edits_interruptions_and_launches(part, tmp_path, monkeypatch):
+def test_random_edits_interruptions_and_launches(part, tmp_path, monkeypatch, without_ray):
+    write("other.py", "def train(x, depth, branch): return {'val_loss': -x - depth}")  # better than any true score
+    run_sweep({"task": "other.py", "parameters": CHOICES}, output="earlier")
     monkeypatch.setattr(Display, "on_report", Display.on_report)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # test_power_cut.py is about those
     for seed in range(part, int(os.environ.get("SEQUENCES", 200)), 4):
         (folder := tmp_path / str(seed)).mkdir()
         monkeypatch.chdir(folder)
-        world = World(generator := random.Random(seed))
+        world = World(generator := random.Random(seed), str(tmp_path / "earlier"))
         for _ in range(generator.randint(3, 6)):
             for _ in range(generator.randint(0, 3)):
                 world.edit()

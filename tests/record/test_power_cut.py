@@ -1,5 +1,6 @@
 """All that was not synced is lost, at each point of a small sweep. And damage of other kinds."""
 
+import contextlib
 import os
 import shutil
 import threading
@@ -11,9 +12,10 @@ import pytest
 from benchmarks.harness import TASKS
 from sweeps import SweepError, load_results, run_sweep
 from sweeps.controller.display import Display
-from sweeps.errors import Interrupted
+from sweeps.errors import InputError, Interrupted
+from sweeps.record import lock as locking
 from sweeps.record.storage import Folder
-from tests.helpers import BLOBS, report, snapshot, write
+from tests.helpers import BLOBS, report, snapshot, wait_until, write
 from tests.record.test_running_again import interrupt_after
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -175,3 +177,23 @@ def test_a_file_system_with_no_locks_gets_the_lease(monkeypatch):
     monkeypatch.setattr("fcntl.flock", refuse)
     monkeypatch.setattr(Display, "on_trial_end", second_launch)
     assert len(run_sweep(GRID).trials) == len(tried) == 2
+
+
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_file_lock_that_holds_on_one_machine_only_is_backed_by_the_lease(monkeypatch, is_alive):
+    monkeypatch.setattr(locking, "RENEW_SECONDS", 0.2)
+    folder, done = Folder("results"), threading.Event()
+
+    def renew_from_another_machine():
+        folder.write(".locks/other.json", b'{"host": "elsewhere", "processes": "theirs", "pid": 7}')
+        if is_alive and not done.wait(0.1):
+            renew_from_another_machine()
+
+    (other := threading.Thread(target=renew_from_another_machine)).start()
+    wait_until(lambda: folder.list(".locks"))
+    with (
+        pytest.raises(InputError, match="7 on elsewhere") if is_alive else contextlib.nullcontext(),
+        locking.lock(folder),
+    ):
+        assert list(folder.list(".locks")).count("other.json") == 0
+    done.set(), other.join()

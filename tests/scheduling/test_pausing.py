@@ -8,20 +8,22 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks import search
-from benchmarks.harness import ROOT
+from benchmarks.surrogates import Surrogate
 from benchmarks.tables import read_table
 from sweeps import load_results, run_sweep
 from sweeps.backends.inline import InlineBackend
 from sweeps.controller.display import Display
-from sweeps.errors import InputError, Interrupted
+from sweeps.errors import Interrupted
 from sweeps.launch import Options, launch_on
 from sweeps.messages import Report
 from sweeps.record.checkpoints import PROGRESS, WEIGHTS, Checkpoint
 from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.trial import Epoch, Trial
+from sweeps.scheduling.samplers import make_sampler
 from sweeps.scheduling.scheduler import Scheduler
 from sweeps.spec.sweep import read_draft
 from tests.helpers import BLOBS, BOWL, events, read_sweep, started_in_last_launch, sweep_of, write
@@ -117,8 +119,8 @@ def test_raising_run_cap_resumes_a_trial_that_had_ended_as_stopped():
 def test_without_pausing_a_stop_is_final():
     run_sweep(SWEEP | {"method": "bayes", "early_terminate": {"pause": False}})
     assert not resumed()
-    with pytest.raises(InputError, match="early_terminate.pause: only the built-in loop"):
-        read_sweep({"task": BOWL, "early_terminate": {"pause": True}})
+    own = [read_sweep({"task": BOWL, "early_terminate": given}).pauses for given in (True, {"pause": True})]
+    assert own == [False, True]  # a loop that cannot resume pauses only when it is asked to
 
 
 @pytest.mark.parametrize("budget", [4, 30])
@@ -139,10 +141,13 @@ def test_the_epoch_budget_is_kept_and_can_be_raised(task, budget, capsys):
 
 
 @pytest.mark.parametrize("slots", [1, 4])
-def test_on_recorded_curves_the_model_beats_random_halving(slots):
-    table = read_table(ROOT / "benchmarks/curves/mlp.csv")
-    ours = [search.ours(table, seed, [15], slots) for seed in range(6)]
-    assert np.mean(ours) < 0.7 * np.mean([search.peer(search.tune_asha, table, seed, [15]) for seed in range(30)])
+def test_on_a_surrogate_the_model_beats_random_halving(slots):
+    settings = pd.DataFrame(np.random.default_rng(0).random((200, 4)), columns=list("abcd"))
+    distance = ((settings - [0.2, 0.8, 0.7, 0.3]) ** 2).sum(axis=1)
+    settings.assign(**{f"e{epoch}": distance + 1 / epoch for epoch in range(1, 10)}).to_csv("bowl.csv", index=False)
+    task = Surrogate(read_table(Path("bowl.csv")), "gp")
+    ours = [search.ours(task, seed, [15], slots) for seed in range(3)]
+    assert np.mean(ours) < 0.5 * np.mean([search.peer(search.tune_asha, task, seed, [15]) for seed in range(30)])
 
 
 def on_slots(slots, sweep, seconds=0.0):
@@ -186,7 +191,7 @@ def test_of_two_paused_trials_with_one_score_the_model_prefers_that_which_is_sti
     sweep = sweep_of(
         "method: bayes\nearly_terminate: true\ntraining: {epochs: 27}\nparameters: {label: [a, b]}", "epoch_budget=99"
     )
-    scheduler, trials = Scheduler(sweep, [], {}), []
+    scheduler, trials = Scheduler(sweep, make_sampler(sweep), [], {}, []), []
     for number in range(2):
         spec = scheduler.suggest().spec
         trials.append(trial := Trial(f"t{number}", spec.point, {}, [], sweep.file.metric))

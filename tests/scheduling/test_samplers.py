@@ -12,7 +12,7 @@ from sweeps.scheduling.samplers import make_sampler
 from sweeps.scheduling.samplers.base import Observation
 from tests.helpers import sweep_of
 
-METHODS = ["grid", "random", "sobol", "bayes", "tpe"]
+METHODS = ["grid", "random", "sobol", "bayes", "tpe", "optuna"]
 DISCRETE = """
 parameters:
   hidden: {min: 1, max: 4}
@@ -33,7 +33,7 @@ def search(sweep, count, outcome=lambda point: ("completed", len(str(point)))):
         trial.add_epoch(Epoch(1, None, {"val_loss": score}, 0, None))
         sampler.ended(trial)
         badness = math.inf if math.isnan(score) else score
-        sampler.observe(trial, Observation(None, 0.0, badness, (), badness))
+        sampler.observe(trial, Observation(None, 0.0, (badness,), (), badness))
         points.append(spec.point)
     return points, sampler
 

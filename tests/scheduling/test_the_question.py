@@ -50,7 +50,7 @@ def test_the_baseline_runs_first_to_its_end_and_the_gain_has_its_interval(method
     )
     assert (len(results.trials), len(results.confirmation)) == (13, 3)
     gains = stats.ttest_rel(scores_of("t0001-"), scores_of(f"{results.best.trial_id}-")).confidence_interval()
-    said = re.search(r"is (\S+) better than your baseline \((\S+) to (\S+)\)", report(OUT).stdout)
+    said = re.search(r"is (\S+) better than your baseline \(95% interval (\S+) to (\S+)\)", report(OUT).stdout)
     assert list(map(float, said.groups())) == pytest.approx([sum(gains) / 2, *gains], rel=1e-3)
     assert "baseline:" not in (OUT / "best.yaml").read_text()
     assert run_sweep(OUT / "next.yaml").trials.baseline.sum() == 1
@@ -168,7 +168,7 @@ def test_a_trial_that_breaks_a_limit_keeps_its_row_and_ranks_below():
     sweep = {"task": write("task.py", FOLDS), "parameters": {"x": [0, 1, 2, 3]}, "require": ["cost <= 8"]}
     trials = run_sweep(sweep).trials
     assert trials[["x", "meets_require"]].to_numpy().tolist() == [[2, True], [3, True], [1, False], [0, False]]
-    assert "2 trials scored better, but broke `require`" in report(OUT).stdout
+    assert "2 trials scored better, but broke `" in report(OUT).stdout
     with pytest.raises(
         SweepError, match=r"No trial meets `require`. The nearest is t000\d \(x=3\), with cost 7 for `cost < 7`"
     ):

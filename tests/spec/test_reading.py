@@ -273,3 +273,8 @@ def test_a_joiner_is_refused_only_where_it_hides():
 def test_a_name_that_the_locale_cannot_write():
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert "Set PYTHONUTF8=1" in run(write("sweep.yaml", "task: digits\nname: Zoë"), status=2, env=env).stderr
+
+
+@pytest.mark.parametrize("values", ['"a" "b"', "'a', 'b'", '["a" "b"]', '{values: "a" "b"}'])
+def test_quoted_values_in_a_row_are_told_of_their_commas(values):
+    assert "need commas between them" in refusal(f"parameters:\n  label: {values}")

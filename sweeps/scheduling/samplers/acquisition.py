@@ -1,20 +1,24 @@
 """What a setting or a paused trial promises: its expected improvement at the end of training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri
+from numpy.typing import NDArray
+from scipy.special import log_ndtr, ndtri
 
 from sweeps.scheduling.samplers.gaussian_process import Floats, Ints, Kernel, KernelInputs, Posterior
+from sweeps.scheduling.samplers.hypervolume import HypervolumeGain, expected_excess, undominated
 
 _FIRST_FIT, _REFIT_GROWTH = 8, 1.25
-_MOST_FITTED, _MOST_USED = 120, 400
+_MOST_FITTED, _MOST_USED, _LEADERS = 120, 400, 4
 # These three are in normal scores, and were chosen with benchmarks.search.
 _MOMENTUM = 0.5  # of its recent gain, which a trial that is still improving is credited with again
 _WORSE_HALF = 1.5  # stretched, so that the search keeps away from bad settings
 _LEAST_GAIN = 0.2
+_DOUBT = 0.5  # with several objectives, the whole deviation draws the search into the corners of the space
 
 
 @dataclass(frozen=True)
@@ -23,18 +27,34 @@ class Seen:
 
     inputs: KernelInputs
     values: Floats
-    """A row each: the badness, then the excess over each limit."""
+    """A row each: the badness of each objective, then the excess over each limit."""
     earlier: Floats
     """The badness a little before."""
     final: Floats
     """Whether it is the score of a completed trial."""
+    objectives: int = 1
 
     def __getitem__(self, rows: Ints) -> "Seen":
-        return Seen(self.inputs[rows], self.values[rows], self.earlier[rows], self.final[rows])
+        return Seen(self.inputs[rows], self.values[rows], self.earlier[rows], self.final[rows], self.objectives)
+
+    @property
+    def breaks_limits(self) -> NDArray[np.bool]:
+        return np.asarray((self.values[:, self.objectives :] > 0).any(1))
+
+    def leaders(self) -> list[int]:
+        """The best few trials, or with several objectives those of the front."""
+        order = np.lexsort((self.values[:, 0], self.breaks_limits))
+        if self.objectives > 1:
+            rows = order[self.breaks_limits[order] == self.breaks_limits[order[0]]]
+            return self.inputs.trials[rows[undominated(self.values[rows, : self.objectives])]].tolist()
+        return list(dict.fromkeys(self.inputs.trials[order].tolist()))[:_LEADERS]
 
     def targets(self) -> list[Floats]:
-        """What is modelled: the score, then each limit."""
-        scores, *limits = (normal_scores(values, values) for values in self.values.T)
+        """What is modelled: each objective, then each limit."""
+        limits = [normal_scores(values, values) for values in self.values.T[self.objectives :]]
+        if self.objectives > 1:  # ranks would lose the shape of the front
+            return [*map(standardised, self.values.T[: self.objectives]), *limits]
+        scores = normal_scores(self.values[:, 0], self.values[:, 0])
         scores -= _MOMENTUM * (normal_scores(self.earlier, self.values[:, 0]) - scores)
         return [np.where(scores > 0, _WORSE_HALF * scores, scores), *limits]
 
@@ -44,6 +64,16 @@ def normal_scores(values: Floats, among: Floats) -> Floats:
     ordered = np.sort(among)
     ranks = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
     return ndtri(np.clip(ranks, 0.25, len(among) - 0.25) / len(among))
+
+
+def standardised(values: Floats) -> Floats:
+    """Outliers on the bad side grow only by their logarithm, and a diverged trial counts as the worst."""
+    if not (finite := np.isfinite(values)).any():
+        return np.zeros(len(values))
+    values = np.where(finite, values, values[finite].max()) / (np.abs(values[finite]).max() or 1)
+    if spread := (third := np.quantile(values, 0.75)) - values.min():
+        values = np.minimum(values, third + spread) + spread * np.log1p(np.maximum(values - third - spread, 0) / spread)
+    return (values - values.mean()) / (values.std() or 1)
 
 
 def _most_telling(seen: Seen, most: int) -> Ints:
@@ -86,31 +116,38 @@ class Acquisition:
         """The observations of the `wanted` trials are used, however many others there are."""
         rows = np.union1d(_most_telling(seen, _MOST_USED), np.flatnonzero(np.isin(seen.inputs.trials, wanted)))
         inputs = seen.inputs[rows] if awaited is None else seen.inputs[rows] + awaited
-        scores = seen.targets()
-        self._score, *self._limits = (
-            Posterior(kernel, inputs, each[rows]) for kernel, each in zip(kernels, scores, strict=True)
-        )
-        self._bounds = [normal_scores(np.zeros(1), values) for values in seen.values.T[1:]]
-        counting = seen.final.astype(bool) & (seen.values[:, 1:] <= 0).all(1)
-        if counting.any():
-            self._best = scores[0][counting].min()
-        else:
-            at_the_end = KernelInputs(inputs.settings, np.zeros_like(inputs.times), inputs.trials)
-            means = self._score(at_the_end)[0]
-            self._best = means.max() if self._limits and seen.final.any() else means.min()
+        targets = seen.targets()
+        models = [Posterior(kernel, inputs, each[rows]) for kernel, each in zip(kernels, targets, strict=True)]
+        self._objectives, self._limits = models[: seen.objectives], models[seen.objectives :]
+        self._bounds = [normal_scores(np.zeros(1), values) for values in seen.values.T[seen.objectives :]]
+        costs = np.column_stack(targets[: seen.objectives])
+        reached = costs[seen.final.astype(bool) & ~seen.breaks_limits]
+        if not len(reached):
+            reached = self._predicted(KernelInputs(inputs.settings, np.zeros_like(inputs.times), inputs.trials))[0]
+            reached = reached.max(0, keepdims=True) if self._limits and seen.final.any() else reached
         if awaited is not None and not self._limits:  # what they are expected to gain is not there to gain again
-            self._best = min(self._best, self._score(awaited)[0].min())
+            reached = np.vstack([reached, self._predicted(awaited)[0]])
+        self._log_gain: Callable[[Floats, Floats], Floats] = partial(_log_gain, reached.min())
+        if seen.objectives > 1:
+            volume = HypervolumeGain(reached, costs)
+            self._log_gain = lambda means, deviations: volume(means, _DOUBT * deviations)
+
+    def _predicted(self, asked: KernelInputs) -> tuple[Floats, Floats]:
+        """The means and the standard deviations, with a column for each objective."""
+        means, deviations = zip(*(model(asked) for model in self._objectives), strict=True)
+        return np.column_stack(means), np.column_stack(deviations)
 
     def __call__(self, settings: Floats, trials: Ints) -> Floats:
         """The logarithm of the expected improvement."""
         asked = KernelInputs(settings, np.zeros(len(trials)), trials)
-        mean, deviation = self._score(asked)
-        gain = (self._best - _LEAST_GAIN - mean) / deviation
-        near = np.maximum(gain, -20)  # beyond, the terms cancel, and the gain alone gives the order
-        acquisition = (
-            np.log(deviation * (near * ndtr(near) + np.exp(-(near**2) / 2) / math.sqrt(2 * math.pi))) + gain - near
-        )
+        acquisition = self._log_gain(*self._predicted(asked))
         for limit, bound in zip(self._limits, self._bounds, strict=True):
             mean, deviation = limit(asked)
             acquisition += log_ndtr((bound - mean) / deviation)
         return acquisition
+
+
+def _log_gain(best: float, means: Floats, deviations: Floats) -> Floats:
+    gain = (best - _LEAST_GAIN - means[:, 0]) / deviations[:, 0]
+    near = np.maximum(gain, -20)  # beyond, the terms cancel, and the gain alone gives the order
+    return np.log(deviations[:, 0] * expected_excess(near)) + gain - near

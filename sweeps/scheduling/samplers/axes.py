@@ -1,9 +1,12 @@
-"""A parameter in Optuna's terms."""
+"""A parameter, and a trial's outcome, in Optuna's terms."""
 
+import math
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
 
+from sweeps.record.trial import Trial
 from sweeps.spec.distributions import Choice, Distribution, is_number
 
 
@@ -31,3 +34,20 @@ class Axis:
 
     def decode(self, code: Any) -> Any:
         return self._given.nth(code) if isinstance(self._given, Choice) else self._given.at(code)
+
+
+def outcome_of(trial: Trial) -> dict[str, Any]:
+    """Arguments for `create_trial`. Optuna ranks a pruned trial below all completed ones, by how far it came and then
+    by its score."""
+    is_scored = not trial.breach and math.isfinite(sum(trial.costs))
+    if trial.status == "completed" and is_scored:
+        return {
+            "state": TrialState.COMPLETE,
+            "values": [trial.compared_metrics[each.name] for each in trial.objectives.all],
+        }
+    if trial.status == "failed":
+        return {"state": TrialState.FAIL}
+    if trial.other_metrics:  # for which Optuna has no curves
+        return {"state": TrialState.PRUNED}
+    reached = {len(trial.epochs): trial.score} if is_scored else {0: math.nan}
+    return {"state": TrialState.PRUNED, "values": [trial.score] if is_scored else None, "intermediate_values": reached}

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sweeps.record.trial import Trial
+from sweeps.scheduling.twins import TWINS_WITHIN, distance
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
@@ -22,11 +23,12 @@ class Observation(NamedTuple):
     """The step of the rung, or None at the trial's end."""
     time: float
     """The logarithm of the share of its training that is done."""
-    badness: float
+    costs: tuple[float, ...]
+    """The badness of each objective."""
     excesses: tuple[float, ...]
     """By how much it exceeds each limit of `require`."""
     earlier: float
-    """The badness two thirds of the way here. At its end, the badness itself."""
+    """The first objective's badness two thirds of the way here, or at the trial's end."""
 
 
 class Sampler:
@@ -40,6 +42,11 @@ class Sampler:
         self._tried: set[str] = set()
         self._points = self._draws()
         self._rest = sweep.space.grid(sweep.file.seed)
+
+    @property
+    def is_informed(self) -> bool:
+        """Whether a model of the paused trials makes its next proposal."""
+        return False
 
     def began(self, trial: Trial, spec: TrialSpec) -> None:
         """Told of every trial of the sweep, those of earlier launches too, and again when one is resumed."""
@@ -96,6 +103,8 @@ class MiddleFirstSampler(SobolSampler):
     """The middle of every range is the user's own best guess, and sets the bar for stopping."""
 
     def _draws(self) -> Iterator[Point]:
-        space = self._sweep.space
-        yield space.at([0.5] * len(space.swept))
+        space, baseline = self._sweep.space, self._sweep.baseline
+        middle = space.at([0.5] * len(space.swept))
+        if not baseline or distance(space, middle, baseline.point) >= TWINS_WITHIN:
+            yield middle
         yield from super()._draws()

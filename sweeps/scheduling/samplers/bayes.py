@@ -16,10 +16,12 @@ from sweeps.spec.space.search_space import Point
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
 
-_UNINFORMED_TRIALS, _UNINFORMED_IF_PAUSED = 5, 8  # most of those cost only a first rung
-_RANDOM_CANDIDATES, _NEAR_CANDIDATES, _LEADERS = 768, 256, 4
+_UNINFORMED_TRIALS = 5
+_RANDOM_CANDIDATES, _NEAR_CANDIDATES = 768, 256
+# A front is a thin surface that often runs along the ranges' edges, so the best candidates for one are refined.
+_REFINED, _REFINEMENTS = 8, (0.3, 0.15, 0.05)
 _MOST_AWAITED = 100
-_PULL, _TOO_NEAR = 30, 0.03
+_TOO_NEAR = 0.03
 
 
 class BayesSampler(MiddleFirstSampler):
@@ -32,7 +34,7 @@ class BayesSampler(MiddleFirstSampler):
         self._taken = set[bytes]()
         self._observations: dict[tuple[int, int | None], Observation] = {}
         self._seen: Seen | None = None
-        self._running = dict[int, None]()
+        self._running, self._picked = dict[int, None](), 0
 
     def began(self, trial: Trial, spec: TrialSpec) -> None:
         super().began(trial, spec)
@@ -40,6 +42,7 @@ class BayesSampler(MiddleFirstSampler):
             self._numbers[trial.id] = len(self._rows)
             self._draws_of.append(placed[0])
             self._rows.append(placed[1])
+            self._picked += bool(trial.picked_by)
             self._taken.add(placed[1].tobytes())
         if trial.id in self._numbers:
             self._running[self._numbers[trial.id]] = None
@@ -58,11 +61,12 @@ class BayesSampler(MiddleFirstSampler):
             inputs = KernelInputs(
                 np.array(self._rows)[trials], np.array([observation.time for observation in observations]), trials
             )
-            values = np.array([(observation.badness, *observation.excesses) for observation in observations])
+            values = np.array([(*observation.costs, *observation.excesses) for observation in observations])
             final = np.array(
-                [observation.step is None and math.isfinite(observation.badness) for observation in observations]
+                [observation.step is None and math.isfinite(sum(observation.costs)) for observation in observations]
             )
-            self._seen = Seen(inputs, values, np.array([observation.earlier for observation in observations]), final)
+            earlier = np.array([observation.earlier for observation in observations])
+            self._seen = Seen(inputs, values, earlier, final, len(self._sweep.file.objectives.all))
         return self._seen
 
     def acquisitions(self, trials: Sequence[Trial]) -> list[float] | None:
@@ -74,36 +78,46 @@ class BayesSampler(MiddleFirstSampler):
             acquisition = Acquisition(seen, self._kernels.of(seen), numbers.tolist())
             return list(acquisition(np.array([self._rows[number] for number in numbers]), numbers))
 
+    @property
+    def is_informed(self) -> bool:
+        """Picked trials tend to lie together, so they take the place of no draw that covers the space."""
+        return len(self._rows) - self._picked >= _UNINFORMED_TRIALS and bool(self._observations)
+
     def propose(self) -> TrialSpec | None:
-        uninformed = _UNINFORMED_IF_PAUSED if self._sweep.pauses else _UNINFORMED_TRIALS
-        if len(self._rows) < uninformed or not self._observations:
+        if not self.is_informed:
             return super().propose()
         return self._first_new(self._by_acquisition(), _RANDOM_CANDIDATES + _NEAR_CANDIDATES) or super().propose()
 
     def _by_acquisition(self) -> Iterator[Point]:
-        seen, draws = self._all_seen(), self._candidates()
-        rows = self._encoding.rows(draws)
-        new = list({key: at for at, row in enumerate(rows) if (key := row.tobytes()) not in self._taken}.values())
-        if not new:
-            return
+        seen, width = self._all_seen(), len(self._sweep.space.swept)
+        generator = np.random.default_rng([self._sweep.file.seed, len(self._tried)])  # as in a resumed sweep
         running = np.array(list(self._running)[-_MOST_AWAITED:], dtype=np.int64)
         # So that workers that ask at once do not all get the same answer.
         awaited = KernelInputs(np.array(self._rows)[running], np.zeros(len(running)), running) if len(running) else None
+        # Random points thin out as parameters are added, so some lie near the best trials.
+        leaders = np.array([self._draws_of[number] for number in generator.choice(seen.leaders(), _NEAR_CANDIDATES)])
+        near = 1 - np.abs(1 - np.abs(_moved(leaders, generator, 0.3)))  # reflected at the edges
+        draws = np.vstack([generator.random((_RANDOM_CANDIDATES, width)), near.clip(0, 1)])
         with self._threads.limit(limits=1):
-            acquisitions = Acquisition(seen, self._kernels.of(seen), [], awaited)(rows[new], np.full(len(new), -1))
-        # The corners are always the least known, and are seldom best. This pull to the middle fades as trials come in.
-        acquisitions -= _PULL / len(self._rows) * ((rows[new] - self._encoding.middle) ** 2).sum(1)
+            acquisition = Acquisition(seen, self._kernels.of(seen), [], awaited)
+            draws = self._weighed(draws, acquisition, awaited)
+            for spread in _REFINEMENTS if seen.objectives > 1 and len(draws) else ():
+                best = draws[generator.integers(min(_REFINED, len(draws)), size=_NEAR_CANDIDATES)]
+                tried = np.vstack([draws[:_REFINED], _moved(best, generator, spread).clip(0, 1)])
+                draws = np.vstack([self._weighed(tried, acquisition, awaited), draws[_REFINED:]])
+        yield from map(self._encoding.point, draws)
+
+    def _weighed(self, draws: Floats, acquisition: Acquisition, awaited: KernelInputs | None) -> Floats:
+        """Those of the draws that give new settings, the most promising first."""
+        rows = self._encoding.rows(draws)
+        new = list({key: at for at, row in enumerate(rows) if (key := row.tobytes()) not in self._taken}.values())
+        if not new:
+            return draws[:0]
+        acquisitions = acquisition(rows[new], np.full(len(new), -1))
         if awaited:
             acquisitions[cdist(rows[new], awaited.settings).min(1) < _TOO_NEAR] = -np.inf
-        yield from (self._encoding.point(draws[new[at]]) for at in np.argsort(-acquisitions, kind="stable"))
+        return draws[new][np.argsort(-acquisitions, kind="stable")]
 
-    def _candidates(self) -> Floats:
-        """Random points thin out as parameters are added, so some lie near the best trials."""
-        generator = np.random.default_rng([self._sweep.file.seed, len(self._tried)])  # as in a resumed sweep
-        seen, width = self._all_seen(), len(self._sweep.space.swept)
-        order = np.lexsort((seen.values[:, 0], (seen.values[:, 1:] > 0).any(1)))
-        leaders = list(dict.fromkeys(seen.inputs.trials[order].tolist()))[:_LEADERS]
-        centres = np.array([self._draws_of[number] for number in generator.choice(leaders, _NEAR_CANDIDATES)])
-        steps = generator.normal(size=centres.shape) * generator.uniform(0.03, 0.3, (_NEAR_CANDIDATES, 1))
-        near = 1 - np.abs(1 - np.abs(centres + steps))  # reflected at the edges
-        return np.vstack([generator.random((_RANDOM_CANDIDATES, width)), near.clip(0, 1)])
+
+def _moved(draws: Floats, generator: np.random.Generator, spread: float) -> Floats:
+    return draws + generator.normal(size=draws.shape) * generator.uniform(0.03, spread, (len(draws), 1))

@@ -21,7 +21,7 @@ class _Column:
             ranked = all(map(is_number, distribution.values))
             order = sorted(range(distribution.size), key=distribution.nth) if ranked else list(range(distribution.size))
             self.values = [distribution.nth(index) for index in order]
-            self._edges = np.cumsum(
+            self.edges = np.cumsum(
                 [
                     distribution.probabilities[index] if distribution.probabilities else 1 / distribution.size
                     for index in order
@@ -35,10 +35,10 @@ class _Column:
         elif distribution.size is not None and distribution.size <= _MOST_LISTED:
             self.values = [distribution.nth(index) for index in range(distribution.size)]
             self._codes = np.array([[distribution.position(value)] for value in self.values]).clip(0, 1)
-            self._edges = np.append((self._codes[1:, 0] + self._codes[:-1, 0]) / 2, 1)
+            self.edges = np.append((self._codes[1:, 0] + self._codes[:-1, 0]) / 2, 1)
 
     def indices(self, draws: Floats) -> Ints:
-        return np.searchsorted(self._edges[:-1], draws, side="right")
+        return np.searchsorted(self.edges[:-1], draws, side="right")
 
     def codes(self, draws: Floats) -> Floats:
         return self._codes[self.indices(draws)] if self.values else draws[:, None]
@@ -52,7 +52,7 @@ class _Column:
             return None
         if isinstance(self._given, Choice):
             index = next(index for index, each in enumerate(self.values) if same(each, value))
-            return (self._edges[index] + (self._edges[index - 1] if index else 0)) / 2, self._codes[index]
+            return (self.edges[index] + (self.edges[index - 1] if index else 0)) / 2, self._codes[index]
         position = min(max(self._given.position(value), 0.0), 1.0)
         return position, np.full(1, position)
 
@@ -64,7 +64,6 @@ class Encoding:
         self._space = space
         self._columns = {parameter.name: _Column(parameter.distribution) for parameter in space.swept}
         self.owners = np.repeat(np.arange(len(space.swept)), [len(each.absent) for each in self._columns.values()])
-        self.middle = np.array([code for each in self._columns.values() for code in each.absent])
 
     def place(self, point: Point) -> tuple[Floats, Floats] | None:
         """A point's draws and its row, or None for a baseline that lies outside the space."""
@@ -83,6 +82,25 @@ class Encoding:
     def point(self, draws: Floats) -> Point:
         pairs = zip(self._columns.items(), draws.tolist(), strict=True)
         return self._space.point({name: column.value(draw) for (name, column), draw in pairs})
+
+    def value(self, column: int, draw: float) -> Any:
+        return list(self._columns.values())[column].value(float(draw))
+
+    def steps(self, column: int, most: int) -> Floats:
+        """A draw for each value of a discrete parameter. For a range with more than `most`, so many even ones."""
+        own = list(self._columns.values())[column]
+        if own.values and (len(own.values) < most or isinstance(self._space.swept[column].distribution, Choice)):
+            return (own.edges + np.append(0, own.edges[:-1])) / 2
+        reach = 0 if getattr(self._space.swept[column].distribution, "bounded", True) else 1 / most
+        return np.linspace(reach, 1 - reach, most)
+
+    def span(self, column: int, draws: Floats) -> tuple[float, float]:
+        """The lowest and the highest draw that give a value between those of these draws."""
+        own = list(self._columns.values())[column]
+        if not own.values:
+            return draws.min(), draws.max()
+        indices = own.indices(draws)
+        return np.append(0, own.edges)[indices.min()], own.edges[indices.max()]
 
     def rows(self, draws: Floats) -> Floats:
         by_name, applies = dict(zip(self._columns, draws.T, strict=True)), {}

@@ -52,9 +52,17 @@ class Kernel:
     def prior(cls, owners: Ints) -> "Kernel":
         return cls(owners, np.concatenate([_PRIOR, np.full(owners.max(initial=-1) + 1, math.log(_PRIOR_SCALE))]))
 
+    @property
+    def log_scales(self) -> Floats:
+        return self.logarithms[4:]
+
+    def ignoring(self, owner: int) -> "Kernel":
+        """With a length scale so long for one parameter that no later fit makes it count."""
+        return Kernel(self.owners, np.where(np.arange(len(self.logarithms)) == 4 + owner, 20, self.logarithms))
+
     @cached_property
     def _scales(self) -> Floats:
-        return np.exp(self.logarithms[4:])[self.owners] / math.sqrt(5)
+        return np.exp(self.log_scales)[self.owners] / math.sqrt(5)
 
     @property
     def variance(self) -> float:
@@ -106,6 +114,13 @@ class Posterior:
         covariance = kernel(inputs, inputs) + _NOISE * np.eye(len(inputs.times))
         self._factor = cholesky(covariance, lower=True, check_finite=False)
         self._whitened = solve_triangular(self._factor[:known, :known], targets, lower=True, check_finite=False)
+
+    @property
+    def log_likelihood(self) -> float:
+        """Of the targets, but for a constant."""
+        return float(
+            -self._whitened @ self._whitened / 2 - np.log(self._factor.diagonal()[: len(self._whitened)]).sum()
+        )
 
     def __call__(self, asked: KernelInputs) -> tuple[Floats, Floats]:
         """The mean and the standard deviation."""

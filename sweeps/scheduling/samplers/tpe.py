@@ -1,6 +1,5 @@
 """Optuna's tree-structured Parzen estimator, told what really became of each trial."""
 
-import math
 import operator
 import random
 import warnings
@@ -11,7 +10,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from sweeps.record.trial import Trial
-from sweeps.scheduling.samplers.axes import Axis
+from sweeps.scheduling.samplers.axes import Axis, outcome_of
 from sweeps.scheduling.samplers.base import MiddleFirstSampler
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.space.trial_spec import TrialSpec
@@ -48,14 +47,7 @@ class TpeSampler(MiddleFirstSampler):
     def ended(self, trial: Trial) -> None:
         if trial.id not in self._trials:
             return
-        codes, score = self._trials[trial.id].params, None if trial.breach else trial.score
-        if trial.status == "completed" and score is not None:
-            self._tell(trial, codes, TrialState.COMPLETE, value=score)
-        elif trial.status == "failed":
-            self._tell(trial, codes, TrialState.FAIL)
-        else:  # Optuna ranks a pruned trial below all completed ones, by how far it came and then by its score
-            reached = {0: math.nan} if score is None else {len(trial.epochs): score}
-            self._tell(trial, codes, TrialState.PRUNED, value=score, intermediate_values=reached)
+        self._tell(trial, self._trials[trial.id].params, **outcome_of(trial))
 
     def _tell(self, trial: Trial, codes: dict[str, Any], state: TrialState, **outcome: Any) -> None:
         self._trials[trial.id] = create_trial(state=state, params=codes, distributions=self._distributions, **outcome)
@@ -64,8 +56,9 @@ class TpeSampler(MiddleFirstSampler):
         """Made anew if a trial has changed, since a study cannot take back what it was told."""
         trials = list(self._trials.values())
         if self._study is None or not all(map(operator.is_, self._added, trials)):
-            direction, self._added = self._sweep.file.metric.goal, []
-            self._study = optuna.create_study(direction=direction, sampler=optuna.samplers.RandomSampler(0))
+            directions: list[Any] = [each.goal for each in self._sweep.file.objectives.all]
+            self._added = []
+            self._study = optuna.create_study(directions=directions, sampler=optuna.samplers.RandomSampler(0))
             self._study.ask()  # a sampler wants a trial to sample for; this one never gets values
         self._study.add_trials(trials[len(self._added) :])
         self._added = trials

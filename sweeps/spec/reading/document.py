@@ -26,6 +26,8 @@ class Document:
     file: Path | None = None
     sources: dict[Location, Source] = field(default_factory=dict)
     functions: dict[str, Any] | None = None
+    sampler: Any = None
+    """An Optuna sampler that the caller gave as an object."""
 
     @classmethod
     def read(cls, source: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str] = ()) -> "Document":
@@ -46,10 +48,25 @@ class Document:
             document._apply(override)
         return document
 
+    @classmethod
+    def of_assignments(cls, words: Iterable[str], origin: str) -> "Document":
+        """From NAME=VALUE words. Each value is read as in a file."""
+        document = cls({}, origin)
+        for word in words:
+            name, equals, text = word.partition("=")
+            if not (name and equals) or name in document.data:
+                raise InputError(f"{origin} {word}: give each name once, as NAME=VALUE, such as learning_rate=0.01.")
+            reader = YamlReader(text, origin, numbered=False)
+            document.data[name] = reader.read((name,))
+            document.sources |= reader.sources
+        return document
+
     def error(self, at: Location, message: str) -> InputError:
         return InputError(self.locate(at, message))
 
     def locate(self, at: Location, message: str) -> str:
+        if at[:1] == ("metric",) and "metric" not in self.data and "metrics" in self.data:
+            at = ("metrics", 0, *at[1:])
         nearest = next((self.sources[at[:end]] for end in range(len(at), -1, -1) if at[:end] in self.sources), None)
         key = ".".join(part for part in at if isinstance(part, str))
         ending = "" if message.endswith((".", "?")) else "."
@@ -115,7 +132,7 @@ def _opened(at: tuple[str, ...], value: Any, inner: str, origin: str) -> dict[st
         return block
     if isinstance(value, dict):
         return value
-    if at == ("metric",) and value is not None:
+    if at in (("metric",), ("sampler",)) and value is not None:
         return {"name": value}
     if value is None or (as_switch(value) is not None and at[-1] != "validation"):
         return {}

@@ -1,5 +1,6 @@
 """Holding a document to the schema, with errors that name the line and the nearest valid key."""
 
+import re
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -44,6 +45,11 @@ def read_file_keys(document: Document, notices: list[str]) -> SweepFile:
     }
     if isinstance(data.get("command"), list):
         data["command"] = [document.as_written(("command", at), each) for at, each in enumerate(data["command"])]
+    if isinstance(data.get("resume"), dict) and isinstance(words := data["resume"].get("args"), list):
+        words = [document.as_written(("resume", "args", at), word) for at, word in enumerate(words)]
+        data["resume"] = data["resume"] | {"args": words}
+    if data.get("metrics") is not None and "metric" in data:
+        raise document.error(("metric",), "`metrics` stands in its place. Make this the first of them, or delete one")
     try:
         file = SweepFile.model_validate(data)
     except ValidationError as error:
@@ -52,11 +58,27 @@ def read_file_keys(document: Document, notices: list[str]) -> SweepFile:
         raise document.error(("task",), "this key is missing. Add it, or name a script as `program`")
     if file.task and file.metric.pattern:
         raise document.error(("metric", "pattern"), "only a `program` has its printed lines read. Delete the pattern")
-    try:
-        TrainingConfig.model_validate(file.training)
-    except ValidationError as error:
-        if problems := real_problems(error):
-            raise _explain(document, ("training",), problems) from None
+    if file.task and (file.metric.file or file.metric.source != "auto"):
+        at = ("metric", "file" if file.metric.file else "source")
+        raise document.error(at, "only a `program` has sources of metrics, and a task returns its own. Delete this")
+    if file.task and file.resume:
+        raise document.error(
+            ("resume",),
+            "this is for a `program`. A `train` function names `resume_from` instead. Delete it",
+        )
+    if file.task and file.cwd == "trial":
+        raise document.error(("cwd",), "only a `program` can run in its trial's folder. Have `train` name `trial_dir`")
+    for macro in re.findall(r"\$\{[^{}]*\}", (file.metric.file or "").replace("${trial_dir}", "")):
+        raise document.error(("metric", "file"), f"{macro} has no meaning here. Use ${{trial_dir}}, or * for any name")
+    if file.sampler and file.method not in ("optuna", None):
+        raise document.error(("sampler",), f"this is for method: optuna, not {file.method}. Delete one of the two")
+    blocks = {("training",): file.training, ("refit", "training"): file.refit.training if file.refit else {}}
+    for place, block in blocks.items():
+        try:
+            TrainingConfig.model_validate(block)
+        except ValidationError as error:
+            if problems := real_problems(error):
+                raise _explain(document, place, problems) from None
     return file
 
 
@@ -80,6 +102,9 @@ def _explain(document: Document, prefix: Location, problems: list[Any]) -> Input
     if problem["type"] != "extra_forbidden":
         return document.error(at, problem_text(problem))
     keys, key = all_keys(), str(at[-1])
+    if at[:2] == ("refit", "training") or (at[0] == "metrics" and len(at) > 2):
+        inside = at[1:-1] if at[0] == "refit" else ("metric",)
+        return document.error(at, f"unknown key. {suggestion(key, [path[-1] for path in keys if path[:-1] == inside])}")
     homes = [path[:-1] for path in keys if path[-1] == key]
     if homes:
         home = min(homes, key=lambda path: (path[: len(at) - 1] != at[:-1], len(path)))
@@ -94,6 +119,7 @@ def _explain(document: Document, prefix: Location, problems: list[Any]) -> Input
 
 
 def block_in(annotation: Any) -> type[Block] | None:
+    """The block that a field holds, if it holds just one."""
     return next(
         (each for each in (annotation, *get_args(annotation)) if isinstance(each, type) and issubclass(each, Block)),
         None,

@@ -24,6 +24,7 @@ _WORDS |= {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf, ".nan": math
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = ("str", "int", "float", "bool", "null", "seq", "map", "timestamp", "value", "merge")
 _TOO_DEEP = f"this is nested more than {DEEPEST} levels deep. Flatten it"
+_QUOTED_IN_A_ROW = re.compile(r"""["'](?:[ \t]+["']|[ \t]*,)\Z""")
 _HINTS = (
     ("expected ',' or", "A comma or a closing bracket is missing"),
     (
@@ -81,6 +82,8 @@ class YamlReader:
         if opened and any(word in str(getattr(error, "context", "")) for word in ("flow", "quoted", "simple key")):
             line = opened.line + 1
         hint = next((hint for symptom, hint in _HINTS if symptom in problem), "Correct the line")
+        if mark and _QUOTED_IN_A_ROW.search(self._text[: mark.index + 1]):
+            hint = 'Several values need commas between them and brackets around them: ["a", "b"]'
         self._refuse(line, f"this is not valid YAML ({problem}). {hint}")
 
     def _plain(self, node: Node, at: Location, line: int) -> Any:

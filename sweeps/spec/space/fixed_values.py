@@ -12,6 +12,7 @@ from sweeps.spec.space.search_space import Parameter, Point, Space
 from sweeps.spec.space.survey import problem_of_taking
 from sweeps.spec.space.trial_spec import SpecMaker, TrialSpec
 from sweeps.spec.space.values import RESOURCE_NAMES, Converter, meaning
+from trainables.config.fields import suggestion
 from trainables.failures import TaskError
 from trainables.task.routing import Router
 
@@ -50,34 +51,35 @@ def check_runs(document: Document, maker: SpecMaker, spec: TrialSpec) -> None:
             raise document.error(("average_over",), f"{problem}. Change the values")
 
 
-def _flattened(block: Mapping[str, Any], space: Space, at: Location) -> Iterator[tuple[str, Location, Any]]:
-    """A block may nest as the parameters do."""
+def given_values(
+    document: Document, block: Mapping[str, Any], at: Location, space: Space, router: Router, prefix: str = ""
+) -> Iterator[tuple[str, Location, Any]]:
+    """The name, place and converted value of each entry of one setting, which may nest as the parameters do."""
+    names = {meaning(name): name for name in space.parameters}
     for key, value in block.items():
-        name = ".".join(map(str, (*at[1:], key)))
-        if isinstance(value, dict) and any(parameter.startswith(f"{name}.") for parameter in space.parameters):
-            yield from _flattened(value, space, (*at, key))
-        else:
-            yield name, (*at, key), value
+        written, place = f"{prefix}{key}", (*at, key)
+        if isinstance(value, dict) and any(parameter.startswith(f"{written}.") for parameter in space.parameters):
+            yield from given_values(document, value, place, space, router, f"{written}.")
+            continue
+        name = written if written in space.parameters else names.get(meaning(written), written)
+        if name not in space.parameters and at != ("baseline",):
+            raise document.error(place, f"the sweep has no such parameter. {suggestion(name, space.parameters)}")
+        distribution = space.parameters[name].distribution if name in space.parameters else None
+        listed = list(distribution.values) if isinstance(distribution, Choice) else []
+        if isinstance(value, list) and distribution and not any(type(each) is list for each in listed):
+            raise document.error(
+                place, f"{'the baseline' if at == ('baseline',) else 'this'} is one setting. Give one value"
+            )
+        yield name, place, _converter(document, name, place, router, listed or value)(value, place)
 
 
 def read_baseline(document: Document, space: Space, maker: SpecMaker) -> tuple[Point, TrialSpec]:
     """The baseline's values as given, and its trial. Constraints bound the search, not the baseline."""
-    file, router, given = maker.file, maker.router, {}
-    names = {meaning(name): name for name in space.parameters}
-    for written, at, value in _flattened(file.baseline or {}, space, ("baseline",)):
-        name = written if written in space.parameters else names.get(meaning(written), written)
+    file, given = maker.file, {}
+    for name, at, value in given_values(document, file.baseline or {}, ("baseline",), space, maker.router):
         if meaning(name) in map(meaning, file.average_over) or name in given:
             raise document.error(at, "this is set already, here or in average_over. Delete it")
-        distribution = space.parameters[name].distribution if name in space.parameters else None
-        if (
-            isinstance(value, list)
-            and not (isinstance(distribution, Choice) and any(type(each) is list for each in distribution.values))
-            and distribution
-        ):
-            raise document.error(at, "the baseline is one setting. Give one value")
-        given[name] = _converter(
-            document, name, at, router, list(distribution.values) if isinstance(distribution, Choice) else value
-        )(value, at)
+        given[name] = value
     point = dict(given)
     try:
         for each in space.ordered:

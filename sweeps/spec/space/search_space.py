@@ -79,6 +79,13 @@ class Space:
                 point[each.name] = values[each.name] if each.name in values else each.distribution.nth(0)
         return point
 
+    def holds(self, point: Point) -> bool:
+        """Whether it has a possible value for each parameter that applies, and no other."""
+        applying = [each for each in self.ordered if each.applies(point)]
+        return len(applying) == len(point) and all(
+            each.name in point and each.distribution.holds(point[each.name]) for each in applying
+        )
+
     def at(self, positions: Sequence[float]) -> Point:
         return self.point(
             {each.name: each.distribution.at(float(at)) for each, at in zip(self.swept, positions, strict=True)}

@@ -41,6 +41,8 @@ class TrialSpec:
     resources: TrialResources
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each function's default arguments."""
+    has_auto_cpus: bool = False
+    """Whether a worker on a GPU takes its share of the node's cores, though it reserves only one."""
 
     @cached_property
     def loop(self) -> dict[str, Any]:
@@ -69,8 +71,9 @@ def _effective(training: TrainingConfig) -> dict[str, Any]:
     settings["optimizer"]["weight_decay"] = training.optimizer.decay
     settings["gradient_accumulation"]["max_gradient_norm"] = training.gradient_accumulation.clip_norm
     settings["validation"]["batch_size"] = validation.batch_size or training.batch_size
+    settings["num_workers"] = training.num_workers or 0  # auto uses processes only where they change nothing
     if validation.num_workers is None:
-        settings["validation"]["num_workers"] = training.num_workers
+        settings["validation"]["num_workers"] = settings["num_workers"]
     return settings
 
 
@@ -106,7 +109,8 @@ class SpecMaker:
     def unconstrained(self, point: Point, run: Mapping[str, Any] | None = None) -> TrialSpec | str:
         """By default, as the first of the runs that `average_over` asks for."""
         run = {name: values[0] for name, values in self.file.average_over.items()} | dict(run or {})
-        resources = self._resources(point)
+        workers, cpus, gpus = self._resources(point)
+        resources = TrialResources(workers, 1.0 if cpus is None else cpus, gpus)
         if resources.workers < 1 or resources.cpus <= 0 or (resources.gpus or 0) < 0:
             return "a draw gives resources below their least value"
         try:
@@ -114,7 +118,9 @@ class SpecMaker:
         except ValidationError as error:
             problem = error.errors()[0]
             return ("" if problem["type"] == "conflict" else f"{problem['loc'][-1]} ") + problem_text(problem)
-        return TrialSpec(point, settings, resources, self.defaults) if settings.seed >= 0 else "a seed is below 0"
+        if settings.seed < 0:
+            return "a seed is below 0"
+        return TrialSpec(point, settings, resources, self.defaults, has_auto_cpus=cpus is None)
 
     def value_in(self, spec: TrialSpec, name: str) -> Point:
         """The value that a trial has under a name that is not in its point: a fixed setting or a default, if known."""
@@ -133,10 +139,9 @@ class SpecMaker:
                 return {name: had[argument]}
         return {}
 
-    def _resources(self, point: Mapping[str, Any]) -> TrialResources:
+    def _resources(self, point: Mapping[str, Any]) -> list[Any]:
+        """The workers, and the CPUs and GPUs of each. None stands for `auto`."""
         swept = {canonical(name): value for name, value in point.items() if name.startswith("resources.")}
         fixed = self.file.resources
-        workers, cpus, gpus = (
-            swept.get(name, getattr(fixed, name.removeprefix("resources."))) for name in RESOURCE_NAMES
-        )
-        return TrialResources(workers, cpus, None if gpus == "auto" else gpus)
+        given = (swept.get(name, getattr(fixed, name.removeprefix("resources."))) for name in RESOURCE_NAMES)
+        return [None if value == "auto" else value for value in given]

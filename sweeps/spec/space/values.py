@@ -37,6 +37,8 @@ def field_adapter(name: str, router: Router) -> TypeAdapter[Any] | None:
     """The schema of the field that a parameter sets, if it sets one."""
     if isinstance(router, ScriptRouter) and canonical(name) not in RESOURCE_NAMES:
         return None
+    if name == "seed" and "train" in router.signatures and router.takers(name):
+        return None  # a loop of the task's own has its own rules, such as -1 for no seed
     if name == "seed":
         return _adapter(SweepFile, name)
     if canonical(name) in RESOURCE_NAMES:

@@ -12,15 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sweeps.spec.reading.document import Document
+from sweeps.spec.reading.document import Document, Location
 from sweeps.spec.schema import SweepFile
 from trainables.config.fields import suggestion
 
 DEFAULT = ("${env}", "${interpreter}", "${program}", "${args}")
 _FLAG_PREFIXES = {"args": "--", "args_no_hyphens": "", "args_append_hydra": "+", "args_override_hydra": "++"}
 _LISTS = (*_FLAG_PREFIXES, "args_no_equals", "args_no_boolean_flags")
-_WORDS = ("env", "interpreter", "program", "args_json", "args_json_file", "trial_dir", "seed")
+_WORDS = ("env", "interpreter", "program", "args_json", "args_json_file", "trial_dir", "seed", "port", "checkpoint")
+_MISSPELT = (*_LISTS, *_WORDS[:-2])  # `${checkpoint_dir}` and `${ports}` are more likely the program's own
 _MACRO = re.compile(r"\$\{([^{}]*)\}")
+LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "torch.distributed.run", "torch.distributed.launch")
 ENV = "/usr/bin/env"
 
 
@@ -28,6 +30,12 @@ ENV = "/usr/bin/env"
 class Command:
     words: tuple[str, ...]
     program: str | None
+    resume_words: tuple[str, ...] = ()
+
+    @property
+    def launcher(self) -> str | None:
+        first = os.path.basename(_first_word(self.words))
+        return next((word for word in (first, *self.words) if word in LAUNCHERS), None)
 
     def uses(self, macro: str) -> bool:
         return any(f"${{{macro}}}" in word for word in self.words)
@@ -37,7 +45,15 @@ class Command:
         """If not, they reach the script through `wandb.config` alone."""
         return any(map(self.uses, (*_LISTS, "args_json", "args_json_file")))
 
-    def line(self, values: Mapping[str, Any], seed: int, trial_dir: str, json_file: str) -> list[str]:
+    def line(
+        self,
+        values: Mapping[str, Any],
+        seed: int,
+        trial_dir: str,
+        json_file: str,
+        port: object = "PORT",
+        checkpoint: str | None = None,
+    ) -> list[str]:
         """A value is put in once and never looked at again, so it arrives as it is."""
         lists = {
             macro: [f"{prefix}{name}={value}" for name, value in values.items()]
@@ -49,9 +65,9 @@ class Command:
             for name, value in values.items()
             if value is not False
         ]
-        given = (ENV, sys.executable, self.program, json.dumps(values), json_file, trial_dir, seed)
+        given = (ENV, sys.executable, self.program, json.dumps(values), json_file, trial_dir, seed, port, checkpoint)
         words, line = dict(zip(_WORDS, map(str, given), strict=True)), []
-        for word in self.words:
+        for word in self.words + self.resume_words * (checkpoint is not None):
             if (whole := _MACRO.fullmatch(word)) and whole[1] in lists:
                 line += lists[whole[1]]
             else:
@@ -60,8 +76,12 @@ class Command:
 
 
 def read_command(document: Document, file: SweepFile, workdir: Path) -> Command:
-    words = tuple(_checked(document, index, word) for index, word in enumerate(file.command or DEFAULT))
-    command = Command(words, file.program and os.path.expanduser(file.program.replace("\\", "/")))
+    words = tuple(_checked(document, ("command", index), word) for index, word in enumerate(file.command or DEFAULT))
+    given = enumerate(file.resume.args if file.resume else ())
+    resume_words = tuple(_checked(document, ("resume", "args", index), word) for index, word in given)
+    command = Command(words, file.program and os.path.expanduser(file.program.replace("\\", "/")), resume_words)
+    if command.uses("checkpoint"):
+        raise document.error(("command",), "a new trial has no ${checkpoint}. Move that word to resume.args")
     if command.uses("program") and command.program is None:
         raise document.error(("command",), "it uses ${program}, and the file has no `program`. Add that key")
     if command.program and "${program}" in words and "-m" not in words[: words.index("${program}")]:
@@ -74,26 +94,44 @@ def read_command(document: Document, file: SweepFile, workdir: Path) -> Command:
     if "${" not in first and not shutil.which(str(workdir / first) if "/" in first else first):
         remedy = "Check its path, and that it is executable" if "/" in first else "Install it, or give its path"
         raise document.error(("command",), f"there is no command {shlex.quote(first)} to run. {remedy}")
+    if (script := _script_in(words)) and not (workdir / os.path.expanduser(script)).exists():
+        hint = suggestion(script, beside) if (beside := [path.name for path in workdir.glob("*.py")]) else ""
+        raise document.error(
+            ("command", words.index(script)), f"there is no file {script} in {workdir}. {hint or 'Check its path'}"
+        )
     return command
+
+
+def _script_in(words: tuple[str, ...]) -> str | None:
+    """The file that an interpreter or a launcher is told to run."""
+    first = os.path.basename(_first_word(words))
+    if not re.fullmatch(r"\$\{interpreter\}|python[\d.]*|torchrun|accelerate|deepspeed|(ba)?sh", first):
+        return None
+    for word in words:
+        if word in ("-c", "-m", "${program}"):
+            break
+        if re.fullmatch(r"[^-$=][^$=]*\.(py|sh)", word):
+            return word
+    return None
 
 
 def _first_word(words: tuple[str, ...]) -> str:
     return next((word for word in words if word != "${env}" and not re.match(r"\w+=|-", word)), "")
 
 
-def _checked(document: Document, index: int, word: str) -> str:
+def _checked(document: Document, at: Location, word: str) -> str:
     def check(found: re.Match[str]) -> str:
         name, whole = found[1], found[0] == word
         if variable := re.fullmatch(r"envvar:(\w+)", name):
             if variable[1] not in os.environ:
-                raise document.error(("command", index), f"the variable {variable[1]} is not set. Export it")
+                raise document.error(at, f"the variable {variable[1]} is not set. Export it")
             return os.environ[variable[1]]
         if name in _LISTS and not whole:
-            raise document.error(("command", index), f"{found[0]} is several words. Make it an item of its own")
+            raise document.error(at, f"{found[0]} is several words. Make it an item of its own")
         # Inside a word, a name unlike any of ours is the program's own, such as one of Hydra's.
         known = (*_LISTS, *_WORDS)
-        if name not in known and (whole or difflib.get_close_matches(name, known, cutoff=0.85)):
-            raise document.error(("command", index), f"{found[0]} is not a macro. {suggestion(name, known)}")
+        if name not in known and (whole or difflib.get_close_matches(name, _MISSPELT, cutoff=0.85)):
+            raise document.error(at, f"{found[0]} is not a macro. {suggestion(name, known)}")
         return found[0]
 
     return _MACRO.sub(check, word)

@@ -51,7 +51,10 @@ def read_task_code(document: Document, file: SweepFile, workdir: Path) -> TaskCo
 def _of_command(command: Command, file: SweepFile, workdir: Path) -> TaskCode:
     program = Path(os.path.abspath(workdir / command.program)) if command.program else None
     source = program if program and program.is_file() else None
-    parts = [command.words, file.metric.pattern, source and digest_of(str(source), source.read_bytes())]
+    parts: list[object] = [command.words, file.metric.pattern, source and digest_of(str(source), source.read_bytes())]
+    # These are left out at their defaults, so that the trials of earlier releases still count.
+    later = file.metric.model_dump(include={"source", "file"}, exclude_defaults=True)
+    parts += filter(None, [later, file.cwd == "trial"])
     signatures = {"train": Signature(line=1, positional=0, takes_all=True)}
     return TaskCode(
         command.program or command.words[0], source, checksum(json.dumps(parts).encode()), signatures, None, command

@@ -1,0 +1,99 @@
+"""Describing a stretch of a trial to the workers, with what the launch has learnt from earlier ones."""
+
+import math
+from collections.abc import Callable
+
+from sweeps.controller.files import FileLedger
+from sweeps.controller.recovery import Recovery
+from sweeps.controller.stages import Work
+from sweeps.messages import Job, Report
+from sweeps.record.keeper import CheckpointKeeper, export_name, scoring_checkpoint
+from sweeps.record.state import Record
+from sweeps.record.trial import Trial
+from sweeps.scheduling.scheduler import Scheduler
+from sweeps.spec.sweep import Sweep
+from trainables.goal import averaged_name
+
+SILENCE_SECONDS = 300
+_MOST_AVERAGED_BYTES = 2**28  # unasked, a larger copy of the weights might not fit on the device
+FOR_THE_WINNER = {"retrain": "Retraining", "export": "Saving the weights of", "test": "Testing"}
+
+
+class JobMaker:
+    def __init__(
+        self,
+        sweep: Sweep,
+        record: Record,
+        scheduler: Scheduler,
+        keeper: CheckpointKeeper,
+        recovery: Recovery,
+        files: FileLedger,
+        wandb_variables: Callable[[str], dict[str, str]],
+    ) -> None:
+        self._sweep, self._scheduler, self._keeper, self._recovery = sweep, scheduler, keeper, recovery
+        self._record, self._files, self._wandb_variables = record, files, wandb_variables
+        trials = record.members.values()
+        shapes = (trial.facts.get("checkpoint_shape") for trial in trials)
+        self.checkpoint_shape: list[str] = min(filter(None, shapes), key=len, default=[])
+        self._longest_epoch = max((epoch.seconds for trial in trials for epoch in trial.epochs), default=0)
+
+    def on_report(self, report: Report) -> None:
+        self._longest_epoch = max(self._longest_epoch, report.seconds)
+
+    def _began_with_raw_weights(self) -> bool:
+        """As a sweep of an earlier release did. Its trials would lose at the rungs to averaged ones."""
+        name = averaged_name(self._sweep.file.metric.name)
+        for trial in self._record.members.values():
+            steps = self._sweep.averaged_at(self._scheduler.specs[trial.id])
+            if not steps or len(trial.epochs) >= steps[0]:
+                return not (steps and name in trial.epochs[steps[0] - 1].metrics)
+        return False
+
+    def _last_step_of_refit(self, trial: Trial) -> int | None:
+        """With no validation set to choose an epoch, the refit ends where the winner was at its best."""
+        refit = self._sweep.file.refit
+        if not (trial.is_refit and refit and refit.with_validation) or "epochs" in refit.training:
+            return None
+        winner = self._record.trials[trial.confirms or ""]
+        assert winner.scoring_epoch
+        return math.ceil(winner.scoring_epoch.number * trial.per_epoch / winner.per_epoch)
+
+    def job(self, work: Work, running: list[str]) -> Job:
+        sweep, trial, purpose = self._sweep, work.trial, work.purpose
+        scoring = trial.scoring_epoch if purpose in FOR_THE_WINNER else None
+        checkpoint = (
+            None if purpose == "retrain" else scoring_checkpoint(trial) if scoring else self._keeper.resume_point(trial)
+        )
+        shares = work.spec.settings.training.share_data and not (trial.is_refit or trial.id in self._recovery.unshared)
+        refit = sweep.file.refit if trial.is_refit else None
+        asks_for_averages = sweep.file.early_terminate and sweep.file.early_terminate.weights
+        averages = purpose == "search" and (asks_for_averages or not self._began_with_raw_weights())
+        scored = (other for other in self._scheduler.ranked if other.score is not None)
+        return Job(
+            trial.id,
+            purpose,
+            work.spec.settings.to_json(),
+            trial.metric.name,
+            *self._recovery.resources(work),
+            runner=sweep.runner.name,
+            has_auto_cpus=work.spec.has_auto_cpus,
+            checkpoint=checkpoint,
+            further_metrics=sweep.file.objectives.further_names,
+            export_to=export_name(trial),
+            with_validation=bool(refit and refit.with_validation),
+            maximize=trial.objectives.maximize,
+            rungs=[step for step in sweep.rungs(work.spec) if step > trial.passed] if purpose == "search" else [],
+            averaged_at=sweep.averaged_at(work.spec) if averages else [],
+            most_averaged_bytes=math.inf if asks_for_averages else _MOST_AVERAGED_BYTES,
+            last_step=scoring.number if scoring else self._last_step_of_refit(trial),
+            timeout=None if refit else sweep.file.trial_timeout,
+            series=next((other.facts.get("series") for other in scored), None),
+            writers={} if sweep.runner.follows_training else self._files.writers,
+            beside=running,
+            pauses=sweep.pauses,
+            counters=[] if sweep.runner.follows_training else [epoch.counters for epoch in trial.epochs],
+            checkpoint_shape=self.checkpoint_shape,
+            silence=max(SILENCE_SECONDS, 3 * self._longest_epoch),
+            shared_bytes=sweep.file.resources.shared_data_mb * 1e6 if shares and purpose != "test" else 0,
+            wandb=self._wandb_variables(trial.id) if "wandb" in sweep.file.loggers and purpose == "search" else {},
+        )

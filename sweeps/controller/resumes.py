@@ -1,0 +1,152 @@
+"""Whether trials may go on from their checkpoints, and telling the user when one starts over instead.
+
+Each resumed trial checks its own first updates and state (`trainables.loop.witness`). That misses state which Python
+cannot see and which acts later, or only in an evaluation. So before a launch first resumes a paused trial, it
+rehearses: one process trains on past a checkpoint to a whole evaluation, and a second must get the same from that
+checkpoint. If it does not, a third shows whether two runs differ anyway.
+"""
+
+import json
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+
+from sweeps.messages import RECORDED_TRAINING, Job, Rehearsed
+from sweeps.record.checkpoints import WITNESS
+from sweeps.record.keeper import CheckpointKeeper
+from sweeps.record.trial import Trial
+from sweeps.runners import COMMAND, RUNNERS
+from sweeps.scheduling.scheduler import Scheduler
+from trainables.failures import Failure
+from trainables.outcome import relative_gap, tolerance, trace_gap
+
+REHEARSALS = ("rehearse", "repeat")
+Jobs = Generator[Job, Rehearsed | None, None]
+"""Gives any rehearsals and then the job itself. It is sent each rehearsal's outcome, or None if that failed."""
+
+_REMEDY = (
+    "That costs epochs, and changes no score. To keep such state, hold it in an attribute of the model, in a global of "
+    "the task, or in a dataset or a global that has state_dict and load_state_dict."
+)
+_OWN_REMEDY = (
+    "That costs epochs, and changes no score. To go on, the task must load its checkpoint, and give its epoch or step "
+    "with each report, as in `epoch=3 val_loss=0.5`."
+)
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    noise: float | None = None
+    problem: str | None = None
+
+
+class Resumes:
+    def __init__(self, keeper: CheckpointKeeper, scheduler: Scheduler, say: Callable[[str], None]) -> None:
+        self._keeper, self._scheduler, self._say = keeper, scheduler, say
+        self._verdicts: dict[str, _Verdict] = {}
+        self._told: set[str] = set()
+        self._began_again: str | None = None
+        """Set once a task has ignored the checkpoint that it was given."""
+
+    def jobs(self, trial: Trial, job: Job) -> Jobs:
+        if job.runner == COMMAND.name and job.checkpoint and not job.counters:  # its first reports may have been lost
+            self._keeper.discard(trial)
+            job = replace(job, checkpoint=None)
+        if job.checkpoint and (problem := self._why_not_joinable(job)):
+            self._start_over(trial, problem, _OWN_REMEDY)
+            job = replace(job, checkpoint=None)
+        if not (resumes(job) and job.checkpoint and WITNESS in job.checkpoint.files):
+            yield job
+            return
+        key = _code_paths(job)
+        # An interruption is promised to cost two epochs at most, so it takes a reason to rehearse after one.
+        is_wanted = trial.pauses or trial.facts.get("is_partly_opaque")
+        if is_wanted and key not in self._verdicts and (found := (yield from self._rehearse(job))):
+            self._verdicts[key] = found
+        verdict = self._verdicts.get(key, _Verdict())
+        if verdict.problem:
+            self._start_over(trial, verdict.problem, _REMEDY)
+        yield replace(job, noise=verdict.noise, checkpoint=None if verdict.problem else job.checkpoint)
+
+    def _why_not_joinable(self, job: Job) -> str | None:
+        if job.runner == COMMAND.name and not all(job.counters):
+            return "its reports have no epoch or step, by which a resumed curve could be joined to them"
+        return self._began_again
+
+    def _rehearse(self, job: Job) -> Generator[Job, Rehearsed | None, _Verdict | None]:
+        job = replace(job, shared_bytes=0)  # its stretches are not those of the trials
+        if not (unbroken := (yield replace(job, purpose="rehearse"))):
+            return None
+        assert unbroken.checkpoint
+        repeat = replace(job, purpose="repeat", checkpoint=unbroken.checkpoint)
+        resumed = again = yield repeat
+        if resumed and (trace_gap(unbroken.trace, resumed.trace) or _differing(unbroken, resumed)):
+            again = yield repeat
+        self._keeper.delete_checkpoint(job.trial_id, unbroken.checkpoint)
+        return _judge(unbroken, resumed, again) if resumed and again else None
+
+    def starts_over(self, trial: Trial, job: Job, failure: Failure, has_reported: bool) -> bool:
+        """Whether the failure may have come from resuming. If so, the trial's next job starts from further back."""
+        is_own_loop = not RUNNERS[job.runner].follows_training
+        if failure.kind == "not_resumed" and is_own_loop:
+            problem = failure.message
+        elif failure.kind == "not_resumed":
+            problem = _lacks(failure.message) or "its first updates differ from those of the unbroken run"
+        elif resumes(job) and not has_reported and failure.kind in ("error", "contract"):
+            problem = f"it failed at once ({failure.message.splitlines()[0]})"
+        else:
+            return False
+        if failure.origin == "began again":
+            self._began_again = problem
+        elif is_own_loop and job.checkpoint:
+            self._keeper.delete_checkpoint(trial.id, job.checkpoint)
+            if self._keeper.resume_point(trial):
+                self._say(f"{trial.id} cannot go on from its last checkpoint: {problem}. Trying the one before.")
+                return True
+        self._start_over(trial, problem, _OWN_REMEDY if is_own_loop else _REMEDY)
+        return True
+
+    def _start_over(self, trial: Trial, problem: str, remedy: str) -> None:
+        self._keeper.discard(trial)
+        self._scheduler.expect_starting_over()
+        if problem not in self._told:
+            self._told.add(problem)
+            self._say(f"{trial.id} cannot go on from its checkpoint: {problem}. Such a trial starts over. {remedy}")
+
+
+def resumes(job: Job) -> bool:
+    return job.checkpoint is not None and job.purpose in RECORDED_TRAINING
+
+
+def _code_paths(job: Job) -> str:
+    """Arguments that are not numbers tend to choose among parts of the task's code, so each choice is rehearsed."""
+    arguments = job.settings["arguments"]
+    given = ((function, name, value) for function in arguments for name, value in arguments[function].items())
+    return json.dumps(sorted((entry for entry in given if isinstance(entry[2], str | bool)), key=str))
+
+
+def _lacks(names: str) -> str:
+    return names and f"training changed {names}, which a checkpoint does not bring back"
+
+
+def _differing(first: Rehearsed, second: Rehearsed) -> dict[str, float]:
+    """The relative gap of each metric that differs."""
+    gaps = {name: relative_gap([value], [second.metrics.get(name, 0.0)]) for name, value in first.metrics.items()}
+    return {name: gap for name, gap in gaps.items() if gap}
+
+
+def _judge(unbroken: Rehearsed, resumed: Rehearsed, again: Rehearsed) -> _Verdict:
+    """`resumed` and `again` began at the same checkpoint, so all that differs between them is chance."""
+    noise, chance, gaps = (
+        trace_gap(resumed.trace, again.trace),
+        _differing(resumed, again),
+        _differing(unbroken, resumed),
+    )
+    drift = max([noise, *(gap for name, gap in chance.items() if name.endswith("_loss"))])
+    if allowed := tolerance(drift, unbroken.on_cpu, unbroken.is_float32):
+        # Rounding can move a metric that counts, such as accuracy, by a whole step.
+        wrong = [name for name, gap in gaps.items() if name.endswith("_loss") and gap > allowed]
+    else:
+        wrong = [name for name in gaps if name not in chance]  # a timing differs in every run
+    if not wrong:
+        return _Verdict(noise if noise or not drift else None)
+    return _Verdict(problem=_lacks(resumed.lacking) or f"in a rehearsal, resuming changed {', '.join(wrong)}")
