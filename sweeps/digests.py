@@ -4,8 +4,10 @@ import ast
 import hashlib
 import os
 import warnings
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from typing import BinaryIO
 
 TASK = "<task>"
 """Stands among a trial's files for the task's own code, wherever that lies."""
@@ -15,7 +17,9 @@ IMPORTED = "<import>"
 """Opens the name of code on a cluster node's PYTHONPATH, where Ray's uploads are. The driver has it on `sys.path`."""
 ABSENT = "absent"
 LARGEST_HASHED = 256 * 2**20
-_LARGEST_PARSED = 2**20
+_LARGEST_PARSED, _MOST_ENTRIES = 2**20, 20_000
+_NEVER = ("__pycache__", "node_modules")
+_FOLDER_MARKS = ("pyvenv.cfg", "conda-meta", "record/format.json")
 
 Versions = dict[str, str]
 """A digest for each path, which is relative to `workdir`."""
@@ -23,6 +27,32 @@ Versions = dict[str, str]
 
 def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
+
+
+class ChecksumWriter:
+    """Passes bytes on to a file, and keeps their `checksum`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._hash, self.flush = file, hashlib.sha256(), file.flush
+        self.error: OSError | None = None
+        """`torch.save` would raise another in its place."""
+
+    def write(self, data: bytes) -> int:
+        self._hash.update(data)
+        try:
+            return self._file.write(data)
+        except OSError as error:
+            self.error = error
+            raise
+
+    @property
+    def checksum(self) -> str:
+        return self._hash.hexdigest()[:16]
+
+
+def file_checksum(path: str | os.PathLike[str]) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def without_layout(source: bytes) -> str:
@@ -87,3 +117,23 @@ def files_under(path: str) -> list[str]:
         ]
         found += filter(os.path.isfile, (os.path.join(parent, name) for name in names if not name.startswith(".")))
     return sorted(found)
+
+
+def is_results_or_environment(folder: str) -> bool:
+    return any(os.path.exists(f"{folder}/{mark}") for mark in _FOLDER_MARKS)
+
+
+def nearest_files(top: str, most: int = _MOST_ENTRIES) -> Iterator[str]:
+    """The nearest files first, so that a folder of data cannot crowd out the code."""
+    waiting = deque([top])
+    while waiting and most > 0:
+        try:
+            entries = [each for each in os.scandir(waiting.popleft()) if not each.name.startswith(".")]
+        except OSError:
+            continue
+        most -= min(len(entries), _MOST_ENTRIES // 20)
+        for entry in entries:
+            if entry.is_file():
+                yield entry.path
+            elif entry.is_dir(follow_symlinks=False) and entry.name not in _NEVER:
+                waiting += [] if is_results_or_environment(entry.path) else [entry.path]

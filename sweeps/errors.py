@@ -19,6 +19,7 @@ class InputError(SweepError):
 class StorageError(SweepError):
     """The results folder cannot be read or written."""
 
+    is_disk_full = False
     may_pass = False
     """Whether waiting could help, as with a full disk."""
 

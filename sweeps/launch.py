@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sweeps.backends import Backend
 from sweeps.backends.ray.backend import RayBackend
 from sweeps.controller.display import Display
-from sweeps.controller.giving_up import all_failed
+from sweeps.controller.giving_up import all_failed, check_given_earlier
 from sweeps.controller.listener import Listener
 from sweeps.controller.loop import Controller
 from sweeps.controller.opening import capped_notice, record_launch
 from sweeps.controller.signals import Interrupts
+from sweeps.controller.steering import Steering, added_earlier
 from sweeps.errors import Interrupted, StorageError, SweepError
 from sweeps.following.callbacks import Callback, checked
 from sweeps.following.live_page import LivePage
@@ -30,7 +31,10 @@ from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.storage import Folder
 from sweeps.scheduling.adoption import adopt
 from sweeps.scheduling.average_over import averaged
-from sweeps.scheduling.scheduler import Scheduler
+from sweeps.scheduling.samplers import make_sampler
+from sweeps.scheduling.samplers.base import Sampler
+from sweeps.scheduling.scheduler import Scheduler, Start
+from sweeps.scheduling.warm_start import picked_in_file
 from sweeps.spec.reading.document import as_overrides
 from sweeps.spec.sweep import Draft, Sweep, SweepSource, complete, read_draft
 from sweeps.wording import counted, duration
@@ -65,14 +69,19 @@ def run_sweep(
     retry_failed: bool = False,
     salvage: bool = False,
     callbacks: Iterable[Any] = (),
+    sampler: Any = None,
 ) -> "Results":
     """Runs or resumes a sweep file, or a dict of the same shape, as `python -m sweeps.run` does.
 
     In a dict, `task` may also be a function `train`, or a dict of the task's functions. `overrides` is what `--set`
     takes: `{"training.epochs": 3}`. Raises SweepError where the command would exit with 1 or 2; what was recorded
-    until then opens with `load_results`. A Ray that is already initialised is joined.
+    until then opens with `load_results`. A Ray that is already initialised is joined. `sampler` is an Optuna sampler,
+    which replaces the file's method.
     """
-    began, draft = time.time(), read_draft(sweep, as_overrides(overrides))
+    name = {"name": f"{type(sampler).__module__}.{type(sampler).__qualname__}"}
+    chosen = {} if sampler is None else {"method": "optuna", "sampler": name}
+    began, draft = time.time(), read_draft(sweep, [*as_overrides(overrides), *as_overrides(chosen)])
+    draft.document.sampler = sampler
     reports = launch(draft, Options(output, address, fresh, keep_trials, retry_failed, salvage), began, callbacks)
     if reports.evidence.standings.winner is None:
         raise no_winner(reports)
@@ -127,6 +136,7 @@ def launch_on(
         display.verbose = sweep.verbose
         for notice in filter(None, [*sweep.notices, long_tmpdir_notice()]):
             display.say(notice)
+        sampler, picked = make_sampler(sweep), picked_in_file(sweep, display.say)
         recorder = stack.enter_context(recording(folder, options.fresh, options.salvage, display.say))
         keeper = stack.enter_context(
             contextlib.closing(CheckpointKeeper(folder, recorder.record, recorder.wait_until_stored))
@@ -134,7 +144,9 @@ def launch_on(
         stack.callback(backend.close)  # no trial may outlive the lock
         page = stack.enter_context(contextlib.closing(LivePage(recorder)))
         listeners: list[Listener] = [display, page, *callbacks]
-        controller = _open(sweep, code, recorder, keeper, options, display, listeners, interrupts, began)
+        controller = _open(
+            sweep, sampler, picked, code, recorder, keeper, options, display, listeners, interrupts, began
+        )
         parent = Parent.of(recorder.record, folder.location)
         trackers = [
             stack.enter_context(contextlib.closing(Tracker(name, parent, recorder.record, sweep.file, display.say)))
@@ -158,6 +170,7 @@ def launch_on(
                 "close",
                 outcome="interrupted" if isinstance(ending, Interrupted) else "gave_up" if ending else "finished",
                 search_seconds=controller.stages.budget.seconds_used_up if controller.scheduler.backlog else 0,
+                notices=display.notices,
             )
             controller.retention.tidy(finished=ending is None)
             conclusion = conclude(recorder)
@@ -173,6 +186,8 @@ def launch_on(
 
 def _open(
     sweep: Sweep,
+    sampler: Sampler,
+    picked: list[Start],
     code: Code,
     recorder: Recorder,
     keeper: CheckpointKeeper,
@@ -185,37 +200,42 @@ def _open(
     record, inputs = recorder.record, Inputs(recorder.record, sweep, code.pinned)
     ended_earlier = {trial.id for trial in record.trials.values() if trial.finished}
     adoption = adopt(record, sweep, inputs, options.keep_trials, options.retry_failed)
+    check_given_earlier(sweep, [record.trials[name] for name in adoption.specs])
     record_launch(sweep, recorder, inputs, adoption, began, display.say)
-    _be_patient(recorder.folder, display, interrupts)
-    scheduler = Scheduler(
-        sweep, (averaged(trial, record, sweep.file) for trial in record.members.values()), adoption.specs
-    )
+    recorder.folder.patience = storage.PATIENCE_SECONDS
+    members = (averaged(trial, record, sweep.file) for trial in record.members.values())
+    scheduler = Scheduler(sweep, sampler, members, adoption.specs, [*picked, *added_earlier(sweep, record)])
+    scheduler.is_finishing = record.is_finishing
     wandb_variables = Parent.of(record, recorder.folder.location).script_environment
     controller = Controller(sweep, recorder, scheduler, keeper, inputs, listeners, wandb_variables)
+    _be_patient(recorder.folder, display, interrupts, controller.make_room)
     for notice in keeper.incomplete(ended_earlier):
         display.say(notice)
     controller.retention.tidy(finished=False)
     done = len(scheduler.ranked)
     earlier = f", {done} of them done earlier" if done else ""
     planned = f"{counted(scheduler.planned, 'trial')} ({sweep.method})"
-    display.say(f"{sweep.name}: {planned}{earlier}. Results go to {recorder.folder.shown}.")
-    if capped := capped_notice(sweep, done - any(trial.is_baseline for trial in scheduler.ranked)):
+    display.show(f"{sweep.name}: {planned}{earlier}. Results go to {recorder.folder.shown}.")
+    capped = capped_notice(sweep, done - any(trial.is_baseline for trial in scheduler.ranked))
+    if capped and not scheduler.backlog:
         display.say(capped)
     return controller
 
 
-def _be_patient(folder: Folder, display: Display, interrupts: Interrupts) -> None:
+def _be_patient(folder: Folder, display: Display, interrupts: Interrupts, make_room: Callable[[], None]) -> None:
     """A folder that has worked once is waited for. Before that, an error is more likely a wrong address."""
     said_at = float("-inf")
 
     def keep_waiting(error: StorageError) -> bool:
         nonlocal said_at
+        if error.is_disk_full:
+            make_room()
         if time.monotonic() - said_at > storage.PATIENCE_SECONDS:
             said_at = time.monotonic()
             display.say(f"Trying for up to {duration(folder.patience)}: {str(error).rpartition('. ')[0]}.")
         return interrupts.received is None
 
-    folder.patience, folder.keep_waiting = storage.PATIENCE_SECONDS, keep_waiting
+    folder.keep_waiting = keep_waiting
 
 
 def _train(
@@ -226,13 +246,15 @@ def _train(
         backend.open(sweep, recorder.folder, recorder.launch)
         interrupts.defer()
         reports = threading.Thread(target=importlib.import_module, args=("sweeps.reporting.reports",), daemon=True)
-        with display.following(controller):
+        with display.following(controller), contextlib.closing(Steering(controller, recorder, display.say)) as steering:
             reports.start()  # this fills the wait for Ray
-            controller.run(backend, lambda: interrupts.received is not None)
+            controller.run(backend, lambda: interrupts.received is not None, steering.act)
     if interrupts.received:
         return
     budget, file = stages.budget, sweep.file
-    if spent := budget.spent() or (scheduler.backlog and budget.tightest):
+    if scheduler.is_finishing:
+        display.say("The search was finished on request. Run the same command to search on.")
+    elif spent := budget.spent() or (scheduler.backlog and budget.tightest):
         display.say(f"The {spent.replace('_', ' ')} is spent. Raise {spent} and run again to go on.")
     elif (file.epoch_budget or file.time_budget) and scheduler.planned >= sweep.run_cap and not sweep.offers.enumerates:
         display.say(f"run_cap ({sweep.run_cap}) ended the search before {budget.tightest} did. Raise it to go on.")

@@ -4,17 +4,21 @@ A job is `workers` ranks that train one trial from a checkpoint directory up to 
 metrics at each step, and its last message is `Ended`.
 """
 
+import secrets
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from sweeps.record.checkpoints import Checkpoint
+from sweeps.record.checkpoints import BEST, Checkpoint
 from sweeps.runners import LOOP
 from sweeps.spec.space.trial_spec import TrialResources
 from trainables.config.training import epoch_at
 from trainables.failures import Failure
+from trainables.outcome import Trace
 from trainables.parallel.performance import WorkerMetrics
 
-Purpose = Literal["search", "confirm", "average", "retrain", "export", "test"]
+Purpose = Literal["search", "confirm", "average", "refit", "retrain", "export", "test", "rehearse", "repeat"]
+RECORDED_TRAINING = ("search", "confirm", "average", "refit")
+"""The purposes whose reports make up a trial's curve."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,19 @@ class Job:
     gpus: float | None = 0
     """None for `auto`, until the back end has seen its nodes."""
     runner: str = LOOP.name
+    has_auto_cpus: bool = False
     checkpoint: Checkpoint | None = None
     """The one to resume from, to export or to test."""
+    further_metrics: list[str] = field(default_factory=list)
+    """The other objectives and those of `require`, which a script may print on lines of their own."""
+    export_to: str = BEST
+    with_validation: bool = False
+    """Whether the validation set is part of the training set."""
     maximize: bool = False
     rungs: list[int] = field(default_factory=list)
+    averaged_at: list[int] = field(default_factory=list)
+    """The steps at which the metric is also given for an average of the weights."""
+    most_averaged_bytes: float = float("inf")
     last_step: int | None = None
     """Where the worker stops by itself, if that is before the trial's end."""
     timeout: float | None = None
@@ -41,6 +54,21 @@ class Job:
     """After so many seconds without a sign of life, the user is told."""
     shared_bytes: float = 0
     """The bound of the node's store of examples. 0 if this job does not use it."""
+    series: str | None = None
+    """The key of the origin that gave an earlier trial of this script its score."""
+    writers: dict[str, str] = field(default_factory=dict)
+    """The trial that first wrote each file of `workdir`."""
+    pauses: bool = False
+    """Whether the trial may pause at its rungs."""
+    counters: list[dict[str, float]] = field(default_factory=list)
+    """For each report that a loop of the task's own has recorded, the epoch and the step that it gave."""
+    checkpoint_shape: list[str] = field(default_factory=list)
+    """The files that every checkpoint of this script has had, in the order in which it wrote them."""
+    token: str = field(default_factory=lambda: secrets.token_hex(6))
+    beside: list[str] = field(default_factory=list)
+    """The trials that were running when this job began."""
+    noise: float | None = None
+    """How far two runs from one checkpoint were seen to differ, if that was measured."""
     wandb: dict[str, str] = field(default_factory=dict)
     """The variables for a script's own run, where the file asks for that to be sent."""
 
@@ -69,10 +97,34 @@ class Report:
     facts: dict[str, Any] = field(default_factory=dict)
     last: bool = False
     per_epoch: int = 1
+    place: str = ""
+    """Where a script gave it, within the series that the fact `origin` names."""
+    counters: dict[str, float] = field(default_factory=dict)
+    """The epoch and the step as a loop of the task's own counts them, by which a resumed curve is joined."""
+    saved: "Saved | None" = None
+    """The checkpoint that a function handed over with it. It is recorded after the report, and before any pause."""
+    stale: bool = False
+    """A script has already gone beyond it, so a stop is decided at a later report, if there is one."""
 
     @property
     def epoch(self) -> float:
         return epoch_at(self.step, self.per_epoch)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """Our copy of a checkpoint that a script or a function wrote. It belongs to no one report."""
+
+    checkpoint: Checkpoint
+    size: int
+    shape: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Worked:
+    """The clocks of a rank that gives no reports."""
+
+    worker: WorkerMetrics
 
 
 @dataclass(frozen=True)
@@ -87,6 +139,22 @@ class Tested:
     metrics: dict[str, float]
     exported: str | None = None
     """From an export: the checksum of the best.pt that it wrote."""
+    validation: dict[str, float] = field(default_factory=dict)
+    """The restored model's validation metrics, which should be those of its scoring epoch."""
+    lacking: str = ""
+    """The names of the values that training changed and the checkpoint does not hold."""
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    """What a short stretch after a checkpoint gave: in the process that wrote it, or in one that resumed from it."""
+
+    trace: Trace
+    metrics: dict[str, float]
+    on_cpu: bool
+    is_float32: bool
+    lacking: str = ""
+    checkpoint: Checkpoint | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +165,10 @@ class Failed:
 @dataclass(frozen=True)
 class Notice:
     text: str
+    disk_full: bool = False
+    """The job waits for room in the results folder."""
+    topic: str = ""
+    """Of several notices on one topic, the user gets only the first."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +180,15 @@ class Files:
 
 
 @dataclass(frozen=True)
+class Remark:
+    """Facts about the trial that belong to no report."""
+
+    facts: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Ended:
     """The last message of every job: its processes are gone, and its slot is free."""
 
 
-Message = Report | Completed | Tested | Failed | Notice | Files | Ended
+Message = Report | Saved | Worked | Completed | Tested | Rehearsed | Failed | Notice | Files | Remark | Ended

@@ -1,26 +1,33 @@
 """python -m sweeps.report DIR|URI"""
 
 import argparse
+from typing import Any
 
-from sweeps.command import run_command, show
+from sweeps.command import JSON_HELP, Parser, run_with_json, show
 from sweeps.errors import SweepError
 
 
-def main() -> None:
+def make_parser() -> argparse.ArgumentParser:
     description = (
         "Prints a sweep's ranking and writes its reports, also while it runs or after it was killed. Starts no Ray."
     )
-    parser = argparse.ArgumentParser("python -m sweeps.report", description=description, allow_abbrev=False)
+    parser = Parser("python -m sweeps.report", description=description, allow_abbrev=False)
     parser.add_argument("results", metavar="DIR|URI", help="the results folder")
     parser.add_argument("--output", metavar="DIR", help="where the reports go (default: the results folder)")
     parser.add_argument("--salvage", action="store_true", help="read a damaged record up to the damage")
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--watch", action="store_true", help="follow a running sweep until it ends")
     how.add_argument("--trial", metavar="ID", help="print one trial's settings, curve, error and the end of its log")
-    arguments = parser.parse_args()
+    parser.add_argument("--json", action="store_true", help=JSON_HELP)
+    return parser
+
+
+def main(answer: dict[str, Any]) -> None:
+    arguments = make_parser().parse_args()
     from sweeps.collectors.results import read_record
     from sweeps.record.folder import check_free_for_reports
     from sweeps.record.storage import Folder
+    from sweeps.reporting.as_json import as_json, trial_as_json
     from sweeps.reporting.evidence import Evidence
     from sweeps.reporting.one_trial import find_trial, trial_text
     from sweeps.reporting.reports import write_reports
@@ -31,7 +38,8 @@ def main() -> None:
     record, target = read_record(source, arguments.salvage), Folder(arguments.output or arguments.results)
     if arguments.trial is not None:
         evidence = Evidence(record, source)
-        show(trial_text(evidence, find_trial(evidence, arguments.trial)))
+        show(trial_text(evidence, trial := find_trial(evidence, arguments.trial)))
+        answer["trial"] = trial_as_json(evidence, trial)
         return
     check_free_for_reports(source, target)
     if arguments.watch and record.is_live:
@@ -41,6 +49,7 @@ def main() -> None:
             return
         record = read_record(source)
     reports = write_reports(record, source, target)
+    answer |= as_json(reports)
     show(summary(reports))
     if reports.evidence.standings.winner is None:
         raise SweepError(
@@ -50,4 +59,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    run_command(main)
+    run_with_json(main)

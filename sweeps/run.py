@@ -4,25 +4,32 @@ import argparse
 import signal
 import time
 from dataclasses import fields
+from typing import Any
 
-from sweeps.command import run_command, show
-from sweeps.errors import Interrupted
+from sweeps.command import JSON_HELP, Parser, run_with_json, show
+from sweeps.errors import InputError, Interrupted
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+def make_parser() -> argparse.ArgumentParser:
+    parser = Parser(
         "python -m sweeps.run", description="Runs a sweep. The same command resumes it.", allow_abbrev=False
     )
-    parser.add_argument("file", metavar="sweep.yaml", help="the sweep file")
+    parser.add_argument("file", metavar="sweep.yaml", help="the sweep file, or with --replay a results folder")
     parser.add_argument("--output", metavar="DIR|URI", help="where the results go (default: results/NAME)")
     parser.add_argument(
         "--address", help="a Ray cluster's host:port, or auto (default: RAY_ADDRESS, else a private Ray)"
     )
     parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of the file: training.epochs=3"
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a key of the file, as in training.epochs=3; the value is read as YAML",
     )
     parser.add_argument(
-        "--dry-run", action="store_true", help="check the file and the task, show the plan, and forecast its cost"
+        "--dry-run",
+        action="store_true",
+        help="check the file and the task, show the plan, and forecast its cost on this machine",
     )
     parser.add_argument("--fresh", action="store_true", help="start over, and set the old results aside")
     parser.add_argument(
@@ -31,18 +38,18 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--retry-failed", action="store_true", help="train failed and out_of_memory trials again")
     parser.add_argument("--salvage", action="store_true", help="go on from a damaged record, and keep the original")
     parser.add_argument("--replay", metavar="ID", help="train one trial again; give its results folder as the file")
-    arguments = parser.parse_args()
-    if arguments.fresh and arguments.keep_trials:
-        parser.error("--fresh sets all trials aside and --keep-trials keeps them. Give one.")
-    return arguments
+    parser.add_argument("--json", action="store_true", help=JSON_HELP)
+    return parser
 
 
 def _terminated(number: int, frame: object) -> None:
     raise Interrupted(number)
 
 
-def main() -> None:
-    began, arguments = time.time(), parse_arguments()
+def main(answer: dict[str, Any]) -> None:
+    began, arguments = time.time(), make_parser().parse_args()
+    if arguments.fresh and arguments.keep_trials:
+        raise InputError("--fresh sets all trials aside and --keep-trials keeps them. Give one.")
     signal.signal(signal.SIGTERM, _terminated)
     from sweeps.spec.sweep import read_draft
 
@@ -58,15 +65,17 @@ def main() -> None:
     if arguments.dry_run:
         from sweeps.preview.plan import show_plan
 
-        show_plan(draft, options, show)
+        answer |= show_plan(draft, options, show)
         return
     reports = launch(draft, options, began)
+    from sweeps.reporting.as_json import as_json
     from sweeps.reporting.summary import summary
 
+    answer |= as_json(reports)
     show(summary(reports))
     if reports.evidence.standings.winner is None:
         raise no_winner(reports)
 
 
 if __name__ == "__main__":
-    run_command(main)
+    run_with_json(main)

@@ -37,7 +37,7 @@ def duration(seconds: float) -> str:
 
 
 def size_text(size: float) -> str:
-    return f"{size / 1e6:.0f} MB" if size < 1e9 else f"{size / 1e9:.1f} GB"
+    return f"{max(size / 1e6, bool(size)):.0f} MB" if size < 1e9 else f"{size / 1e9:.1f} GB"
 
 
 def counted(count: int, noun: str) -> str:

@@ -4,19 +4,20 @@ import copy
 import html
 import os
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from sweeps.collectors import tables, timing
 from sweeps.errors import InputError
+from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.journal import has_record
 from sweeps.record.lock import is_held
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.reading.document import Document
-from sweeps.spec.schema import SweepFile
 from sweeps.spec.space.parameters import read_space
 
 if TYPE_CHECKING:
@@ -24,12 +25,12 @@ if TYPE_CHECKING:
 
 
 class Results:
-    """What `run_sweep` and `load_results` return. docs/results.md describes the columns."""
+    """What `run_sweep` and `load_results` return. docs/reference/results.md describes the columns."""
 
     def __init__(self, record: Record, folder: Folder) -> None:
         self._record, self._folder = record, folder
         self._functions: dict[str, Any] | None = None
-        self._file = SweepFile.model_validate(record.launches[-1].sweep)
+        self._file = record.launches[-1].file
         self._standings = Standings.of(record, self._file)
 
     @cached_property
@@ -41,6 +42,18 @@ class Results:
     def trials(self) -> pd.DataFrame:
         """A row per trial, the winner first."""
         return tables.trials_table(self._standings, self._names, self._file)
+
+    @cached_property
+    def pareto(self) -> pd.DataFrame:
+        """The rows of `trials` on the Pareto front. Empty without `metrics`."""
+        return self.trials[self.trials.trial_id.isin([trial.id for trial in self._standings.front])]
+
+    @cached_property
+    def refit(self) -> pd.Series | None:
+        """The metrics of the model in refit.pt, with its test scores. None if there is no such model."""
+        if (refit := self._standings.refit) is None or not refit.finished or refit.score is None:
+            return None
+        return pd.Series(tables.scoring_metrics(refit, self._standings), name="refit")
 
     @cached_property
     def epochs(self) -> pd.DataFrame:
@@ -74,11 +87,20 @@ class Results:
             return None
         return {name: copy.deepcopy(winner.parameters[name]) for name in self._names if name in winner.parameters}
 
+    @property
+    def best_dir(self) -> Path | str | None:
+        """The winner's own folder, or its URI on an object store. None for the built-in loop, which has best.pt."""
+        if (winner := self._standings.winner) is None or winner.runner.gives_weights:
+            return None
+        name = f"{TRIAL_DIRS}/{winner.id}"
+        return self._folder.show(name) if self._folder.remote else Path(self._folder.path(name))
+
     def load_model(self, trial_id: str | None = None) -> "torch.nn.Module":
-        """The winner, or another trial, with the weights of its scoring epoch: on the CPU, in eval mode."""
+        """The winner, another trial or the "refit", with the weights of its scoring epoch: on the CPU, in eval mode."""
         from sweeps.collectors.model import load_model
 
-        trial = self._standings.winner if trial_id is None else self._record.members.get(trial_id)
+        named = {None: self._standings.winner, "refit": self._standings.refit if self.refit is not None else None}
+        trial = named.get(trial_id) or self._record.members.get(trial_id or "")
         if trial is None:
             raise InputError(
                 f"there is no {f'trial {trial_id!r}' if trial_id else 'winner'}. `trials` lists what there is."

@@ -1,5 +1,6 @@
 """The record's trials as DataFrames."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
 from typing import Any
@@ -11,6 +12,7 @@ from sweeps.record.trial import Trial
 from sweeps.scheduling.average_over import other_runs
 from sweeps.scheduling.standings import Finalist, Standings
 from sweeps.spec.schema import SweepFile
+from trainables.goal import averaged_name
 from trainables.parallel.performance import ParallelPerformanceMetrics, WorkerMetrics
 
 TEXT = "object" if pd.__version__.startswith("2.") else "str"  # in pandas 2, "str" turns a gap into the word None
@@ -85,13 +87,19 @@ def _trial_row(trial: Trial) -> dict[str, Any]:
         "seed": trial.settings["seed"],
         "precision": trial.facts.get("precision"),
         "error": trial.ending.get("error"),
-        **(asdict(ParallelPerformanceMetrics.from_workers(workers, trial.seconds)) if workers else {}),
+        **(_performance(workers, trial.seconds) if workers and trial.epochs else {}),
     }
 
 
+def _performance(workers: list[WorkerMetrics], seconds: float) -> dict[str, Any]:
+    found = asdict(ParallelPerformanceMetrics.from_workers(workers, seconds))
+    return found if any(found["memory_usage_mb"]) else found | {"memory_usage_mb": []}
+
+
 def scoring_metrics(trial: Trial, standings: Standings) -> dict[str, float]:
-    metrics = trial.scoring_epoch.metrics if trial.scoring_epoch and trial.score is not None else {}
-    return metrics | (trial.test or {}) if trial is standings.winner else metrics
+    metrics = trial.compared_metrics if trial.score is not None else {}
+    metrics = {name: value for name, value in metrics.items() if name != averaged_name(trial.metric.name)}
+    return metrics | (trial.test or {}) if trial is standings.winner or trial.is_refit else metrics
 
 
 def trials_table(standings: Standings, parameters: list[str], file: SweepFile) -> pd.DataFrame:
@@ -100,8 +108,12 @@ def trials_table(standings: Standings, parameters: list[str], file: SweepFile) -
     columns = _columns(rows, _LEADING | (_WITHIN_EPOCHS if _within_epochs(trials) else {}))
     if file.baseline is not None:
         columns["baseline"] = pd.Series([trial.is_baseline for trial in trials], dtype="bool")
+    if any(trial.predates_edit for trial in trials):
+        columns["kept"] = pd.Series([trial.predates_edit for trial in trials], dtype="bool")
     if file.require:
         columns["meets_require"] = pd.Series([each.meets_limits for each in trials], dtype="boolean")
+    if file.metrics:
+        columns["pareto"] = pd.Series([trial in standings.front for trial in trials], dtype="bool")
     for name in parameters:
         if name != "seed":
             values = [trial.parameters.get(name) for trial in trials]
@@ -165,7 +177,8 @@ def epochs_table(trials: Iterable[Trial]) -> pd.DataFrame:
 
 def workers_table(trials: Iterable[Trial]) -> pd.DataFrame:
     rows = [{"trial_id": trial.id, **vars(worker)} for trial in _in_order(trials) for worker in workers_of(trial)]
-    return pd.DataFrame(_columns(rows, _WORKERS))
+    table = pd.DataFrame(_columns(rows, _WORKERS))
+    return table.assign(memory_usage_mb=table["memory_usage_mb"].replace(0, math.nan))  # a script's, on a GPU
 
 
 def confirmation_table(finalists: list[Finalist]) -> pd.DataFrame:

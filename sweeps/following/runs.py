@@ -59,7 +59,8 @@ class Run:
             {"epoch": trial.epoch_at(epoch.number)} | ({} if epoch.lr is None else {"lr": epoch.lr}) | epoch.metrics
             for epoch in trial.epochs
         ]
-        summary = {} if running or trial.score is None else {"score": trial.score} | (trial.test or {})
+        own = "sweep_score" if any("score" in row for row in curve) else "score"
+        summary = {} if running or trial.score is None else {own: trial.score} | (trial.test or {})
         status, error = "running" if running else trial.status, trial.ending.get("error", "")
         return cls(trial.id, trial.parameters, status, curve, summary, trial.counted_from, error)
 

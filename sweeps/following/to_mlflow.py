@@ -25,9 +25,7 @@ class Logger:
     def __init__(self, parent: Parent) -> None:
         self._client = client = MlflowClient()
         if not (experiment := os.environ.get("MLFLOW_EXPERIMENT_ID")):
-            name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or parent.name
-            found = client.get_experiment_by_name(name)
-            experiment = found.experiment_id if found else client.create_experiment(name)
+            experiment = self._experiment_named(os.environ.get("MLFLOW_EXPERIMENT_NAME") or parent.name)
         self._experiment, self._tags = experiment, {"sweeps.key": parent.key}
         self._runs: dict[str, Any] = {}
         token = None
@@ -38,6 +36,13 @@ class Logger:
                 break
         self._parent = (self._runs.get("") or client.create_run(experiment, None, self._tags, parent.name)).info.run_id
         client.update_run(self._parent, "RUNNING")
+
+    def _experiment_named(self, wanted: str, number: int = 1) -> str:
+        """A deleted experiment keeps its name, so the next is NAME-2."""
+        found = self._client.get_experiment_by_name(name := wanted if number == 1 else f"{wanted}-{number}")
+        if found and found.lifecycle_stage == "deleted":
+            return self._experiment_named(wanted, number + 1)
+        return found.experiment_id if found else self._client.create_experiment(name)
 
     def _run_for(self, run: Run) -> Any:
         known = self._runs.get(run.trial_id)

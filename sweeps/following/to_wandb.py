@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 from pathlib import Path
 from typing import Any
@@ -28,11 +29,24 @@ class Logger:
         )
         self._ledger = f"logs/wandb-{checksum(repr([*map(os.environ.get, _DESTINATION)]).encode())[:8]}.json"
         self._sent: dict[str, str] = json.loads(self._folder.read(self._ledger) or "{}")
+        self._known_at_first = set(self._sent)
         self._open: dict[str, tuple[Any, int, int]] = {}
         """Each with its attempt, and the steps that it has."""
 
     def _start(self, run: Run) -> tuple[Any, int, int]:
-        run_id = self._parent.run_id(run.trial_id)
+        """The id of a deleted run can never be used again, and wandb may only time out on it. So if a run that was
+        begun earlier does not start and one with a new id does, the trial keeps that id."""
+        own, key = self._parent.run_id(run.trial_id), f"{run.trial_id} id"
+        try:
+            started = self._init(run, run_id := self._sent.get(key, own))
+        except wandb.Error:
+            if key not in self._sent and run.trial_id not in self._known_at_first:
+                raise
+            started = self._init(run, run_id := f"{own}-{secrets.token_hex(2)}")
+        self._note(key, run_id)
+        return started
+
+    def _init(self, run: Run, run_id: str) -> tuple[Any, int, int]:
         for earlier in Path(self._directory, "wandb").glob(f"offline-run-*-{run_id}"):  # these cannot be resumed
             shutil.rmtree(earlier)
         started = wandb.init(

@@ -42,7 +42,8 @@ class Tracker(Listener):
         self._unsent: dict[str, Any] = {"": parent}  # the latest state of each, so that a slow tracker skips some
         self._moved, self._told_at = set[str](), 0.0
         self._asked_at: float | None = None
-        self._failing = self._complained = self._closed = False
+        self._complained = self._closed = False
+        self._failed: set[str] = set()
         for trial_id in record.members:  # an earlier launch may have died before it could
             self._tell(trial_id, running=False)
         threading.Thread(target=self._send_all, daemon=True).start()
@@ -92,7 +93,8 @@ class Tracker(Listener):
         while not self._closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._unsent or self._closed)
-                key, state = next(iter(self._unsent.items()), ("", None))
+                key = min(self._unsent, key=lambda name: (name != "", name in self._failed), default="")
+                state = self._unsent.get(key)
             self._asked_at = time.monotonic()
             try:
                 pickle.dump(state, self._process.stdin)
@@ -100,14 +102,20 @@ class Tracker(Listener):
                 error = pickle.load(self._process.stdout)
             except (OSError, EOFError, ValueError):
                 error = "its process ended"
-            self._asked_at, self._failing = None, bool(error)
+            self._asked_at = None
             with self._changed:
+                self._failed = self._failed | {key} if error else self._failed - {key}
                 if error:
                     self._complain(f"failed ({error})")
                 if (latest := self._unsent.pop(key, state)) is not state or error:  # to the back of the queue
-                    self._unsent = {key: latest} | self._unsent if key == "" else self._unsent | {key: latest}
+                    self._unsent[key] = latest
                 self._changed.notify_all()
-                self._changed.wait_for(lambda: self._closed, _SECONDS_BETWEEN_TRIES if error else 0)
+                self._changed.wait_for(lambda: self._closed or not self._is_stuck, _SECONDS_BETWEEN_TRIES)
+
+    @property
+    def _is_stuck(self) -> bool:
+        """Whether the tracker has refused the sweep itself, or all that is left to send."""
+        return "" in self._failed or (bool(self._unsent) and self._unsent.keys() <= self._failed)
 
     def finish(self, finished: bool, interrupted: Callable[[], bool]) -> None:
         """Sends the last states. A launch that trained nothing was run for this, and waits while there is progress."""
@@ -119,7 +127,7 @@ class Tracker(Listener):
         deadline = time.monotonic() + ((LAST_SECONDS if finished else 3) if trained else float("inf"))
         with self._changed:
             while self._unsent and not (
-                self._failing or self._is_silent or time.monotonic() > deadline or interrupted()
+                self._is_stuck or self._is_silent or time.monotonic() > deadline or interrupted()
             ):
                 self._changed.wait(0.1)
             if self._unsent:

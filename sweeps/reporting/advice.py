@@ -1,4 +1,4 @@
-"""Plain rules that say what to try next. docs/results.md states each one's threshold."""
+"""Plain rules that say what to try next. docs/reference/results.md states each one's threshold."""
 
 import math
 import re
@@ -9,9 +9,10 @@ from statistics import median
 from typing import Any
 
 from sweeps.record.trial import Trial
-from sweeps.reporting.evidence import Evidence, is_numeric, position
+from sweeps.reporting.evidence import Evidence, is_logarithmic, is_numeric, position
 from sweeps.reporting.widening import widened
 from sweeps.spec.distributions import Choice, Distribution, Range, is_number
+from sweeps.spec.length import named_length
 from sweeps.spec.space.search_space import Parameter
 from sweeps.spec.space.values import RESOURCE_NAMES, meaning
 from sweeps.wording import counted, duration, settings_text, value_text
@@ -38,7 +39,7 @@ class Advice:
 
 def advise(evidence: Evidence) -> list[Advice]:
     winner = evidence.standings.winner
-    if winner is None or not evidence.finished:
+    if winner is None or not evidence.finished or evidence.nothing_mattered or evidence.is_noise or evidence.failed:
         return []
     if outside := evidence.outside(winner):
         return [*_beyond_the_ranges(winner, outside), *_tied(evidence)]
@@ -117,7 +118,10 @@ def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterat
         outermost = value == (max(tried) if upward else min(tried))
         if isinstance(distribution, Choice) and gap > 0:
             continue
-        if gap > (2.5 * _EDGE_SHARE if outermost else _EDGE_SHARE):
+        if gap > (1.5 * _EDGE_SHARE if outermost else _EDGE_SHARE):
+            continue
+        bound = isinstance(distribution, Range) and is_logarithmic(each) and distribution.at(float(upward))
+        if bound and not 0.5 < value / bound < 2:  # a tenth of several decades is no edge
             continue
         if wider := widened(each, upward, winner.settings["training"]["epochs"]):
             ends = (min(wider.values), max(wider.values)) if isinstance(wider, Choice) else (wider.low, wider.high)
@@ -169,6 +173,9 @@ def _borders_on_divergence(evidence: Evidence, winner: Trial) -> Iterator[Advice
 
 def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
     name, present = evidence.metric.name, evidence.parameter("epochs")
+    if not evidence.follows_training:
+        naming = (each for each in evidence.space.parameters.values() if named_length({each.name: 1}, None))
+        present = next((each for each in naming if is_number(winner.parameters.get(each.name))), None)
     leaders = [trial for trial in evidence.scored if trial.status == "completed"][:_LEADERS]
     if not leaders or (present and present.swept) or any(len(trial.epochs) < 4 for trial in leaders):
         return
@@ -183,18 +190,25 @@ def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
         }
         return min(values, key=values.__getitem__)
 
-    epochs = round(winner.epochs_run)
+    # A loop of the task's own reports as often as it likes, so only a parameter tells its epochs.
+    is_known = bool(evidence.follows_training or present)
+    epochs = round(
+        winner.parameters[present.name] if present and present.name in winner.parameters else winner.epochs_run
+    )
     who = "The winner" if len(leaders) == 1 else f"Each of the best {len(leaders)} trials"
     if epochs > 1 and all(best(trial) <= max(1, 0.2 * len(trial.epochs)) for trial in leaders):
         rule, length = "early_best", epochs // 2
-        text = f"{who} was at its best in the first epochs. Try {length} epochs, or more regularisation."
+        how = f"{length} epochs" if is_known else "training half as long"
+        text = f"{who} was at its best in the first epochs. Try {how}, or more regularisation."
     elif all(best(trial) > 0.9 * len(trial.epochs) for trial in leaders):
         rule, length = "late_best", 2 * epochs
-        text = f"{who} was still improving at its end. Try {length} epochs."
+        how = f"{length} epochs" if is_known else "training twice as long"
+        text = f"{who} was still improving at its end. Try {how}."
     else:
         return
-    tried = Parameter(present.name if present else "training.epochs", Choice(tuple(sorted((epochs, length)))))
-    yield Advice(rule, text, (tried,) if evidence.follows_training else ())
+    lengths = Choice(tuple(sorted((epochs, length))))
+    tried = replace(present, distribution=lengths) if present else Parameter("training.epochs", lengths)
+    yield Advice(rule, text, (tried,) * is_known)
 
 
 def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
@@ -203,7 +217,7 @@ def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
     for each in _tuned(evidence, winner):
         distribution = each.distribution
         trials = [trial for trial in evidence.placed(evidence.scored) if each.name in trial.parameters]
-        if evidence.file.require:  # it may matter to a limit
+        if evidence.objectives.further_names:  # it may matter to those
             return
         if len(trials) < _FEWEST_FOR_NO_DIFFERENCE or each.name in conditions:
             continue

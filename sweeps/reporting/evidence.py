@@ -9,10 +9,10 @@ from sweeps.collectors.tables import scoring_metrics
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
+from sweeps.reporting.noise import looks_like_noise
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.distributions import Choice, Range, is_number
 from sweeps.spec.reading.document import Document
-from sweeps.spec.schema import SweepFile
 from sweeps.spec.space.parameters import read_space
 from sweeps.spec.space.search_space import Parameter
 from sweeps.spec.space.values import meaning
@@ -21,7 +21,7 @@ from sweeps.spec.space.values import meaning
 class Evidence:
     def __init__(self, record: Record, folder: Folder) -> None:
         self.record, self.folder, self.sweep = record, folder, record.launches[-1].sweep
-        self.file = SweepFile.model_validate(self.sweep)
+        self.file = record.launches[-1].file
         self.metric, self.objectives = self.file.metric, self.file.objectives
         self.space = read_space(Document(self.sweep, "the record"), self.file.parameters, router=None)
         self.standings = Standings.of(record, self.file)
@@ -48,6 +48,46 @@ class Evidence:
     def scored(self) -> list[Trial]:
         """The trials that ended with a score, the best first."""
         return [trial for trial in self.standings.ranked if trial.finished and trial.score is not None]
+
+    @cached_property
+    def nothing_mattered(self) -> bool:
+        """Whether trials of different settings all gave the very same curve, as far as each of them went."""
+        names = [each.name for each in self.objectives.all]
+        curves = [[repr([*map(epoch.given.get, names)]) for epoch in trial.epochs] for trial in self.scored]
+        longest = max(curves, key=len, default=[])
+        completed = {
+            (len(trial.epochs), trial.costs, trial.breach) for trial in self.scored if trial.status == "completed"
+        }
+        settings = {repr(trial.parameters) for trial in self.scored}
+        all_scored = len(self.scored) == sum(trial.finished for trial in self.standings.ranked)
+        return (
+            all_scored
+            and len(settings) > 1 >= len(completed)
+            and all(curve == longest[: len(curve)] for curve in curves)
+        )
+
+    @cached_property
+    def is_noise(self) -> bool:
+        return looks_like_noise(
+            [[epoch.given.get(self.metric.name) for epoch in trial.epochs] for trial in self.scored]
+        )
+
+    @property
+    def claimed_winner(self) -> Trial | None:
+        """The first of the ranking, unless the evidence says nothing for it."""
+        return None if self.nothing_mattered or self.is_noise else self.standings.winner
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        """The largest that a loop of the task's own has written."""
+        return max((trial.facts.get("checkpoint_bytes", 0) for trial in self.record.members.values()), default=0)
+
+    @property
+    def failed(self) -> int:
+        """The number of trials that failed, if they are most of those that ended, and else 0."""
+        ended = [trial.status for trial in self.standings.ranked if trial.finished]
+        failed = sum(status in ("failed", "out_of_memory") for status in ended)
+        return failed if failed > len(ended) / 2 else 0
 
     def placed(self, trials: Iterable[Trial]) -> list[Trial]:
         """Without a baseline that lies outside the ranges, and so has no place on a parameter's axis."""

@@ -41,10 +41,7 @@ def replay_command(evidence: Evidence, trial: Trial) -> str | None:
     """None where the task was given as functions, which no command can reach."""
     if evidence.file.task == FUNCTIONS or trial.id not in evidence.record.members:
         return None
-    folder = evidence.folder
-    return shlex.join(
-        ["python", "-m", "sweeps.run", folder.shown if folder.remote else folder.root, "--replay", trial.id]
-    )
+    return shlex.join(["python", "-m", "sweeps.run", evidence.folder.absolute, "--replay", trial.id])
 
 
 def replay_draft(location: str, trial_id: str, overrides: list[str]) -> Draft:
@@ -54,7 +51,17 @@ def replay_draft(location: str, trial_id: str, overrides: list[str]) -> Draft:
         raise InputError(f"{trial_id} cannot be replayed: that takes a row of trials.csv, and a task in a file.")
     with tempfile.TemporaryDirectory() as scratch:
         (file := Path(scratch, f"{trial.id}.yaml")).write_bytes(replay_file(evidence, trial, trial.id))
-        return read_draft(file, overrides)
+        draft = read_draft(file, overrides)
+    draft.notices.append(f"This replays {trial.id}, which scored {number(trial.score)}. In its new folder it is t0001.")
+    return draft
+
+
+def origin_text(trial: Trial) -> str:
+    """Where a script's values came from. Empty for a task."""
+    if "origin" not in trial.facts:
+        return ""
+    window = f" Each is shown as the mean of the last {trial.metric.window}." * bool(trial.metric.window)
+    return f"The values of {trial.metric.name} are from {trial.facts['origin']}, on rank 0.{window}"
 
 
 def trial_text(evidence: Evidence, trial: Trial) -> str:
@@ -62,8 +69,10 @@ def trial_text(evidence: Evidence, trial: Trial) -> str:
     score = f", {trial.metric.name} {number(trial.score)} at epoch {trial.epoch_at(scored.number):g}" if scored else ""
     settings = trial.parameters | {"seed": trial.settings["seed"]}
     names = list(dict.fromkeys(name for epoch in trial.epochs for name in epoch.metrics if name != "lr"))
+    origin = origin_text(trial)
     curve = [
         [f"{trial.epoch_at(each.number):g}", number(each.lr), *(number(each.metrics.get(name)) for name in names)]
+        + [each.place] * bool(origin)
         for each in trial.epochs
     ]
     error, log = trial.ending.get("traceback") or trial.ending.get("error"), end_of_log(evidence, trial)
@@ -76,7 +85,9 @@ def trial_text(evidence: Evidence, trial: Trial) -> str:
         [printable(f"{trial.id}{' (baseline)' * trial.is_baseline}: {evidence.status(trial)}{score}")]
         + [f"It trained for {duration(trial.seconds)}."] * bool(trial.epochs),
         [printable(f"{name} = {exact_text(value)}") for name, value in settings.items()],
-        aligned([["epoch", "lr", *names], *curve]) if curve else [],
+        [printable(origin)] * bool(origin) + aligned([["epoch", "lr", *names, *["from"] * bool(origin)], *curve])
+        if curve
+        else [],
         aligned([["other runs", "status", trial.metric.name], *runs]) if runs else [],
         ["Error:", error] if error else [],
         [f"The end of {evidence.folder.show(log_name(trial.id))}:", log] if log else [],

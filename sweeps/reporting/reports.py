@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 from sweeps.collectors.csv_files import to_csv
+from sweeps.record.checkpoints import WEIGHTS
 from sweeps.record.folder import TRIAL_DIRS
-from sweeps.record.keeper import MissingWeights, needs_export, read_export, read_weights
+from sweeps.record.keeper import MissingWeights, needs_export, read_export, read_weights, scoring_checkpoint
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
+from sweeps.record.trial import Trial
 from sweeps.reporting.advice import Advice, advise
 from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.page import render_page
-from sweeps.reporting.sweep_files import next_file, replay_file
+from sweeps.reporting.sweep_files import next_file, replay_file, with_caveats
 from sweeps.wording import size_text
 
 _LARGE = 100e6
@@ -26,10 +28,14 @@ class Reports:
     """Sentences on what could not be written, and on the folder."""
 
 
+def _lost_weights(folder: Folder, trial: Trial) -> bool:
+    return (saved := scoring_checkpoint(trial)) is not None and not folder.exists(saved.path(WEIGHTS))
+
+
 def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
     evidence = Evidence(record, source)
-    results, winner, advice = evidence.results, evidence.standings.winner, advise(evidence)
-    weights, gaps = None, []
+    results, winner, advice = evidence.results, evidence.standings.winner, with_caveats(evidence, advise(evidence))
+    weights, gaps, refit = None, [], evidence.standings.refit
     if winner and needs_export(winner):
         if (weights := read_export(source, winner)) is None:
             gaps.append(
@@ -40,6 +46,12 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
             weights = read_weights(source, winner)
         except MissingWeights as error:
             gaps.append(f"There is no best.pt: {error}. Run the sweep again to retrain it.")
+    if pruned := [
+        trial.id for trial in evidence.standings.front if trial is not winner and _lost_weights(source, trial)
+    ]:
+        gaps.append(
+            f"{', '.join(pruned)} lost their weights before they came onto the front. --replay trains one again."
+        )
     if record.damage:
         gaps.append(f"This is the record up to the damage at {source.show(record.damage.file)}:{record.damage.number}.")
     if (size := source.size(TRIAL_DIRS)) > _LARGE and not evidence.file.checkpoints.prune_trial_dirs:
@@ -47,6 +59,10 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
             f"The trials' own folders take {size_text(size)} in {source.show(TRIAL_DIRS)}. "
             "With checkpoints.prune_trial_dirs, only the best trials keep theirs."
         )
+    if winner and results.best_dir and source.list(own := f"{TRIAL_DIRS}/{winner.id}"):
+        gaps.append(f"The winner's own files are in {source.show(own)}.")
+    if size := evidence.checkpoint_bytes:
+        gaps.append(f"A checkpoint takes up to {size_text(size)}. A running or paused trial keeps two, beside its own.")
     makers = {
         "trials.csv": lambda: to_csv(results.trials),
         "epochs.csv": lambda: to_csv(results.epochs),
@@ -55,7 +71,8 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
         "confirmation.csv": lambda: to_csv(results.confirmation) if evidence.standings.finalists else None,
         "best.yaml": lambda: replay_file(evidence, winner) if winner else None,
         "best.pt": lambda: weights,
-        "next.yaml": lambda: next_file(evidence, advice),
+        "refit.pt": lambda: read_export(source, refit) if refit else None,
+        "next.yaml": lambda: next_file(evidence, advice, target),
         "report.html": lambda: render_page(evidence, advice),
     }
     written = []

@@ -4,6 +4,9 @@ import shlex
 
 from sweeps.reporting import verdict
 from sweeps.reporting.evidence import Evidence
+from sweeps.reporting.front import front_caption, front_rows
+from sweeps.reporting.outlook import outlook
+from sweeps.reporting.remarks import remarks
 from sweeps.reporting.reports import Reports
 from sweeps.spec.reading.document import FUNCTIONS
 from sweeps.wording import aligned, duration, number, printable, value_text
@@ -24,8 +27,13 @@ def _ranking(evidence: Evidence) -> list[str]:
         values = [value_text(trial.parameters[name]) if name in trial.parameters else "-" for name in names]
         rows.append(
             [
-                trial.id + " (baseline)" * trial.is_baseline,
-                evidence.status(trial) + ", outside require" * (trial.meets_limits is False),
+                trial.id
+                + " (baseline)" * trial.is_baseline
+                + " (kept)" * trial.predates_edit
+                + " (picked)" * bool(trial.picked_by),
+                evidence.status(trial)
+                + f", breaks {' and '.join(limit.text for limit in trial.broken_limits)}"
+                * (trial.meets_limits is False),
                 number(trial.score),
                 *[means.get(trial.id, "")] * bool(means),
                 epoch,
@@ -37,8 +45,23 @@ def _ranking(evidence: Evidence) -> list[str]:
     )
 
 
+def _front(evidence: Evidence) -> list[str]:
+    if not evidence.file.metrics:
+        return []
+    rows = front_rows(evidence)
+    figures = aligned([[*row[:-1], "|"] for row in rows])  # the settings are too long for a cell
+    return [front_caption(evidence), *(line[:-1] + printable(row[-1]) for line, row in zip(figures, rows, strict=True))]
+
+
 def progress(evidence: Evidence) -> str:
-    return "\n".join([*_ranking(evidence), "", printable(verdict.headline(evidence)), verdict.tally(evidence)])
+    return "\n".join(
+        [
+            *_ranking(evidence),
+            "",
+            printable(verdict.headline(evidence)),
+            f"{verdict.tally(evidence)} {outlook(evidence)}".strip(),
+        ]
+    )
 
 
 def summary(reports: Reports) -> str:
@@ -53,9 +76,10 @@ def summary(reports: Reports) -> str:
         _ranking(evidence),
         *([f"{who}:", text] for who, text in errors),
         [printable(verdict.headline(evidence)), *verdict.certainty(evidence)],
+        _front(evidence),
         [f"- {printable(each.text)}" for each in reports.advice]
         + (following if not folder.remote and evidence.file.task != FUNCTIONS else []),
-        [verdict.tally(evidence), *([f"Time: {parts}."] if parts else []), *verdict.remarks(evidence), *reports.gaps],
+        [verdict.tally(evidence), *([f"Time: {parts}."] if parts else []), *remarks(evidence), *reports.gaps],
         [f"In {folder.shown}: {', '.join(reports.written)}"],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

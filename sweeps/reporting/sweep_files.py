@@ -3,12 +3,16 @@
 import copy
 import io
 import math
+import os
 import re
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
+from sweeps.record.storage import Folder
 from sweeps.record.trial import BUDGETS, Trial
 from sweeps.reporting.advice import Advice
 from sweeps.reporting.evidence import Evidence
@@ -20,7 +24,11 @@ from trainables.config.fields import as_switch, parse_number
 
 _SEARCH_KEYS = (
     "method",
+    "sampler",
     "run_cap",
+    "enqueue",
+    "warm_start",
+    "refit",
     "time_budget",
     "epoch_budget",
     "constraints",
@@ -32,6 +40,7 @@ _SEARCH_KEYS = (
 )
 _FEWEST_NEW_TRIALS = 4
 _KEPT_TEXT = "!!str"
+_NOT_FOLLOWED = "next.yaml leaves that to you."
 
 
 class _Representer(SafeRepresenter):
@@ -53,13 +62,23 @@ class _Representer(SafeRepresenter):
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-def dump_sweep(sweep: dict[str, Any], comments: list[str]) -> bytes:
+def dump_sweep(sweep: dict[str, Any], comments: list[str], folder: Folder | None = None) -> bytes:
+    """In a `folder` inside `workdir`, paths are relative, so that a copy of the project runs its own code."""
+    workdir, root = sweep["workdir"], folder and not folder.remote and os.path.realpath(folder.root)
+    if root and Path(root).is_relative_to(workdir):
+        sweep = sweep | {"workdir": os.path.relpath(workdir, root)}
+        if Path(task := sweep.get("task", "")).is_relative_to(workdir) and task.endswith(".py"):
+            sweep["task"] = os.path.relpath(task, workdir)
+    lines = (f"# {printable(comment)}\n" for comment in comments)
+    return ("".join(lines) + dump_yaml({key: sweep[key] for key in SweepFile.model_fields if key in sweep})).encode()
+
+
+def dump_yaml(data: dict[str, Any]) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, None, 10**6
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    text.writelines(f"# {printable(comment)}\n" for comment in comments)
-    yaml.dump({key: sweep[key] for key in SweepFile.model_fields if key in sweep}, text)
-    return text.getvalue().encode()
+    yaml.dump(data, text)
+    return text.getvalue()
 
 
 def replay_file(evidence: Evidence, trial: Trial, suffix: str = "best") -> bytes:
@@ -87,10 +106,27 @@ def _keep_baseline(evidence: Evidence, sweep: dict[str, Any], parameter: Paramet
     return bool(values)
 
 
-def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
+def with_caveats(evidence: Evidence, advice: list[Advice]) -> list[Advice]:
+    """Says so of each piece that next.yaml cannot follow."""
+    unadvised = _following(evidence, [])
+    return [
+        piece if _following(evidence, [piece]) != unadvised else replace(piece, text=f"{piece.text} {_NOT_FOLLOWED}")
+        for piece in advice
+    ]
+
+
+def next_file(evidence: Evidence, advice: list[Advice], folder: Folder) -> bytes:
     if not evidence.finished:
-        return dump_sweep(evidence.sweep, ["The sweep has not finished. This file goes on with it."])
+        return dump_sweep(evidence.sweep, ["The sweep has not finished. This file goes on with it."], folder)
+    sweep = _following(evidence, advice)
+    reuse = f"It allows {sweep['run_cap']:,} trials. While it lies in this folder, it reuses those that still fit."
+    return dump_sweep(sweep, [*(item.text for item in advice), reuse], folder)
+
+
+def _following(evidence: Evidence, advice: list[Advice]) -> dict[str, Any]:
     sweep, parameters = copy.deepcopy(evidence.sweep), dict(evidence.space.parameters)
+    for key in ("enqueue", "warm_start"):  # they have been tried, and may not fit the new ranges
+        sweep.pop(key, None)
     for each in advice:
         sweep |= each.keys
         for name, values in each.averaged.items():
@@ -101,7 +137,9 @@ def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
         for parameter in each.parameters:
             block, _, key = meaning(parameter.name).rpartition(".")
             fixed = sweep.get(block or "training", {})
-            if _keep_baseline(evidence, sweep, parameter, [fixed[key]] if key in fixed else []):
+            present = parameters.get(parameter.name)
+            constant = [present.distribution.nth(0)] if present and not present.swept else []
+            if _keep_baseline(evidence, sweep, parameter, constant or ([fixed[key]] if key in fixed else [])):
                 parameters[parameter.name] = parameter
                 fixed.pop(key, None)
     entries = {name: each.to_mapping() for name, each in parameters.items()}
@@ -112,5 +150,4 @@ def next_file(evidence: Evidence, advice: list[Advice]) -> bytes:
         run_cap = max(run_cap, Space(parameters).size or 0)  # a whole grid stays whole
     sweep["run_cap"] = min(run_cap, MOST_TRIALS)
     sweep |= {key: 2 * sweep[key] for key in BUDGETS if key in sweep}
-    reuse = f"It allows {sweep['run_cap']:,} trials. While it lies in this folder, it reuses those that still fit."
-    return dump_sweep(sweep, [*(item.text for item in advice), reuse])
+    return sweep

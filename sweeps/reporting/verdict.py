@@ -1,10 +1,12 @@
 """The winner, and how sure that is, in sentences that the terminal and the page share."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from sweeps.reporting.baseline import against_baseline
 from sweeps.reporting.evidence import Evidence
-from sweeps.scheduling.standings import Finalist
+from sweeps.scheduling.standings import Finalist, contenders
+from sweeps.spec.objectives import are_level
 from sweeps.wording import counted, duration, number, settings_text
 
 
@@ -31,9 +33,11 @@ def order(evidence: Evidence) -> str:
     ranked, metric = evidence.standings.ranked, evidence.metric
     statuses = {trial.status for trial in ranked if trial.score is not None}
     rules = [
-        f"Ranked by the {metric.summary} {metric.name}, "
+        f"Ranked by the {metric.summary} {metric.name}{f' over {metric.window} reports' * bool(metric.window)}, "
         f"{'highest' if evidence.objectives.maximize else 'lowest'} first."
     ]
+    if evidence.file.average_over:
+        rules += ["A completed trial's metrics are the means of its runs, and its epochs and time are the first run's."]
     rules += ["The finalists lead, in the order of their means on fresh seeds."] * bool(evidence.standings.finalists)
     rules += ["Completed trials come before the others."] * ("completed" in statuses and len(statuses) > 1)
     rules += ["Those that break require come after those that meet it."] * any(trial.breach for trial in ranked)
@@ -41,10 +45,28 @@ def order(evidence: Evidence) -> str:
     return " ".join(rules)
 
 
+def doubt(evidence: Evidence) -> str:
+    """What comes before the winner's name, if anything does."""
+    ended = sum(trial.finished for trial in evidence.standings.ranked)
+    text = f"{evidence.failed:,} of {ended:,} trials failed, so this is only the best of the few that did not. "
+    return text * bool(evidence.failed and evidence.standings.winner)
+
+
 def headline(evidence: Evidence) -> str:
+    return doubt(evidence) + _winner_line(evidence)
+
+
+def _winner_line(evidence: Evidence) -> str:
     winner = evidence.standings.winner
     if winner is None or winner.scoring_epoch is None:
         return f"No winner: no {'trial meets `require`' if nearest_miss(evidence) else 'finished trial has a score'}."
+    if evidence.nothing_mattered:
+        same = f"the same {evidence.metric.name} at every report, with a score of {number(winner.score)}"
+        return f"No winner: the swept values changed nothing. All {len(evidence.scored):,} trials gave {same}."
+    if evidence.is_noise:
+        return (
+            f"No clear winner: {evidence.metric.name} differs no more between trials than from one report to the next."
+        )
     settings = settings_text(winner.parameters, evidence.swept_names)
     score = f"{evidence.metric.name} {number(winner.score)} at epoch {winner.epoch_at(winner.scoring_epoch.number):g}"
     return f"{'Winner' if evidence.finished else 'Leading'}: {winner.id}, {score}" + (
@@ -57,25 +79,43 @@ def nearest_miss(evidence: Evidence) -> str | None:
     nearest = evidence.scored[0] if evidence.scored else None
     if nearest is None or nearest.scoring_epoch is None or not nearest.breach:
         return None
-    metrics = nearest.limited_metrics
-    broken = (limit for limit in nearest.limits if not limit.holds(metrics))
-    misses = " and ".join(f"{each.name} {number(metrics.get(each.name))} for `{each.text}`" for each in broken)
+    metrics = nearest.compared_metrics
+    misses = " and ".join(
+        f"{each.name} {number(metrics.get(each.name))} for `{each.text}`" for each in nearest.broken_limits
+    )
     settings = settings_text(nearest.parameters, evidence.swept_names)
     return f"No trial meets `require`. The nearest is {nearest.id}{f' ({settings})' * bool(settings)}, with {misses}."
 
 
-def certainty(evidence: Evidence) -> list[str]:
+def certainty(evidence: Evidence, with_scores: bool = True) -> list[str]:
+    """The page has the scores in a table."""
     winner, finalists = evidence.standings.winner, evidence.standings.finalists
     if winner is None:
         return [nearest.partition(". ")[2]] if (nearest := nearest_miss(evidence)) else []
-    lines = []
+    if evidence.nothing_mattered:
+        check = (
+            "Check that the task uses its parameters."
+            if evidence.file.task
+            else (
+                "Check that they reach the program: by ${args}, by ${args_no_hyphens} for Hydra, or from wandb.config."
+            )
+        )
+        return [f"{check} The tables list {winner.id} first only because it began first."]
+    if evidence.is_noise:
+        return [
+            f"The tables list {winner.id} first, with {number(winner.score)}, and that may be luck. "
+            "Score more examples, train for longer, or widen the ranges."
+        ]
+    lines = [*_kept(evidence), *_doubts(evidence), *_ties(evidence)]
     if winner.scoring_epoch:
-        others = {name: value for name, value in winner.scoring_epoch.metrics.items() if name.startswith("val_")}
+        others = {name: value for name, value in evidence.scoring_metrics(winner).items() if name.startswith("val_")}
         others.pop(evidence.metric.name, None)
-        if metrics := others | (winner.test or {}):
+        if (metrics := others | (winner.test or {})) and with_scores:
             lines.append(
                 "It also scored " + ", ".join(f"{name} {number(value)}" for name, value in metrics.items()) + "."
             )
+    if winner.test is not None and winner.test_doubt:
+        lines.append(winner.test_doubt)
     if winner.status == "stopped":
         none = "No trial that meets `require`" if evidence.file.require else "No trial"
         lines.append(f"{none} completed, so this is the best of those that were stopped.")
@@ -88,8 +128,9 @@ def certainty(evidence: Evidence) -> list[str]:
         for trial in evidence.scored
         if trial.meets_limits is False and evidence.badness(trial) < evidence.badness(winner)
     ]:
-        lines.append(f"{counted(len(ahead), 'trial')} scored better, but broke `require`.")
-    lines += against_baseline(evidence)
+        broken = " or ".join(dict.fromkeys(f"`{limit.text}`" for trial in ahead for limit in trial.broken_limits))
+        lines.append(f"{counted(len(ahead), 'trial')} scored better, but broke {broken}.")
+    lines += [*against_baseline(evidence, with_scores), *_refit(evidence)]
     if not finalists:
         pending = (
             "Its reruns have not all ended."
@@ -111,6 +152,55 @@ def certainty(evidence: Evidence) -> list[str]:
             "--retry-failed trains them again."
         )
     return lines
+
+
+def _doubts(evidence: Evidence) -> Iterator[str]:
+    curves = [trial for trial in evidence.scored if len(trial.epochs) > 1]
+    moves = any(epoch.metrics.get(evidence.metric.name) != trial.score for trial in curves for epoch in trial.epochs)
+    if moves and len(evidence.scored) > 1 and all(trial.scoring_epoch is trial.epochs[0] for trial in curves):
+        yield (
+            "Every trial's best value was its first report. If that is a placeholder or comes before any training, or "
+            "if metric.goal is the wrong way round, this ranking means nothing."
+        )
+    if borrowers := [
+        trial for trial in evidence.standings.ranked if "borrowed" in trial.facts and trial.score is not None
+    ]:
+        remedy = "have it write into trial_dir" if evidence.file.task else "set `cwd: trial`"
+        more = f" ({counted(len(borrowers), 'trial')} did the like)" * (len(borrowers) > 1)
+        yield (
+            f"{borrowers[0].id} read {borrowers[0].facts['borrowed']}{more}. That is harmless for a download or a "
+            f"cache. Otherwise the scores are mixed up: {remedy}."
+        )
+
+
+def _ties(evidence: Evidence) -> list[str]:
+    """Without reruns, which have their own word on ties."""
+    winner, *others = contenders(evidence.standings.ranked)
+    tied = [other.id for other in others if all(map(are_level, other.costs, winner.costs))]
+    named = ", ".join(tied[:5]) + f" and {len(tied) - 5} more" * (len(tied) > 5)
+    return [f"It is tied with {named}."] if tied and not evidence.standings.finalists else []
+
+
+def _refit(evidence: Evidence) -> list[str]:
+    refit, settings = evidence.standings.refit, evidence.file.refit
+    if refit is None or settings is None or not refit.finished:
+        return []
+    if refit.score is None or refit.scoring_epoch is None:
+        return [f"Its refit ended as {refit.status}, so there is no refit.pt: {refit.ending.get('error', '')}"]
+    data = " with the validation set" * settings.with_validation
+    text = f"It was refitted{data}, up to epoch {refit.epoch_at(refit.scoring_epoch.number):g}"
+    scores = ", ".join(f"{name} {number(value)}" for name, value in (refit.test or {}).items())
+    return [f"{text}{f', and then scored {scores}' * bool(scores)}.", *filter(None, [refit.test_doubt])]
+
+
+def _kept(evidence: Evidence) -> list[str]:
+    winner, kept = evidence.standings.winner, sum(trial.predates_edit for trial in evidence.standings.ranked)
+    if winner and winner.predates_edit:
+        return [
+            "It was trained before an edit, and kept by --keep-trials, so today's code and data may score otherwise. "
+            "Run best.yaml to see."
+        ]
+    return [f"It is compared with {counted(kept, 'trial')} from before an edit, kept by --keep-trials."] * bool(kept)
 
 
 def _own_reruns(best: Finalist) -> list[str]:
@@ -142,28 +232,6 @@ def _rivals(best: Finalist, others: list[Finalist]) -> list[str]:
             sentence = "It cannot be told apart from {}." if each.tied_with(best) else "It is clearly better than {}."
         sentences.setdefault(sentence, []).append(each.trial.id)
     return [sentence.format(", ".join(names)) for sentence, names in sentences.items()]
-
-
-def remarks(evidence: Evidence) -> list[str]:
-    """What the winner's settings really did."""
-    winner, lines = evidence.standings.winner, []
-    if winner and winner.settings["training"]["mixed_precision"] and "precision" in winner.facts:
-        lines.append(f"Mixed precision ran as {winner.facts['precision']}.")
-    if winner and "passes_skipped" in (last := winner.epochs[-1].metrics):
-        errors = [epoch.metrics["prediction_error"] for epoch in winner.epochs if "prediction_error" in epoch.metrics]
-        error = (
-            f"; at corrections the prediction was off by {sum(errors) / len(errors):.0%} of the gradient"
-            if errors
-            else ""
-        )
-        lines.append(f"Phase training skipped {last['passes_skipped']:.0%} of the passes{error}.")
-    slow = evidence.results.straggler
-    if slow is not None and slow["extra_secs"] > 0.01 * evidence.results.time.sum():
-        lines.append(
-            f"The straggler is rank {slow['rank']} on {slow['node']}: slowest in {counted(slow['trials'], 'trial')}, "
-            f"by {duration(slow['extra_secs'])} in all."
-        )
-    return lines
 
 
 def first_errors(evidence: Evidence, most: int) -> list[tuple[str, str]]:

@@ -12,7 +12,7 @@ from sweeps.spec.space.search_space import Parameter
 from sweeps.spec.space.values import field_adapter, meaning
 from trainables.task.routing import Router
 
-_NEW_VALUES = 2
+_NEW_VALUES, _MOST_GROWTH = 2, 5
 
 
 def widened(parameter: Parameter, upward: bool, epochs: int) -> Distribution | None:
@@ -28,6 +28,8 @@ def widened(parameter: Parameter, upward: bool, epochs: int) -> Distribution | N
     beyond: list[float] = []
     for steps in (1, 2, 0.5, 0.25) if isinstance(distribution, Choice) else (0.5, 0.25, 0.1):
         value = edge * (edge / inner) ** steps if is_logarithmic(parameter) else edge + steps * (edge - inner)
+        if isinstance(distribution, Range) and is_logarithmic(parameter):  # nothing is known of what lies beyond
+            value = min(max(value, edge / _MOST_GROWTH), edge * _MOST_GROWTH)
         if upward and not whole and 0 < inner < edge < 1 <= value:  # a momentum or a share: halve the way to 1
             value = 1 - (1 - edge) / 2
         value = round(value) if whole else _rounded(value, edge)
@@ -42,6 +44,8 @@ def widened(parameter: Parameter, upward: bool, epochs: int) -> Distribution | N
         return None
     if isinstance(distribution, Range):
         return replace(distribution, high=beyond[0]) if upward else replace(distribution, low=beyond[0])
+    if is_logarithmic(parameter):
+        beyond[1:] = [value for value in beyond[1:] if 1 / _MOST_GROWTH <= value / edge <= _MOST_GROWTH]
     return Choice(tuple(sorted([*values, *beyond[:_NEW_VALUES]])))
 
 

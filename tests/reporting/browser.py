@@ -52,6 +52,12 @@ def point_at(page, heading, x, y):
     """Moves the mouse to a place in the data's own units, and gives what the plot then says."""
     plot = card(page, heading).locator(".plot")
     place = "(plot, at) => ['xaxis', 'yaxis'].map((name, index) => (axis => axis._offset + axis.d2p(at[index]))(plot._fullLayout[name]))"
-    (across, down), box = plot.evaluate(place, [x, y]), plot.bounding_box()
-    page.mouse.move(box["x"] + across, box["y"] + down)
-    return plot.locator(".hovertext").text_content()
+    for _ in range(50):  # a plot above this one may yet be drawn, and move it
+        card(page, heading)
+        (across, down), box = plot.evaluate(place, [x, y]), plot.bounding_box()
+        page.mouse.move(box["x"] + across, box["y"] + down)
+        page.wait_for_timeout(100)
+        if plot.bounding_box() == box and plot.locator(".hovertext").count():
+            return plot.locator(".hovertext").text_content()
+        page.mouse.move(0, 0)
+    raise AssertionError("the plot says nothing there")

@@ -34,8 +34,8 @@ def rules(edit=lambda record: None):
             {"centre": 1},
         ),
         ("divergence", "(x=10) diverged", WIDE | {"cliff": 10}, {"cliff": 100}),
-        ("early_best", "Try 3 epochs", AROUND | {"turn": 1}, {"turn": 3}),
-        ("late_best", "Try 12 epochs", AROUND | {"turn": 9}, {"turn": 3}),
+        ("early_best", "Try training half as long", AROUND | {"turn": 1}, {"turn": 3}),
+        ("late_best", "Try 12 epochs", AROUND | {"turn": 9, "epochs": 6}, {"turn": 3}),
         ("no_difference", "y makes no difference", WIDE | {"y": [0, 0.01, 0.02]}, {"y": [0, 1, 2]}),
         ("tied", "are tied on 3 seeds", {"x": [0.99, 1, 1.01], "noise": 0.1}, {"x": [0.001, 1, 1000]}),
     ],
@@ -76,3 +76,16 @@ def test_with_the_optimum_outside_the_range_the_next_file_scores_better(rates):
     following = run_sweep(OUT / "next.yaml")
     assert following.best.lr > 1e-3
     assert following.best.score < first.best.score
+
+
+@pytest.mark.parametrize(("best", "said"), [(0.0087, None), (0.025, "Try up to 0.15.")])
+def test_only_a_winner_at_the_very_edge_widens_a_range_and_not_far(best, said):
+    space = {"x": {"distribution": "log_uniform_values", "min": 1e-4, "max": 0.03}, "centre": 1}
+    run_sweep({"task": BOWL, "parameters": space, "run_cap": 3, "enqueue": [{"x": x} for x in (2e-4, 1e-3, best)]})
+    assert said in rules()["edge"] if said else "edge" not in rules()
+
+
+def test_the_next_file_of_a_loop_of_its_own_has_the_advised_epochs_and_keeps_the_baseline():
+    run_sweep({"task": BOWL, "parameters": AROUND | {"turn": 99, "epochs": 6}, "baseline": {"x": 0.1}})
+    following = run_sweep(OUT / "next.yaml")
+    assert following.best.epochs == 12 and following.trials.epochs[following.trials.baseline].tolist() == [6]

@@ -102,7 +102,8 @@ def test_formulas_are_made_harmless_and_the_true_values_stay():
 def test_the_report_command_writes_the_same_files_elsewhere():
     results = run_sweep(OVERFITS)
     assert f"Winner: {results.best.trial_id}" in report(OUT, "--output", "copy").stdout
-    assert all(path.read_bytes() == (OUT / path.name).read_bytes() for path in Path("copy").iterdir())
+    for path in Path("copy").iterdir():
+        assert path.read_bytes() == (OUT / path.name).read_bytes().replace(b'workdir: "../.."', b'workdir: ".."')
     assert len(list(Path("copy").iterdir())) == 7
     assert "holds no sweep's results" in report("nowhere", status=2).stderr
 

@@ -20,7 +20,8 @@ HELD = f"""
     load_data, build_model = blobs.load_data, blobs.build_model
 
     def compute_loss(model, batch, learning_rate):
-        if model.steps == 6 * 3 and model.training and learning_rate < 0.05:
+        # An epoch is reported two updates into the next one.
+        if model.steps == 6 * 3 + 2 and model.training and learning_rate < 0.05:
             print("<b>holding</b>")
             while os.path.exists("hold"):
                 time.sleep(0.05)

@@ -130,3 +130,38 @@ def test_a_logger_that_is_unknown_or_not_installed_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     with pytest.raises(SweepError, match="pip install wandb"):
         run_sweep({"task": BOWL, "loggers": ["wandb"]})
+
+
+@pytest.mark.slow
+def test_neither_a_deleted_experiment_nor_a_refused_trial_blocks_the_rest(without_ray, monkeypatch, capsys):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{Path('mlflow.db').absolute()}")
+    client = mlflow_runs(uri)[0]
+    client.delete_experiment(client.create_experiment("sweep"))
+    # The second name becomes the first in MLflow's alphabet, and it refuses a parameter twice.
+    space = {"x": [1, 2, 3], "a_b": 0, "a+b": {"value": 1, "when": {"x": 2}}}
+    write("task.py", "def train(x, **others): return {'val_loss': x, 'score': 7}")
+    run_sweep({"task": "task.py", "parameters": space, "loggers": "mlflow", "enqueue": {"x": 2}})
+    runs = client.search_runs([client.get_experiment_by_name("sweep-2").experiment_id], "metrics.val_loss > 0")
+    assert sorted((each.data.metrics["sweep_score"], each.data.metrics["score"]) for each in runs) == [(1, 7), (3, 7)]
+    assert capsys.readouterr().err.count("The logger mlflow failed") == 1
+
+
+def test_a_wandb_run_that_cannot_be_resumed_gets_a_new_id(without_ray, monkeypatch):
+    """wandb is real and offline. Only the server's refusal is stood in for."""
+    import wandb
+
+    from sweeps.following.runs import Outcome, Parent, Run
+    from sweeps.following.to_wandb import Logger
+
+    def init(**settings):
+        if settings["id"] == "key-t1":
+            raise wandb.errors.CommError("Run initialization has timed out")
+        return real_init(**settings)
+
+    parent, real_init = Parent("key", "name", str(Path("out").absolute()), False), wandb.init
+    for status in ("stopped", "completed"):
+        (logger := Logger(parent)).send(Run("t1", {}, status, [{"val_loss": 1.0}], {}, 0, ""))
+        monkeypatch.setattr(wandb, "init", init)
+    logger.end(Outcome(True, None, None))
+    ((about, _, _, summary),) = wandb_runs("out")
+    assert about.run_id.startswith("key-t1-") and summary["status"] == "completed"

@@ -277,7 +277,7 @@ def test_a_trial_shows_its_folds_and_its_pauses(page_of):
 def test_one_trial(page_of):
     page = page_of({})
     assert column(page, "trial_id") == ["t0001"]
-    assert "Too few trials" in card(page, "Parameter importance").inner_text()
+    assert "can't tell what matters" in card(page, "Parameter importance").inner_text()
 
 
 def test_only_failures(page_of):

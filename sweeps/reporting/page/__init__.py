@@ -12,13 +12,17 @@ from plotly.offline import get_plotlyjs
 from sweeps.reporting import verdict
 from sweeps.reporting.advice import Advice
 from sweeps.reporting.evidence import Evidence
+from sweeps.reporting.front import front_caption, front_rows
+from sweeps.reporting.importance import CannotTell, Effect, effects
+from sweeps.reporting.outlook import outlook
 from sweeps.reporting.page.trials import page_data
+from sweeps.reporting.page.winner import winner_table
 from sweeps.reporting.plots import costs
-from sweeps.reporting.plots.importance import importance
+from sweeps.reporting.remarks import remarks
 from sweeps.spec.distributions import is_number
 from sweeps.wording import number, value_text
 
-_SCRIPTS = ("model", "plotting", "curves", "scatter", "parallel", "tables", "filters", "trial", "main")
+_SCRIPTS = ("model", "plotting", "curves", "scatter", "parallel", "tables", "filters", "trial", "main", "live")
 _MOST_ROWS = 200
 _LONGEST_CELL = 200
 _PERFORMANCE = [
@@ -62,13 +66,19 @@ def _finalists(evidence: Evidence) -> pd.DataFrame:
 
 def _performance(evidence: Evidence) -> pd.DataFrame:
     table = evidence.results.trials[["trial_id", *_PERFORMANCE]].dropna()
-    return table.assign(memory_usage_mb=table["memory_usage_mb"].map(max))
+    return table.assign(memory_usage_mb=table["memory_usage_mb"].map(lambda peaks: max(peaks, default=None)))
+
+
+def _importance(evidence: Evidence) -> list[Effect] | str:
+    try:
+        return effects(evidence)
+    except CannotTell as reason:
+        return f"This sweep can't tell what matters: {reason}."
 
 
 def render_page(evidence: Evidence, advice: list[Advice]) -> bytes:
     results, assets = evidence.results, files(__name__)
     plots = [
-        importance(evidence),
         costs.throughput_by_batch_size(evidence),
         costs.best_by_compute(evidence),
         costs.timeline(evidence),
@@ -83,8 +93,14 @@ def render_page(evidence: Evidence, advice: list[Advice]) -> bytes:
         has_winner=evidence.standings.winner is not None,
         tally=verdict.tally(evidence),
         headline=verdict.headline(evidence),
-        certainty=verdict.certainty(evidence),
-        remarks=verdict.remarks(evidence),
+        outlook=outlook(evidence),
+        doubt=verdict.doubt(evidence),
+        title="Winner" if evidence.finished else "Leading",
+        winner=winner_table(evidence),
+        front=(front_caption(evidence), front_rows(evidence)) if evidence.file.metrics else None,
+        importance=_importance(evidence),
+        certainty=verdict.certainty(evidence, with_scores=False),
+        remarks=remarks(evidence),
         errors=verdict.first_errors(evidence, most=5),
         advice=advice,
         finalists=Table.of(_finalists(evidence)),

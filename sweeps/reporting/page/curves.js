@@ -33,7 +33,7 @@ function curvesPlot(highlighted, others, name, twin) {
     const colour = trial.baseline ? theme("text") : LEADERS[index % LEADERS.length];
     const own = { name: label(title(trial), 60), legendgroup: trial.id };
     const trace = curveTrace([trial], name);
-    if (twin) traces.push({ ...curveTrace([trial], twin), ...own, showlegend: false, mode: "lines", line: { color: colour, dash: "dot", width: 1.5 } });
+    if (twin) traces.push({ ...curveTrace([trial], twin), ...own, showlegend: false, mode: trial.epochs.length > 1 ? "lines" : "markers", marker: { color: colour, symbol: "circle-open", size: 7 }, line: { color: colour, dash: "dot", width: 1.5 } });
     const paused = trace.x.map((epoch) => trial.pauses.includes(epoch));
     const marker = { symbol: paused.map((each) => (each ? "square-open" : "circle")), size: paused.map((each) => (each ? 11 : trace.x.length > 60 ? 0 : 5)), opacity: 1, line: { width: paused.map((each) => (each ? 2 : 0)) } };
     traces.push({ ...trace, ...own, mode: "lines+markers", line: { color: colour }, marker });
@@ -67,3 +67,12 @@ plotIn($("curves"), () => {
   const opening = `The ${chosen.length ? "picked trials" : "leaders"} are in colour. Point at a curve for its name, and click to open it.${sampled(others)}`;
   return { ...plot, caption: [opening, ...plot.remarks].join(" ") };
 });
+
+// The picture at the top, whatever the filters.
+if ($("winner-curve")) {
+  plotIn($("winner-curve"), () => {
+    const [own, others] = [true, false].map((side) => trials.filter((trial) => trial.epochs.length && (trial.winner || trial.baseline) === side));
+    const { traces, layout } = curvesPlot(own, evenSample(others, MOST_LINES / 3), data.metric, null);
+    return { caption: "", traces, layout: { ...layout, height: 260 } };
+  });
+}

@@ -1,7 +1,5 @@
 // The plots of the whole sweep, and what the browser's own events ask for.
 
-const RELOAD_SECONDS = 30;
-
 for (const source of document.querySelectorAll(".plot + script")) {
   lazily(source.parentElement, () => {
     const { traces, layout } = JSON.parse(source.textContent);
@@ -11,6 +9,8 @@ for (const source of document.querySelectorAll(".plot + script")) {
 
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => update());
 
+addEventListener("hashchange", () => update(stateInAddress()));
+
 let width = innerWidth;
 addEventListener("resize", () => innerWidth !== width && ((width = innerWidth), update()));
 
@@ -19,22 +19,14 @@ addEventListener("beforeprint", () => {
   update();
   drawRanking(true);
   drawStale([...stale.keys()]);
+  // A wide table shrinks, so that no number is broken across lines or cut off.
+  for (const table of document.querySelectorAll("table")) table.style.zoom = Math.min(1, table.parentElement.clientWidth / table.offsetWidth) || 1;
 });
 addEventListener("afterprint", () => {
   document.documentElement.classList.remove("printing");
+  for (const table of document.querySelectorAll("table")) table.style.zoom = "";
   update();
 });
-
-// The file is rewritten while the sweep runs. A reader who is busy with the page is left alone.
-if (data.live) {
-  let timer;
-  const postpone = () => {
-    clearTimeout(timer);
-    timer = setTimeout(() => location.reload(), RELOAD_SECONDS * 1000);
-  };
-  for (const name of ["pointermove", "keydown", "wheel"]) addEventListener(name, postpone, { passive: true });
-  postpone();
-}
 
 $("filter-panel").open = innerWidth > 700 && filterable.length <= 16;
 update();

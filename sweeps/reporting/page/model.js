@@ -57,10 +57,29 @@ const byKey = new Map([statusColumn, ...settings, ...measures].map((column) => [
 const badness = (trial) => (known(score.of(trial)) ? score.of(trial) * (data.maximize ? -1 : 1) : Infinity);
 
 // It lives in the address, so that it survives a reload and can be sent to someone.
-const state = { filters: {}, search: "", picked: [], sort: ["#", 1], chosen: {}, open: null, all: false };
-try {
-  Object.assign(state, JSON.parse(decodeURIComponent(location.hash.slice(1))));
-} catch {} // there is none yet
+function stateInAddress() {
+  const initial = { filters: {}, search: "", picked: [], sort: ["#", 1], chosen: {}, open: null, all: false };
+  try {
+    return { ...initial, ...JSON.parse(decodeURIComponent(location.hash.slice(1))) };
+  } catch {
+    return initial; // there is none yet
+  }
+}
+const state = stateInAddress();
+
+const tags = (trial) => [trial.winner && (data.live ? "leading" : "winner"), trial.baseline && "baseline", trial.onFront && "on the front", trial.kept && "kept", trial.breaks && `breaks ${trial.breaks}`].filter(Boolean);
+
+// NAME=VALUE wants that very value. Any other word may stand anywhere in what the trial's row shows, or in its error.
+function isFound(trial, word) {
+  const [name, ...rest] = word.split("=");
+  const [column, wanted] = [[...byKey.values()].find((each) => each.name.toLowerCase() === name), rest.join("=")];
+  if (column && wanted) {
+    const value = column.of(trial);
+    return text(value).toLowerCase() === wanted || (typeof value === "number" && [value, Number(text(value))].includes(Number(wanted)));
+  }
+  trial.words ??= [trial.id, trial.error, ...tags(trial), ...[...byKey.values()].map((each) => text(each.of(trial)))].join("\n").toLowerCase();
+  return trial.words.includes(word);
+}
 
 function passes(trial) {
   for (const [key, filter] of Object.entries(state.filters)) {
@@ -68,8 +87,7 @@ function passes(trial) {
     if (!byKey.has(key)) continue;
     if (filter.among ? !filter.among.includes(value) : !known(value) || value < (filter.low ?? -Infinity) || value > (filter.high ?? Infinity)) return false;
   }
-  const words = state.search.toLowerCase();
-  return !words || [trial.id, trial.error, ...trial.values].some((each) => text(each).toLowerCase().includes(words));
+  return state.search.toLowerCase().replace(/\s*=\s*/g, "=").split(/\s+/).every((word) => !word || isFound(trial, word));
 }
 
 let shown = trials.filter(passes);

@@ -73,7 +73,17 @@ function draw(node, traces, layout) {
   node.style.height = `${layout.height ?? 320}px`;
   const first = !node.on;
   Plotly.react(node, traces, { ...layout, height: undefined, template }, { responsive: true, displayModeBar: false });
-  if (first) node.on("plotly_click", ({ points }) => byId.has(points[0].customdata) && update({ open: points[0].customdata }));
+  if (!first) return;
+  node.on("plotly_click", ({ points, event }) => {
+    const id = markerOnTop(node, event) ?? points[0].customdata;
+    if (byId.has(id)) update({ open: id });
+  });
+}
+
+// plotly gives the nearest centre, which may lie beneath a large marker such as the winner's star.
+function markerOnTop(node, { clientX, clientY }) {
+  const covers = ({ left, right, top, bottom }) => right - left > 12 && left <= clientX && clientX <= right && top <= clientY && clientY <= bottom;
+  return [...node.querySelectorAll(".scatterlayer .point")].findLast((marker) => covers(marker.getBoundingClientRect()))?.__data__?.data;
 }
 
 const stale = new Map();

@@ -57,12 +57,14 @@ for (const parameter of swept.slice(0, 12)) {
 
 function isBetterHigh(column) {
   const limit = data.limits.find((each) => each.name === column.name);
-  if (column === score) return data.maximize;
+  const objective = data.objectives.find((each) => each.name === column.name);
+  if (objective) return objective.maximize;
   return limit ? limit.comparison.includes(">") : !/loss|err|latency|time|sec|_ms|_mb|mem|size|perplexity|ppl|mse|mae|cost|norm/i.test(column.name);
 }
 
 const DIRECTIONS = [["low", "lower is better"], ["high", "higher is better"]];
-const tradeX = columnControl("trade-x", measures, measures.find((each) => each !== score && data.limits.some(({ name }) => name === each.name)) ?? seconds);
+const weighed = [...data.objectives, ...data.limits].map(({ name }) => metrics.find((each) => each.name === name));
+const tradeX = columnControl("trade-x", measures, weighed.find((each) => each && each !== score) ?? seconds);
 const tradeY = columnControl("trade-y", measures, score);
 const [signX, signY] = [["trade-x", tradeX], ["trade-y", tradeY]].map(([id, column]) => {
   $(id).addEventListener("input", () => delete state.chosen[`${id}-goal`]);
@@ -81,7 +83,7 @@ plotIn($("trade-offs"), () => {
   const [x, y] = [tradeX(), tradeY()];
   const group = having(x, y);
   if (!group.length) return { caption: "No trial shown has both." };
-  const completed = group.filter((trial) => trial.status === "completed");
+  const completed = group.filter((trial) => trial.status === "completed" && !(data.objectives.length > 1 && trial.breaks));
   const front = { ...points(bestTradeOffs(completed.length ? completed : group, x, y), x, y), name: "best trade-offs", mode: "lines+markers", hoverinfo: "skip" };
   const style = { line: { color: LEADERS[2], shape: "hv", width: 1.5 }, marker: { symbol: "circle-open", size: 17 } };
   const limits = data.limits.flatMap((limit) => [["x", x], ["y", y]].filter(([, column]) => column.name === limit.name).map(([axis]) => ({ ...limit, axis })));

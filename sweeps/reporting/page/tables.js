@@ -6,8 +6,7 @@ const compare = (a, b) => (typeof a === "number" && typeof b === "number" ? a - 
 const ordered = (rows, of, sign) => [...rows].sort((a, b) => !known(of(a)) - !known(of(b)) || sign * compare(of(a), of(b)));
 const progress = (trial) => (trial.epochsPlanned ? `${text(trial.epochsRun)}/${trial.epochsPlanned}` : text(trial.epochsRun));
 const opener = (trial) => element("button", { class: "link", "data-trial": trial.id, click: () => update({ open: trial.id }) }, trial.id);
-const tags = (trial) => [trial.winner && (data.live ? "leading" : "winner"), trial.baseline && "baseline", trial.breaks && "breaks require"].filter(Boolean);
-const errorColumn = { name: "error", key: "error", of: (trial) => trial.error.trim().split("\n").at(-1) || null };
+const errorColumn = { name: "error", key: "error", of: (trial) => trial.cause || null };
 const epochsColumn = { ...field("epochs_run", "epochsRun"), shown: progress };
 const bestEpoch = field("best_epoch", "bestEpoch");
 const [rankColumn, idColumn] = [field("#", "rank"), field("trial_id", "id")];
@@ -33,7 +32,7 @@ function drawRanking(all = state.all) {
   [...$("ranking").tHead.rows[0].cells].forEach((cell, at) => (cell.ariaSort = rankingColumns[at] === by ? (sign > 0 ? "ascending" : "descending") : null));
   const cell = (column, trial) => {
     if (column === idColumn) return element("th", { scope: "row" }, pickBox(trial), opener(trial));
-    return element("td", {}, cellText(column, trial), column === statusColumn && tags(trial).map((tag) => element("span", { class: "tag" }, tag)));
+    return element("td", { class: column === errorColumn && "wordy" }, cellText(column, trial), column === statusColumn && tags(trial).map((tag) => element("span", { class: "tag" }, tag)));
   };
   const rows = ordered(shown, by.of, sign).slice(0, all ? Infinity : FIRST_ROWS);
   const focused = $("ranking").tBodies[0].contains(document.activeElement) && document.activeElement;

@@ -5,17 +5,19 @@ function trialSections(trial) {
   const section = (heading, ...content) => element("section", {}, element("h3", {}, heading), content);
   const code = (words) => element("pre", { tabindex: 0 }, words);
   const runRow = (run) => element("tr", {}, [run.id, run.kind, run.status, text(run.score)].map((each) => element("td", {}, each)));
+  const placeLine = (place, index) => `epoch ${trial.epochs[index]}: ${text(trial.curves[data.curves.indexOf(data.metric)][index], 6)} from ${place}`;
   const timing = [["epochs", progress(trial)], ["seconds", text(trial.seconds)], ["of which", trial.time], ["workers", trial.workers.join(", ")]];
   return [
     element(
       "div",
       { class: "columns" },
       section("Settings", pairs([...settings.map((column) => [column.name, column.of(trial)]), ...data.fixed])),
-      known(trial.bestEpoch) && section(`At epoch ${text(trial.bestEpoch)}`, pairs(metrics.map((column) => [column.name, text(column.of(trial), 6)]))),
-      section("Time", pairs([...timing, ["paused after epoch", trial.pauses.join(", ")]])),
+      known(trial.bestEpoch) && section(trial.means > 1 ? `Means of ${trial.means} runs` : `At epoch ${text(trial.bestEpoch)}`, pairs(metrics.map((column) => [column.name, text(column.of(trial), 6)]))),
+      section(trial.means > 1 ? "Time of the first run" : "Time", pairs([...timing, ["paused after epoch", trial.pauses.join(", ")]])),
     ),
     trial.error && section("Error", code(trial.error)),
     trial.epochs.length > 0 && section("Curve", element("p", { class: "caption" }), element("div", { class: "plot" })),
+    trial.origin && section("Where the values came from", element("p", {}, trial.origin), element("details", {}, element("summary", {}, "Each value"), code(trial.places.map(placeLine).join("\n")))),
     trial.runs.length > 0 && section("Runs", element("div", { class: "scroll" }, element("table", { id: "runs" }, trial.runs.map(runRow)))),
     section("The end of its log", trial.log ? code(trial.log) : element("p", {}, known(trial.log) ? "It printed nothing." : `See ${data.logs}/${trial.id}.log`)),
     section("To train it again", trial.replay ? code(trial.replay) : element("p", {}, "Call run_sweep with the same functions and these settings.")),

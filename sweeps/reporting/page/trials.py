@@ -1,6 +1,7 @@
 """The trials as the page's script gets them. Users' names are values, never keys."""
 
 import math
+import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,7 +10,7 @@ from sweeps.collectors.tables import metric_names, workers_of
 from sweeps.collectors.timing import CLOCKS
 from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence, is_logarithmic, is_numeric
-from sweeps.reporting.one_trial import end_of_log, replay_command
+from sweeps.reporting.one_trial import end_of_log, origin_text, replay_command
 from sweeps.reporting.plots.style import Json, short
 from sweeps.spec.distributions import Choice, is_number
 from sweeps.wording import duration, exact_text, value_text
@@ -38,8 +39,10 @@ def page_data(evidence: Evidence) -> Json:
     places = {each.id: place for place, each in enumerate(ranked, 1)}
     return {
         "live": evidence.record.is_live,
+        "written": time.time() if evidence.record.is_live else None,
         "metric": evidence.metric.name,
         "maximize": evidence.objectives.maximize,
+        "objectives": [{"name": each.name, "maximize": each.goal == "maximize"} for each in evidence.objectives.all],
         "parameters": parameters,
         "metrics": metrics,
         "curves": curves,
@@ -106,7 +109,13 @@ def _curves(trial: Trial, names: list[str], every: int) -> Json:
 
 def _run(evidence: Evidence, run: Trial, every: int) -> Json:
     kind = "first run" if run.confirms is None else "averaged run" if run.counts else "fresh seed"
-    about = {"id": run.id, "kind": kind, "status": evidence.status(run), "score": short(run.score)}
+    kind = "refit" if run.is_refit else kind
+    about = {
+        "id": run.id,
+        "kind": kind,
+        "status": evidence.status(run),
+        "score": short(run.score) if run.metric.name == evidence.metric.name else None,
+    }
     return about | _curves(run, [evidence.metric.name], every)
 
 
@@ -120,9 +129,13 @@ def _trial(evidence: Evidence, trial: Trial, curves: list[str], every: int) -> J
     about = {
         "id": trial.id,
         "status": evidence.status(trial),
-        "winner": trial is evidence.standings.winner,
+        "winner": trial is evidence.claimed_winner,
+        "onFront": trial in evidence.standings.front,
         "baseline": trial.is_baseline,
-        "breaks": trial.meets_limits is False,
+        "kept": trial.predates_edit,
+        "breaks": " and ".join(limit.text for limit in trial.broken_limits) * (trial.meets_limits is False),
+        "cause": trial.ending.get("error", "").partition("\n")[0][:_LONGEST_TEXT],
+        "means": len(evidence.file.runs) if trial.status == "completed" else 1,
         "seed": trial.settings["seed"],
         "bestEpoch": short(trial.epoch_at(scored.number)) if scored else None,
         "epochsRun": short(trial.epochs_run),
@@ -132,6 +145,8 @@ def _trial(evidence: Evidence, trial: Trial, curves: list[str], every: int) -> J
         "time": ", ".join(f"{part} {duration(seconds)}" for part, seconds in clocks.items() if seconds >= 0.005),
         "workers": [f"{each.node} ({each.device})" for each in workers],
         "error": (trial.ending.get("traceback") or trial.ending.get("error", ""))[-_LONGEST_TEXT:],
+        "origin": origin_text(trial),
+        "places": [epoch.place for epoch in trial.epochs[::-every][::-1] if epoch.place],
         "replay": replay_command(evidence, trial),
     }
     return about | _curves(trial, curves, every)

@@ -1,0 +1,24 @@
+"""Whether a sweep's metric is only noise."""
+
+import math
+
+import pandas as pd
+from scipy.stats import f_oneway
+
+_FEWEST_TRIALS, _FEWEST_PAIRS = 4, 30
+_CHANCE = 0.005
+_DEVIATIONS = 2.6  # as unlikely as that
+
+
+def looks_like_noise(curves: list[list[float | None]]) -> bool:
+    """Whether a trial's rank at one report says nothing of its next, and no trial ranks better on the whole.
+    With too few reports to tell, it is not taken for noise."""
+    table = pd.DataFrame([dict(enumerate(curve)) for curve in curves], dtype=float)
+    table = table.loc[:, table.nunique() > 1]
+    ranks = (table.rank() - 0.5) / table.count() - 0.5
+    pairs = pd.DataFrame({"now": ranks.to_numpy()[:, 1:].ravel(), "before": ranks.to_numpy()[:, :-1].ravel()}).dropna()
+    if len(curves) < _FEWEST_TRIALS or len(pairs) < _FEWEST_PAIRS:
+        return False
+    if not pairs["now"].corr(pairs["before"]) < min(_DEVIATIONS / math.sqrt(len(pairs)), 0.3):
+        return False
+    return bool(f_oneway(*(row.dropna() for _, row in ranks.dropna(how="all").iterrows())).pvalue > _CHANCE)
