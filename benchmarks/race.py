@@ -1,93 +1,142 @@
-"""A real sweep of the CNN, against Optuna's TPE with Hyperband: python -m benchmarks.race
+"""Real sweeps against Optuna's TPE with Hyperband: python -m benchmarks.race
 
-Optuna runs a fixed number of trials. We then get its time, and note when a completed trial first matches its loss.
+Both train with our loop, two trials at a time, and we get half of Optuna's time, counted from the first update. Each
+winner is then retrained on fresh seeds.
 """
 
 import argparse
 import math
-import sys
 import tempfile
-from statistics import median
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from statistics import fmean, stdev
+from typing import Any
+
+import optuna
+import torch
+from optuna.storages import journal
 
 from benchmarks import peers
-from benchmarks.harness import ROOT, TASKS, offline, timed
+from benchmarks.harness import TASKS, offline
+from benchmarks.workloads import run_ours
+from sweeps.scheduling.standings import rank_key
+from trainables.failures import Diverged
+from trainables.loop.trainer import Trainer
+from trainables.parallel.process_group import ProcessGroup
+from trainables.standalone import prepare
 
-EPOCHS, TRAIN_SIZE = 9, 5000
-RATES, WARMUPS, BATCH_SIZES = (3e-4, 0.1), [0, 1, 3, 5], [32, 64, 128]
+EVALUATIONS, FRESH_SEEDS = 9, [101, 102, 103]
+RACES: dict[str, dict[str, Any]] = {
+    "long_mlp": {
+        "training": {"epochs": 9, "schedule": "smooth_cosine", "optimizer": {"name": "sgd", "momentum": 0.9}},
+        "fixed": {"train_size": 16_000, "passes": 1},
+        "ranges": {"learning_rate": (1e-3, 1), "weight_decay": (1e-6, 1e-2), "warmup_ratio": (0, 0.4)},
+        "batch_size": [32, 64, 128, 256],
+    },
+    "fine_tune": {
+        "training": {"epochs": 3, "evaluations_per_epoch": 3, "schedule": "linear"},
+        "fixed": {},
+        "ranges": {"learning_rate": (1e-5, 1e-1), "weight_decay": (1e-3, 1), "warmup_ratio": (0, 0.4)},
+        "batch_size": [16, 32, 64],
+    },
+}
 
 
-def with_optuna(seed: int, trials: int, scratch: str) -> float:
-    import optuna
-    from optuna.storages import journal
+def training_of(name: str) -> dict[str, Any]:
+    return RACES[name]["training"] | {"validation": {"batch_size": 4000}, "verbose": 0}
 
-    sys.path.insert(0, str(TASKS))
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    data = __import__("cnn").load_data(TRAIN_SIZE)
+
+def train(name: str, point: dict[str, Any], seed: int, asked: optuna.Trial | None = None) -> float:
+    given = prepare(TASKS / f"{name}.py", training_of(name), RACES[name]["fixed"] | point, seed)
+    trainer, losses = Trainer(*given, ProcessGroup(torch.device("cpu"))), []
+    while not trainer.finished:
+        try:
+            losses.append(trainer.advance().metrics["val_loss"])
+        except Diverged:
+            return math.inf
+        if asked and not trainer.finished:
+            asked.report(losses[-1], trainer.step)
+            if asked.should_prune():
+                raise optuna.TrialPruned
+    return min(losses)
+
+
+def optunas_winner(name: str, seed: int, seconds: float) -> dict[str, Any]:
+    """A trial that it began in time may finish."""
+    race = RACES[name]
 
     def open_study(process: int) -> optuna.Study:
         return optuna.create_study(
             storage=journal.JournalStorage(journal.JournalFileBackend(f"{scratch}/journal")),
             sampler=optuna.samplers.TPESampler(seed=seed * peers.AT_ONCE + process),
-            pruner=optuna.pruners.HyperbandPruner(1, EPOCHS),
+            pruner=optuna.pruners.HyperbandPruner(1, EVALUATIONS),
             study_name=str(seed),
             load_if_exists=True,
         )
 
-    def objective(asked: optuna.Trial) -> float:
-        def after_epoch(epoch: int, loss: float, _: str) -> None:
-            asked.report(loss, epoch + 1)
-            if epoch + 1 < EPOCHS and asked.should_prune():
-                raise optuna.TrialPruned
+    def point_of(asked: Any) -> dict[str, Any]:
+        point = {key: asked.suggest_float(key, *ends, log=ends[0] > 0) for key, ends in race["ranges"].items()}
+        return point | {"batch_size": race["batch_size"][asked.suggest_int("batch", 0, len(race["batch_size"]) - 1)]}
 
-        trial = {
-            "learning_rate": asked.suggest_float("learning_rate", *RATES, log=True),
-            "warmup_epochs": WARMUPS[asked.suggest_int("warmup", 0, len(WARMUPS) - 1)],
-            "batch_size": BATCH_SIZES[asked.suggest_int("batch", 0, len(BATCH_SIZES) - 1)],
-        }
-        return peers.train(trial | {"task": "cnn", "epochs": EPOCHS}, after_epoch, data, careful=True)
-
-    study = open_study(0)
-    peers.forked(lambda process: open_study(process).optimize(objective, n_trials=trials // peers.AT_ONCE))
-    return study.best_value
+    with tempfile.TemporaryDirectory() as scratch:
+        study = open_study(0)
+        peers.forked(
+            lambda process: open_study(process).optimize(
+                lambda asked: train(name, point_of(asked), seed, asked), timeout=seconds
+            )
+        )
+        return point_of(study.best_trial)
 
 
-def race(seed: int, trials: int) -> float:
-    from benchmarks.workloads import run_ours
+def our_winner(name: str, seed: int, seconds: float) -> dict[str, Any]:
+    race = RACES[name]
+    swept = {
+        key: {"distribution": "log_uniform_values" if low else "uniform", "min": low, "max": high}
+        for key, (low, high) in race["ranges"].items()
+    } | {"batch_size": race["batch_size"]}
+    sweep = {"task": str(TASKS / f"{name}.py"), "parameters": swept | race["fixed"], "training": training_of(name)}
+    sweep |= {"method": "bayes", "early_terminate": True, "run_cap": 1000, "time_budget": seconds, "seed": seed}
+    winner = min(run_ours(sweep)[1].members.values(), key=rank_key)
+    return {key: winner.parameters[key] for key in swept}
 
-    command = [sys.executable, "-m", "benchmarks.race", "--peer", seed, "--trials", trials]
-    theirs, output = timed(command, cwd=ROOT, env={"OMP_NUM_THREADS": "1"})
-    rates = {"distribution": "log_uniform_values", "min": RATES[0], "max": RATES[1]}
-    # The seed of the file moves the search. The trials' own is 0, as the peer's is.
-    parameters = {"learning_rate": rates, "warmup_epochs": WARMUPS, "batch_size": BATCH_SIZES, "seed": 0}
-    sweep = {"task": str(TASKS / "cnn.py"), "parameters": parameters | {"train_size": TRAIN_SIZE}, "seed": seed}
-    sweep |= {"method": "bayes", "early_terminate": True, "run_cap": 1000, "training": {"epochs": EPOCHS}}
-    whole, record = run_ours(sweep | {"time_budget": theirs})
-    ends = {each: each.attempts[-1].ended for each in record.members.values()}
-    completed = [each for each in ends if each.status == "completed"]
-    reached = min((ends[each] for each in completed if each.score <= float(output)), default=math.inf)
-    ours = whole - (max(ends.values()) - reached)  # start-up, shutdown and reports count
+
+def run_race(name: str, seeds: int, seconds: float) -> None:
+    train(name, {"batch_size": RACES[name]["batch_size"][-1]}, 0)  # so that the forks have the data
+    means, noise = {"ours": [], "Optuna's": []}, []
+    for seed in range(seeds):
+        for who, point in zip(
+            means, (our_winner(name, seed, seconds / 2), optunas_winner(name, seed, seconds)), strict=True
+        ):
+            with ProcessPoolExecutor(peers.AT_ONCE, get_context("fork")) as pool:
+                losses = list(pool.map(partial(train, name, point), FRESH_SEEDS))
+            means[who].append(fmean(losses))
+            noise += [stdev(losses)] if math.isfinite(sum(losses)) else []
+        print(
+            f"{name}, seed {seed}: " + ", ".join(f"{who} {found[-1]:.4f}" for who, found in means.items()), flush=True
+        )
+    gaps = [ours - theirs for ours, theirs in zip(*means.values(), strict=True)]
     print(
-        f"seed {seed}: Optuna ends on {float(output):.4f} after {theirs:.0f} s. We reach that after {ours:.0f} s "
-        f"({ours / theirs:.2f}), and end on {min(each.score for each in completed):.4f}",
+        f"{name}: "
+        + ", ".join(f"{who} {fmean(found):.4f}" for who, found in means.items())
+        + f"; ours less theirs {fmean(gaps):+.4f} ± {stdev(gaps) / math.sqrt(seeds):.4f}; "
+        f"one setting's seeds have a deviation of {fmean(noise):.4f}",
         flush=True,
     )
-    return ours / theirs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=RACES, default=list(RACES))
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--trials", type=int, default=40, help="Optuna's")
-    parser.add_argument("--peer", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--seconds", type=float, default=24, help="Optuna's")
     given = parser.parse_args()
-    if given.peer is not None:
-        with tempfile.TemporaryDirectory() as scratch:
-            print(with_optuna(given.peer, given.trials, scratch))
-        return
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
     with offline():
-        print(
-            f"median of our time over Optuna's: {median(race(seed, given.trials) for seed in range(given.seeds)):.2f}"
-        )
+        for name in given.tasks:
+            run_race(name, given.seeds, given.seconds)
 
 
 if __name__ == "__main__":

@@ -1,172 +1,153 @@
-"""Replays tables of learning curves through our controller and through the peers, and reports regret.
+"""Runs our controller and the peers on surrogates of tables of curves, and gives the regret of what each names.
 
 python -m benchmarks.search [FOLDER or FILE ...]
 """
 
 import argparse
 import contextlib
+import io
 import itertools
 import math
+import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import optuna
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import ROOT, TASKS, offline
-from benchmarks.tables import Table, find_tables, name_of, read_table
+from benchmarks.search_peers import optuna_hyperband, peer, syne_tune_cqr, tune_asha
+from benchmarks.surrogates import KINDS, Surrogate
+from benchmarks.tables import find_tables, name_of, read_table
 from sweeps.backends.inline import InlineBackend
 from sweeps.errors import SweepError
 from sweeps.launch import Options, launch_on
 from sweeps.messages import Job, Message, Report
 from sweeps.record.checkpoints import PROGRESS, WEIGHTS, Checkpoint
+from sweeps.scheduling.standings import Standings
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import read_draft
 from trainables.task.loading import load_task
 
 BUDGETS = [10, 20, 40]  # in full trainings
 _PREFIX = "p_"  # so that a table's `epochs` or `lr` is no setting of the loop
+_tasks: dict[str, Surrogate] = {}  # which the pool's forks inherit
+
+
+def _unprefixed(point: Point) -> Point:
+    return {name.removeprefix(_PREFIX): value for name, value in point.items()}
 
 
 class Replay(InlineBackend):
-    """Gives the controller recorded curves. A trial whose checkpoint was pruned pays for its epochs again."""
+    """Gives the controller a surrogate's curves. A trial whose checkpoint was pruned pays for its epochs again."""
 
-    def __init__(self, table: Table, budget: int, slots: int) -> None:
+    def __init__(self, task: Surrogate, seed: int, slots: int) -> None:
         super().__init__(lambda: load_task(str(TASKS / "replayed.py"), TASKS).signatures, self._replay, slots)
-        self._table, self._left = table, budget
-        self._rows, self.completed = dict[str, int](), list[int]()
-
-    def start(self, job: Job, point: Point) -> None:
-        if job.trial_id not in self._rows:
-            point = {name.removeprefix(_PREFIX): value for name, value in point.items()}
-            if (row := self._table.nearest(point, self._rows.values())) is not None:
-                self._rows[job.trial_id] = row
-        if job.purpose != "search" or job.trial_id not in self._rows:
-            raise SweepError("the replay is over")
-        super().start(job, point)
+        self._task, self._seed, self.epochs = task, seed, 0
 
     def _replay(self, job: Job, point: Point, send: Callable[[Message], bool]) -> None:
-        table, row = self._table, self._rows[job.trial_id]
-        facts = {"warmup_epochs": table.warmup_epochs(row)}
-        for step in range(int(job.checkpoint.name.partition(".")[2]) + 1 if job.checkpoint else 1, table.epochs + 1):
-            self._left, last = self._left - 1, step == table.epochs
-            self.completed += [row] * (last and self._left >= 0)
+        if job.purpose not in ("search", "confirm"):
+            raise SweepError("a replay has no weights")
+        raw, *averaged = self._task.run(point := _unprefixed(point), self._seed + job.settings["seed"])
+        raw = raw[: job.settings["training"]["epochs"]]
+        facts = {"warmup_epochs": self._task.table.warmup_epochs(point)}
+        for step in range(int(job.checkpoint.name.partition(".")[2]) + 1 if job.checkpoint else 1, len(raw) + 1):
+            self.epochs += job.purpose == "search"
             saved = Checkpoint(f"{job.trial_id}.{step}", {WEIGHTS: "", PROGRESS: ""}) if step in job.rungs else None
-            metrics = {"val_loss": float(table.curves[row, step - 1])}
-            if not send(Report(step, metrics, checkpoint=saved, facts=facts, last=last)):
+            metrics = {"val_loss": float(raw[step - 1])}
+            if averaged and step in job.averaged_at:
+                metrics["val_loss_averaged"] = float(averaged[0][step - 1])
+            if not send(Report(step, metrics, checkpoint=saved, facts=facts, last=step == len(raw))):
                 return
 
 
-def ours(table: Table, seed: int, budgets: list[int], slots: int = 1, **keys: Any) -> list[float]:
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[str]:
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as scratch:
+        yield scratch
+
+
+def run_inline(backend: InlineBackend, file: dict[str, Any], output: str) -> Standings:
+    """A sweep through the real controller, of a task that takes any parameter."""
+    draft = read_draft({"task": TASKS / "replayed.py", "workdir": os.path.dirname(output)} | file)
+    with contextlib.redirect_stderr(io.StringIO()):
+        record = launch_on(lambda *_: backend, draft, Options(output), time.time(), attrgetter("record"))
+    return Standings.of(record, draft.file)
+
+
+def file_for(task: Surrogate, seed: int, epochs: int) -> dict[str, Any]:
+    parameters = {_PREFIX + name: distribution for name, distribution in task.table.space.items()}
+    return {"seed": seed, "method": "bayes", "parameters": parameters, "training": {"epochs": epochs, "verbose": 0}}
+
+
+def ours(task: Surrogate, seed: int, budgets: list[int], slots: int = 1, **keys: Any) -> list[float]:
     """A sweep for each budget, since the search plans its end."""
-    regrets = []
+    epochs, regrets = task.table.epochs, []
     for budget in budgets:
-        replay = Replay(table, budget * table.epochs, slots)
-        with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as scratch:
-            file = {"task": TASKS / "replayed.py", "workdir": scratch, "seed": seed, "run_cap": len(table.curves)}
-            file |= {"parameters": {_PREFIX + name: distribution for name, distribution in table.space.items()}}
-            file |= {"epoch_budget": budget * table.epochs, "training": {"epochs": table.epochs, "verbose": 0}}
-            draft = read_draft(file | {"method": "bayes", "early_terminate": True} | keys)
-            try:
-                launch_on(lambda *_, replay=replay: replay, draft, Options(f"{scratch}/out"), time.time(), id)
-            except SweepError as error:
-                if "the replay is over" not in str(error):
-                    raise
-        regrets.append(table.regret(replay.completed))
+        replay, file = Replay(task, seed, slots), file_for(task, seed, epochs)
+        file |= {"run_cap": 10_000, "epoch_budget": budget * epochs, "early_terminate": True}
+        with scratch_folder() as scratch:
+            winner = run_inline(replay, file | keys, f"{scratch}/out").winner
+        assert replay.epochs <= budget * epochs
+        regrets.append(task.regret(_unprefixed(winner.parameters) if winner and winner.status == "completed" else None))
     return regrets
 
 
-Ran = Iterator[tuple[int, int]]  # each trial's row, and the epochs that it ran
+class _Unrelated:
+    """A task on the same parameters whose best setting lies at a random place."""
+
+    def __init__(self, task: Surrogate, seed: int) -> None:
+        self.table = task.table
+        self._best = self.table.positions(self.table.draw(np.random.default_rng([seed, 1]), 1))
+
+    def run(self, point: Point, seed: int) -> list[np.ndarray]:
+        position = self.table.positions({name: [value] for name, value in point.items()})
+        return [np.full(self.table.epochs, np.linalg.norm(position - self._best))]
 
 
-def tune_asha(table: Table, seed: int) -> Ran:
-    from ray import tune
-
-    grace = max(round(table.epochs / 9), 1)
-    scheduler = tune.schedulers.ASHAScheduler("epoch", "loss", "min", table.epochs, grace, reduction_factor=3)
-    generator, tried = np.random.default_rng(seed), list[int]()
-    space = {
-        name: tune.choice(distribution["values"])
-        if "values" in distribution
-        else (tune.loguniform if table.scales[name] == "log" else tune.uniform)(
-            distribution["min"], distribution["max"]
-        )
-        for name, distribution in table.space.items()
-    }
-    while len(tried) < len(table.curves):
-        tried.append(
-            row := table.nearest(
-                {name: distribution.sample(random_state=generator) for name, distribution in space.items()}, tried
-            )
-        )
-        scheduler.on_trial_add(None, trial := SimpleNamespace(trial_id=str(row)))
-        for epoch, loss in enumerate(table.curves[row], 1):
-            if math.isinf(loss) or scheduler.on_trial_result(None, trial, {"epoch": epoch, "loss": loss}) == "STOP":
-                break
-        yield row, epoch
+def warm_started(task: Surrogate, seed: int, budgets: list[int], related: bool = True) -> list[float]:
+    """From a sweep of 20 trials and three epochs, on other seeds. Its cost is not counted."""
+    earlier: Any = task.of_three_epochs if related else _Unrelated(task, seed)
+    with scratch_folder() as scratch:
+        run_inline(Replay(earlier, seed + 1000, 1), file_for(task, seed + 1000, 3), f"{scratch}/out")
+        return ours(task, seed, budgets, warm_start=f"{scratch}/out")
 
 
-def optuna_hyperband(table: Table, seed: int) -> Ran:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    pruner = optuna.pruners.HyperbandPruner(max(round(table.epochs / 9), 1), table.epochs)
-    study = optuna.create_study(study_name=str(seed), sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner)
-    tried = list[int]()
-
-    def suggest(trial: optuna.Trial, name: str, distribution: dict[str, Any]) -> Any:
-        if "values" not in distribution:
-            return trial.suggest_float(name, distribution["min"], distribution["max"], log=table.scales[name] == "log")
-        if table.scales[name] == "categorical":
-            return trial.suggest_categorical(name, distribution["values"])
-        return distribution["values"][trial.suggest_int(name, 0, len(distribution["values"]) - 1)]
-
-    while len(tried) < len(table.curves):
-        trial = study.ask()
-        tried.append(
-            row := table.nearest(
-                {name: suggest(trial, name, distribution) for name, distribution in table.space.items()}, tried
-            )
-        )
-        for epoch, loss in enumerate(table.curves[row], 1):
-            trial.report(loss, epoch)
-            if math.isinf(loss) or (epoch < table.epochs and trial.should_prune()):
-                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-                break
-        else:
-            study.tell(trial, table.scores[row])
-        yield row, epoch
-
-
-def peer(search: Callable[[Table, int], Ran], table: Table, seed: int, budgets: list[int]) -> list[float]:
-    spent, completed = 0, {}
-    with contextlib.closing(search(table, seed)) as trials:
-        for row, epochs in trials:
-            if (spent := spent + epochs) > max(budgets) * table.epochs:
-                break
-            completed |= {row: spent} if epochs == table.epochs else {}
-    return [table.regret([row for row, at in completed.items() if at <= budget * table.epochs]) for budget in budgets]
+def with_baseline(task: Surrogate, seed: int, budgets: list[int]) -> list[float]:
+    """A random setting stands for the user's own. Its training comes on top of the budget."""
+    drawn = task.table.draw(np.random.default_rng(seed), 1)
+    baseline = {_PREFIX + name: column.tolist()[0] for name, column in drawn.items()}
+    return ours(task, seed, [budget + 1 for budget in budgets], baseline=baseline)
 
 
 SEARCHES = {
     "bayes": ours,
     "bayes-4-workers": partial(ours, slots=4),
+    "bayes-baseline": with_baseline,
+    "bayes-warm": warm_started,
+    "bayes-warm-unrelated": partial(warm_started, related=False),
+    "bayes-raw": partial(ours, early_terminate={"weights": "raw"}),
+    "bayes-averaged": partial(ours, early_terminate={"weights": "averaged"}),
     "bayes-no-pause": partial(ours, early_terminate={"pause": False}),
     "tpe-no-pause": partial(ours, method="tpe", early_terminate={"pause": False}),
     "sobol": partial(ours, method="sobol"),
     "tune-asha": partial(peer, tune_asha),
     "optuna": partial(peer, optuna_hyperband),
+    "optuna-gp": partial(peer, partial(optuna_hyperband, sampler="GPSampler")),
+    "syne-tune": partial(peer, syne_tune_cqr),
 }
 
 
-def _regrets(search: str, budgets: list[int], path: Path, seed: int) -> list[float]:
-    return SEARCHES[search](read_table(path).for_seed(seed), seed, budgets)
+def _regrets(search: str, budgets: list[int], name: str, seed: int) -> list[float]:
+    return SEARCHES[search](_tasks[name], seed, budgets)
 
 
 def main() -> None:
@@ -177,14 +158,18 @@ def main() -> None:
     parser.add_argument("--budgets", type=int, nargs="+", default=BUDGETS)
     parser.add_argument("--searches", nargs="+", choices=SEARCHES, default=["bayes", "tune-asha", "optuna"])
     given = parser.parse_args()
-    paths, seeds = find_tables(given.places), range(given.first_seed, given.first_seed + given.seeds)
-    with offline(), ProcessPoolExecutor() as pool:
+    seeds = range(given.first_seed, given.first_seed + given.seeds)
+    threadpool_limits(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    for path, kind in itertools.product(find_tables(given.places), KINDS):
+        _tasks[f"{name_of(path)} ({kind})"] = Surrogate(read_table(path), kind)
+    with offline(), ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
         for search in given.searches:
-            cases = zip(*itertools.product(paths, seeds), strict=True)
+            cases = zip(*itertools.product(_tasks, seeds), strict=True)
             regrets = np.reshape(
-                list(pool.map(partial(_regrets, search, given.budgets), *cases)), (len(paths), len(seeds), -1)
+                list(pool.map(partial(_regrets, search, given.budgets), *cases)), (len(_tasks), len(seeds), -1)
             )
-            shown = pd.DataFrame(regrets.mean(1), list(map(name_of, paths)), given.budgets)
+            shown = pd.DataFrame(regrets.mean(1), list(_tasks), given.budgets)
             shown.loc["mean"] = regrets.mean((0, 1))
             shown.loc["standard error"] = regrets.mean(0).std(0, ddof=1) / math.sqrt(len(seeds))
             print(f"{search}: regret after so many full trainings\n{shown.round(3)}\n", flush=True)

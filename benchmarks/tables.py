@@ -1,16 +1,14 @@
-"""Tables of learning curves, and the row that a proposed point gets."""
+"""Tables of learning curves, from which `benchmarks.surrogates` makes the tasks that judge a search."""
 
 import json
 import math
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-_LARGE = 100  # rows. Such a table loses a random quarter on each seed, so that its winner varies
 _MOST_LISTED = 12  # a parameter with more values is a range
 
 
@@ -19,62 +17,61 @@ class Table:
     settings: pd.DataFrame
     curves: np.ndarray
     """A row per setting. Lower is better, and infinite once it has diverged."""
+    averaged: np.ndarray | None
+    """The same for averaged weights, where those were scored too."""
     scales: dict[str, str]
     space: dict[str, Any]
     """As `parameters` in a sweep file."""
+    short: np.ndarray | None = None
+    """The score of a run whose whole schedule lasts three epochs. NaN where there was none."""
+
+    def of_three_epochs(self) -> "Table":
+        """A table without short runs has only the beginnings of its long ones to offer."""
+        if self.short is None:
+            return replace(self, curves=self.curves[:, :3], averaged=None)
+        rows = np.isfinite(self.short) | np.isinf(self.curves[:, -1])
+        curves = np.tile(np.nan_to_num(self.short[rows, None], nan=math.inf), 3)
+        return replace(self, settings=self.settings[rows], curves=curves, averaged=None)
 
     @property
     def epochs(self) -> int:
         return self.curves.shape[1]
 
-    def for_seed(self, seed: int) -> "Table":
-        rows = np.random.default_rng(seed).permutation(len(self.curves))
-        rows = np.sort(rows[: len(rows) - len(rows) // 4 * (len(rows) > _LARGE)])
-        return Table(self.settings.iloc[rows].reset_index(drop=True), self.curves[rows], self.scales, self.space)
+    def warmup_epochs(self, point: dict[str, Any]) -> float:
+        return float(point.get("warmup_epochs", point.get("warmup_share", point.get("warm", 0)) * self.epochs))
 
-    @cached_property
-    def scores(self) -> np.ndarray:
-        return np.where(np.isfinite(self.curves[:, -1]), self.curves.min(1), math.inf)
-
-    def regret(self, completed: list[int]) -> float:
-        """0 for the table's winner, and 1 from the boundary of its best quarter on."""
-        best, boundary = self.scores.min(), np.quantile(self.scores, 0.25, method="lower")
-        return min((self.scores[completed].min(initial=math.inf) - best) / (boundary - best), 1.0)
-
-    def warmup_epochs(self, row: int) -> float:
-        given = self.settings.iloc[row]
-        return float(given.get("warmup_epochs", given.get("warmup_share", 0) * self.epochs))
+    def positions(self, settings: Any) -> np.ndarray:
+        """Rows in the unit cube, for a column of values under each name."""
+        return np.column_stack([self._position(name, settings[name]) for name in self.space])
 
     def _position(self, name: str, values: Any) -> np.ndarray:
         distribution = self.space[name]
-        if "values" in distribution:
-            index = np.array([distribution["values"].index(each) for each in values])
-            return (
-                index * 10.0 if self.scales[name] == "categorical" else index / max(len(distribution["values"]) - 1, 1)
-            )
+        if listed := distribution.get("values"):
+            index = np.array([listed.index(value) for value in values])
+            return np.eye(len(listed))[index] if self.scales[name] == "categorical" else index / max(len(listed) - 1, 1)
         scale = np.log if self.scales[name] == "log" else np.asarray
         return (scale(values) - scale(distribution["min"])) / (scale(distribution["max"]) - scale(distribution["min"]))
 
-    @cached_property
-    def _positions(self) -> np.ndarray:
-        return np.column_stack([self._position(name, self.settings[name]) for name in self.space])
+    def draw(self, generator: np.random.Generator, count: int) -> dict[str, Any]:
+        """Columns of random settings."""
+        columns = {}
+        for name, distribution in self.space.items():
+            if "values" in distribution:
+                columns[name] = generator.choice(np.array(distribution["values"], object), count)
+            else:
+                scale, back = (np.log, np.exp) if self.scales[name] == "log" else (float, np.asarray)
+                columns[name] = back(generator.uniform(scale(distribution["min"]), scale(distribution["max"]), count))
+        return columns
 
-    def nearest(self, point: dict[str, Any], tried: Any) -> int | None:
-        """The nearest row that is not among those tried."""
-        place = np.concatenate([self._position(name, [point[name]]) for name in self.space])
-        distances = ((self._positions - place) ** 2).sum(1)
-        distances[list(tried)] = math.inf
-        return int(distances.argmin()) if np.isfinite(distances.min()) else None
 
-
-@cache
 def read_table(path: Path) -> Table:
-    """A CSV file, maybe gzipped: a column per parameter, then `e1` or `epoch_1` and on. An `index.json` beside it may
-    give `{NAME: {"scales": {PARAMETER: "log" | "linear" | "categorical"}}}`."""
+    """A CSV file, maybe gzipped: a column per parameter, then `e1`, `epoch_1` or `raw_1` and on, and maybe `ema_1` and
+    on for averaged weights, and `short_3`. An `index.json` beside it may give
+    `{NAME: {"scales": {PARAMETER: SCALE}}}`, where a scale is `log`, `linear` or `categorical`."""
     frame = pd.read_csv(path)
-    curves = frame.filter(regex=r"^(e|epoch_)\d+$")
-    settings = frame.drop(columns=curves.columns)
-    scales = dict.fromkeys(settings, "linear") | _about(path).get("scales", {})
+    curves, averaged = frame.filter(regex=r"^(e|epoch_|raw_)\d+$"), frame.filter(regex=r"^ema_\d+$")
+    settings = frame.filter(regex=r"^(?!(row|seed|sec_per_epoch|e\d+|.*_\d+)$)")
+    scales = {name: _likely_scale(column) for name, column in settings.items()} | _about(path).get("scales", {})
     space: dict[str, Any] = {}
     for name, column in settings.items():
         if column.nunique() <= _MOST_LISTED or scales[name] == "categorical":
@@ -82,8 +79,20 @@ def read_table(path: Path) -> Table:
         else:
             distribution = "log_uniform_values" if scales[name] == "log" else "uniform"
             space[name] = {"distribution": distribution, "min": float(column.min()), "max": float(column.max())}
-    diverged = np.maximum.accumulate(~np.isfinite(curves.to_numpy(float)), axis=1)
-    return Table(settings, np.where(diverged, math.inf, curves.to_numpy(float)), scales, space)
+    short = frame["short_3"].to_numpy(float) if "short_3" in frame else None
+    return Table(settings, _as_curves(curves), None if averaged.empty else _as_curves(averaged), scales, space, short)
+
+
+def _likely_scale(column: pd.Series) -> str:
+    """That on which its values are spread more evenly."""
+    if not pd.api.types.is_numeric_dtype(column):
+        return "categorical"
+    return "log" if column.min() > 0 and abs(np.log(column).skew()) < abs(column.skew()) else "linear"
+
+
+def _as_curves(frame: pd.DataFrame) -> np.ndarray:
+    values = frame.to_numpy(float)
+    return np.where(np.maximum.accumulate(~np.isfinite(values), axis=1), math.inf, values)
 
 
 def _about(path: Path) -> dict[str, Any]:
