@@ -1,7 +1,7 @@
 PYTHON ?= python3
 EXTRAS := dev,cluster,mlflow,wandb,examples
 
-.PHONY: setup run test test-all lint
+.PHONY: setup run test test-all lint docs
 
 setup: .venv/installed
 
@@ -27,3 +27,6 @@ lint: .venv/installed-extras
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+docs: .venv/installed-extras
+	.venv/bin/mkdocs build

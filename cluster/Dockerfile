@@ -19,5 +19,7 @@ WORKDIR /home/ray
 ENV HOME=/home/ray
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=file:///dev/null
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 # The launcher passes --runtime=nvidia and no --gpus, so this is what gives the container its GPUs.
 ENV NVIDIA_VISIBLE_DEVICES=all

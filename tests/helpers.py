@@ -1,4 +1,5 @@
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.harness import SWEEP, Launch
+from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps.errors import InputError
 from sweeps.spec.sweep import complete, read_draft
 from trainables.task.loading import load_task
@@ -61,6 +62,18 @@ def run_on_ray(*arguments, status=0, **options):
 
 def report(*arguments, status=0):
     return finish(Launch([sys.executable, "-m", "sweeps.report", *arguments]), status)
+
+
+def install_wheel():
+    """Gives the folder that it is installed in."""
+    for name in ("sweeps", "trainables"):
+        shutil.copytree(ROOT / name, f"source/{name}")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, "source")
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "./source"], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--no-index", "--target", "site", *Path().glob("*.whl")], check=True)
+    return str(Path("site").absolute())
 
 
 def wait_until(condition, launch=None, seconds=120):

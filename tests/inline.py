@@ -1,6 +1,7 @@
 """The real runners and the real watch on files, behind the in-process back end: no Ray, and no process per trial."""
 
 import contextlib
+import multiprocessing.util
 import os
 import sys
 from pathlib import Path
@@ -37,6 +38,7 @@ def forgetting_imports(code):
 class backend_here(InlineBackend):
     def __init__(self, draft, code, address, say):
         super().__init__(self._signatures, self._train)
+        multiprocessing.util.get_temp_dir()  # or the hooks would put it in a folder that goes with this sweep
         self._code, self._templates = code, Templates(code)
         self._notes = FileNotes(code, self._templates.scratch)
 

@@ -2,9 +2,9 @@
 
 import sweeps.launch
 from sweeps.backends.local import LocalBackend
-from sweeps.command import run_command
+from sweeps.command import run_with_json
 from sweeps.run import main
 
 if __name__ == "__main__":
     sweeps.launch.RayBackend = LocalBackend
-    run_command(main)
+    run_with_json(main)

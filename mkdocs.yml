@@ -1,0 +1,44 @@
+site_name: ray-sweeps
+site_dir: build/site
+strict: true
+theme: {name: readthedocs, highlightjs: false}  # which would come from the network
+extra_css: [tables.css]
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - tutorial.md
+  - concepts.md
+  - troubleshooting.md
+  - How to:
+      - how-to/script.md
+      - how-to/hugging-face.md
+      - how-to/lightning.md
+      - how-to/reinforcement-learning.md
+      - how-to/several-gpus.md
+      - how-to/two-machines.md
+      - how-to/slurm.md
+      - how-to/resuming.md
+      - how-to/steering.md
+      - how-to/following.md
+      - how-to/several-objectives.md
+      - how-to/final-model.md
+      - migrating.md
+      - upgrading.md
+  - Reference:
+      - reference/keys.md
+      - reference/flags.md
+      - reference/search.md
+      - reference/scripts.md
+      - reference/task.md
+      - reference/training.md
+      - reference/gpus.md
+      - reference/results.md
+      - trial-process.md
+  - The project:
+      - benchmarks.md
+      - architecture.md
+      - reference/record.md
