@@ -18,8 +18,8 @@ from sweeps.errors import SweepError
 from sweeps.launch import Options, launch_on
 from sweeps.messages import Job, Message, Report
 from sweeps.scheduling.scheduler import Scheduler
+from sweeps.spec.checking import read_draft
 from sweeps.spec.space.search_space import Point
-from sweeps.spec.sweep import read_draft
 from trainables.task.loading import load_task
 
 EPOCHS, TIMED_TRIALS = 9, 100

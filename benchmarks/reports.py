@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.harness import chromium
 from sweeps.record.journal import open_journal
 from sweeps.record.storage import Folder
-from sweeps.spec.sweep import complete, read_draft
+from sweeps.spec.checking import complete, read_draft
 from trainables.parallel.performance import WorkerMetrics
 from trainables.task.loading import load_task
 

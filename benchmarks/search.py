@@ -33,8 +33,8 @@ from sweeps.launch import Options, launch_on
 from sweeps.messages import Job, Message, Report
 from sweeps.record.checkpoints import PROGRESS, WEIGHTS, Checkpoint
 from sweeps.scheduling.standings import Standings
+from sweeps.spec.checking import read_draft
 from sweeps.spec.space.search_space import Point
-from sweeps.spec.sweep import read_draft
 from trainables.task.loading import load_task
 
 BUDGETS = [10, 20, 40]  # in full trainings

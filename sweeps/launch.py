@@ -35,8 +35,9 @@ from sweeps.scheduling.samplers import make_sampler
 from sweeps.scheduling.samplers.base import Sampler
 from sweeps.scheduling.scheduler import Scheduler, Start
 from sweeps.scheduling.warm_start import picked_in_file
+from sweeps.spec.checking import SweepSource, complete, read_draft
 from sweeps.spec.reading.document import as_overrides
-from sweeps.spec.sweep import Draft, Sweep, SweepSource, complete, read_draft
+from sweeps.spec.sweep import Draft, Sweep
 from sweeps.wording import counted, duration
 from sweeps.worker.forking.scratch import long_tmpdir_notice
 from sweeps.worker.provenance.code import Code

@@ -19,6 +19,8 @@ from trainables.parallel.performance import WorkerMetrics
 Purpose = Literal["search", "confirm", "average", "refit", "retrain", "export", "test", "rehearse", "repeat"]
 RECORDED_TRAINING = ("search", "confirm", "average", "refit")
 """The purposes whose reports make up a trial's curve."""
+BEGAN_AGAIN = "began again"
+"""The origin of a `not_resumed` failure whose task ignored its checkpoint."""
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def main(answer: dict[str, Any]) -> None:
     if arguments.fresh and arguments.keep_trials:
         raise InputError("--fresh sets all trials aside and --keep-trials keeps them. Give one.")
     signal.signal(signal.SIGTERM, _terminated)
-    from sweeps.spec.sweep import read_draft
+    from sweeps.spec.checking import read_draft
 
     if arguments.replay is None:
         draft = read_draft(arguments.file, arguments.set)

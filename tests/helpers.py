@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps.errors import InputError
-from sweeps.spec.sweep import complete, read_draft
+from sweeps.spec.checking import complete, read_draft
 from trainables.task.loading import load_task
 
 LOCAL_SWEEP = [sys.executable, "-m", "tests.run_locally"]

@@ -11,7 +11,7 @@ from sweeps.backends.local import run_ranks
 from sweeps.check.plain_loop import examples_per_second
 from sweeps.messages import Failed, Job, Message, Notice, Report
 from sweeps.record.storage import Folder
-from sweeps.spec.sweep import complete, read_draft
+from sweeps.spec.checking import complete, read_draft
 from sweeps.worker.assignment import ON_LOOPBACK, Placement
 from sweeps.worker.forking.templates import is_readable
 from sweeps.worker.gpus import HIDDEN, showing

@@ -83,6 +83,7 @@ class Display(Listener):
     @contextlib.contextmanager
     def following(self, controller: "Controller") -> Iterator[None]:
         self._controller, self._done_before = controller, len(controller.scheduler.ranked)
+        self._counted = {trial.id for trial in controller.scheduler.ranked}  # a paused one stays when it goes on
         self._swept = [parameter.name for parameter in controller.sweep.space.swept]
         self._first_step: float | None = None
         self._reruns_ended = 0
@@ -112,7 +113,10 @@ class Display(Listener):
 
     def on_trial_end(self, work: Work) -> None:
         trial = work.trial
-        self._reruns_ended += work.purpose == "confirm"
+        if work.purpose == "confirm":
+            self._reruns_ended += 1
+        else:
+            self._counted.add(trial.id)
         if self._live is None or trial.score is None:
             error = trial.ending.get("error", "").partition("\n")[0]
             done, total = self._counts()
@@ -139,22 +143,22 @@ class Display(Listener):
         return (
             (self._reruns_ended, stages.reruns)
             if stages.stage == "confirm"
-            else (len(scheduler.ranked), scheduler.planned)
+            else (len(self._counted), scheduler.planned)
         )
 
     def _seconds_left(self) -> float | None:
         controller, stages = self._controller, self._controller.stages
-        confirm, (done, total) = controller.sweep.file.confirm, self._counts()
+        confirm, scheduler = controller.sweep.file.confirm, controller.scheduler
         under_way = sum(
             min(work.trial.epochs_run / work.spec.settings.training.epochs, 0.99) for work in controller.training
         )
-        worked = len(controller.scheduler.ranked) - self._done_before + self._reruns_ended + under_way
+        worked = len(scheduler.ranked) - self._done_before + self._reruns_ended + under_way
         if self._first_step is None or worked <= 0 or stages.stage not in ("search", "confirm"):
             return None
         pace = (time.monotonic() - self._first_step) / worked
-        left = (total - done - under_way) * pace
         if stages.stage == "confirm":
-            return left
+            return (stages.reruns - self._reruns_ended - under_way) * pace
+        left = (scheduler.planned - len(scheduler.ranked) - under_way) * pace
         return min(left, max(stages.budget.seconds_left, 0)) + (confirm.top * confirm.seeds * pace if confirm else 0)
 
     def _outlook(self, separator: str) -> str:

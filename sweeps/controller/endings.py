@@ -41,6 +41,12 @@ class Endings:
             {"status": "stopped", "reason": spent} if spent and not (work.trial.is_baseline or report.stale) else None
         )
 
+    def is_early(self, work: Work) -> bool:
+        """Whether a trial's last recorded report cannot be its last of all."""
+        number = len(work.trial.epochs)
+        position = self._sweep.position(number, work.trial.epochs[-1].metrics)
+        return not self._scheduler.lengths.may_be_last(work.spec, number, position)
+
     def check_limits(self, given: set[str]) -> None:
         if not any(math.isfinite(trial.breach + sum(trial.costs)) for trial in self._scheduler.ranked):
             check_limits(self._sweep, sorted(given))

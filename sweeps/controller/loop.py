@@ -11,7 +11,7 @@ from sweeps.controller.giving_up import FirstTrials, end_launch_if_fatal
 from sweeps.controller.jobs import FOR_THE_WINNER, JobMaker
 from sweeps.controller.listener import Listener
 from sweeps.controller.recovery import Recovery
-from sweeps.controller.resumes import REHEARSALS, Jobs, Resumes
+from sweeps.controller.resumes import REHEARSALS, Jobs, Resumes, resumes
 from sweeps.controller.retention import Retention
 from sweeps.controller.stages import Stages, Work
 from sweeps.controller.winner import recorded_test
@@ -214,6 +214,8 @@ class Controller:
             case Completed() if trial.scoring_epoch is None:
                 error = f"{trial.metric.name} was never finite"
                 running.settled, running.failure = True, Failure("diverged", error)
+            case Completed() if resumes(running.job) and not running.has_reported and self._endings.is_early(work):
+                running.settled, running.failure = True, Failure("not_resumed", "it ended without training on")
             case Completed(metrics):
                 self._endings.check_limits({*metrics, *(name for epoch in trial.epochs for name in epoch.metrics)})
                 self._recorder.write(

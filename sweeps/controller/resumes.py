@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 
-from sweeps.messages import RECORDED_TRAINING, Job, Rehearsed
+from sweeps.messages import BEGAN_AGAIN, RECORDED_TRAINING, Job, Rehearsed
 from sweeps.record.checkpoints import WITNESS
 from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.trial import Trial
@@ -95,7 +95,7 @@ class Resumes:
             problem = f"it failed at once ({failure.message.splitlines()[0]})"
         else:
             return False
-        if failure.origin == "began again":
+        if failure.origin == BEGAN_AGAIN:
             self._began_again = problem
         elif is_own_loop and job.checkpoint:
             self._keeper.delete_checkpoint(trial.id, job.checkpoint)

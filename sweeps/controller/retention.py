@@ -5,7 +5,7 @@ from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
 from sweeps.scheduling.scheduler import Scheduler
-from sweeps.scheduling.standings import Standings, pareto_front
+from sweeps.scheduling.standings import Standings, finalists, pareto_front
 from sweeps.spec.schema import SweepFile
 
 
@@ -14,25 +14,25 @@ class Retention:
         self._file, self._record, self._scheduler, self._keeper = file, record, scheduler, keeper
         self._keep_paused = file.checkpoints.keep_paused
         self._front: list[Trial] = []
+        self._leaders: dict[str, Trial] = {}
 
     def on_end(self, trial: Trial, running: set[str]) -> None:
         """Prunes what a trial's end makes needless. The scheduler must have ranked the trial first."""
-        ranked, kept = self._scheduler.ranked, self._kept(finished=False)
         if trial.paused:
             self._keeper.paused.add(trial.id)
-        before = self._front
         if self._file.metrics and trial.confirms is None:
-            self._front = pareto_front([*before, trial])
-        leaders, overtaken = self._leaders(), [each for each in before if each not in self._front]
-        for each in [trial, *ranked[kept : kept + 1], *overtaken, *self._release_paused()]:
-            self._keeper.prune(each, keep_weights=each.score is not None and each.id in leaders)
-            if each.id not in running and each.id not in leaders:
+            self._front = pareto_front([*self._front, trial])
+        before, self._leaders = self._leaders, self._leaders_among(self._scheduler.ranked, finished=False)
+        overtaken = [leader for leader in before.values() if leader.id not in self._leaders and leader.finished]
+        for each in [trial, *overtaken, *self._release_paused()]:
+            self._keeper.prune(each, keep_weights=each.id in self._leaders)
+            if each.id not in running and each.id not in self._leaders:
                 self._prune_trial_dir(each)
 
     def on_exit(self, trial: Trial) -> None:
         """A trial's folder is left alone until its processes are gone."""
         if (
-            trial.id not in self._leaders()
+            trial.id not in self._leaders
             and trial.confirms is None
             and any(trial is other for other in self._scheduler.ranked)
         ):
@@ -56,12 +56,11 @@ class Retention:
             self._scheduler.on_pruned(each.id)
         return surplus
 
-    def _leaders(self) -> set[str]:
-        return {trial.id for trial in [*self._scheduler.ranked[: self._kept(finished=False)], *self._front]}
-
-    def _kept(self, finished: bool) -> int:
-        file = self._file
-        return max(file.checkpoints.keep_top, file.confirm.top if file.confirm and not finished else 0)
+    def _leaders_among(self, ranked: list[Trial], finished: bool) -> dict[str, Trial]:
+        """The trials that keep their weights: the best, the front and, until one has won, the finalists."""
+        may_win = finalists(self._record, ranked, self._file) if self._file.confirm and not finished else []
+        leaders = [*ranked[: self._file.checkpoints.keep_top], *self._front, *may_win]
+        return {trial.id: trial for trial in leaders if trial.score is not None}
 
     def _prune_trial_dir(self, trial: Trial) -> None:
         if not trial.finished or self._keeper.resume_point(trial):
@@ -72,13 +71,14 @@ class Retention:
             self._keeper.delete_matches(f"{TRIAL_DIRS}/{trial.id}", self._file.resume.checkpoint)
 
     def tidy(self, finished: bool) -> None:
-        """Leaves the weights of the best `keep_top` trials, the front and refits, and what others resume from."""
+        """Leaves the weights of the leaders and of refits, and what other trials resume from."""
         record = self._record
         standings = Standings.of(record, self._file)
         ranked, self._front = standings.ranked, standings.front
-        best = {trial.id for trial in ranked[: self._kept(finished)] if trial.score is not None}
-        best |= {trial.id for trial in [*self._front, *(each for each in record.trials.values() if each.is_refit)]}
-        unfinished = {trial.id for trial in ranked if not trial.finished}
+        self._leaders = self._leaders_among(ranked, finished)
+        # Under `average_over`, a setting is unfinished while its first run has completed and others have not.
+        kept = {*self._leaders, *(trial.id for trial in ranked if not trial.finished)}
+        kept |= {trial.id for trial in record.trials.values() if trial.is_refit}
         self._keeper.rescan()
         paused = () if finished else self._scheduler.paused
         self._keeper.paused = {name for name in paused if self._keeper.resume_point(record.trials[name])}
@@ -87,6 +87,6 @@ class Retention:
         self._release_paused()
         for trial in record.trials.values():
             if trial.id in record.members or trial.confirms:
-                self._keeper.prune(trial, keep_weights=trial.id in best or trial.id in unfinished)
-                if trial.id not in best:
+                self._keeper.prune(trial, keep_weights=trial.id in kept)
+                if trial.id not in kept:
                     self._prune_trial_dir(trial)

@@ -56,7 +56,7 @@ class Stages:
 
     def epochs_left(self, running: Iterable[Work]) -> float:
         works = [*running, *self._waiting] if self._sweep.file.epoch_budget else []
-        return self.budget.epochs_left(sum(self._scheduler.owed(work.trial, work.spec) for work in works))
+        return self.budget.epochs_left(sum(self._scheduler.lengths.owed(work.trial, work.spec) for work in works))
 
     def withdraw(self, trial: Trial) -> None:
         self._waiting = deque(work for work in self._waiting if work.trial is not trial)
@@ -73,10 +73,10 @@ class Stages:
             self._search(running)
         if not self._waiting and not running:
             self._confirm()
-            if not self._waiting:
-                self._see_to_winner()
-            if not self._waiting:
-                self._refit()
+            if not self._waiting and (winner := Standings.of(self._record, self._sweep.file).winner):
+                self._see_to_winner(self._record.trials[winner.id])
+                if not self._waiting:
+                    self._refit(winner)
         return bool(self._waiting)
 
     def _search(self, running: Collection[Work]) -> None:
@@ -127,11 +127,9 @@ class Stages:
                     self._waiting.append(Work(rerun, spec, "confirm"))
                 self.queue_other_runs(rerun)
 
-    def _see_to_winner(self) -> None:
-        winner = Standings.of(self._record, self._sweep.file).winner
-        if winner is None or not self._sweep.runner.gives_weights or (winner.id, "test") in self._asked:
+    def _see_to_winner(self, winner: Trial) -> None:
+        if not self._sweep.runner.gives_weights or (winner.id, "test") in self._asked:
             return
-        winner = self._record.trials[winner.id]
         damaged, folder = self._keeper.drop_if_damaged(winner), self._recorder.folder
         if not self._keeper.weights_of(winner):
             self._retrain(winner, f"are damaged ({folder.show(damaged)})" if damaged else "were pruned earlier")
@@ -141,9 +139,8 @@ class Stages:
         elif winner.facts.get("has_test") and winner.test is None:
             self._ask(winner, "test")
 
-    def _refit(self) -> None:
-        file = self._sweep.file
-        if not file.refit or (winner := Standings.of(self._record, file).winner) is None:
+    def _refit(self, winner: Trial) -> None:
+        if not (file := self._sweep.file).refit:
             return
         if isinstance(spec := refit_spec(self._sweep.maker, self._scheduler.specs[winner.id]), str):
             self._say(f"{winner.id} cannot be refitted: {spec}.")

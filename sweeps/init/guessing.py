@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from sweeps.errors import InputError
@@ -17,7 +18,7 @@ from sweeps.worker.hooks.files import may_hold_weights
 from sweeps.worker.metrics.rows import NUMBER, Origin
 from trainables.config.fields import parse_number
 
-_RATE, _DECAY = "lr|learning_rate|base_lr|init_lr|max_lr|step_size", "weight_decay|wd"
+_RATE, _DECAY = "lr|learning_rate|base_lr|init_lr|max_lr", "weight_decay|wd"
 _WARMUP = "(num_|lr_)?warm_?up(_(steps|epochs|ratio|iters))?"
 _OUTPUT = (
     "(output|out|save|log|logging|run|work|results?|checkpoint|ckpt|model|default_root)_?dir|output|out|output_path"
@@ -69,7 +70,8 @@ def guess(survey: Survey, workdir: str) -> list[Entry]:
     entries += (
         [Entry("task", survey.task, "The task.")] if survey.task else _program(survey, options, [*parameters, *fixed])
     )
-    entries.append(Entry("metric", metric, remark, is_guess=True))
+    better = "higher" if metric["goal"] == "maximize" else "lower"
+    entries.append(Entry("metric", metric, f"{metric['name']}, where {better} is better. {remark}", is_guess=True))
     if parameters:
         ranges = f"Ranges around your present {', '.join(parameters)}."
     else:
@@ -96,7 +98,9 @@ def _reports(survey: Survey, metric: dict[str, Any]) -> int:
 def _parameters(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     numeric = {name: value for name, value in options.items() if type(value) in (int, float) and value >= 0}
     parameters: dict[str, Any] = {}
-    for name in [name for name in _named(numeric, _RATE) if numeric[name]][:1] + _named(numeric, _DECAY)[:1]:
+    step_sizes = [name for name in _named(numeric, "step_size") if numeric[name] < 1]  # StepLR's counts epochs
+    rates = [name for name in _named(numeric, _RATE) + step_sizes if numeric[name]]
+    for name in rates[:1] + _named(numeric, _DECAY)[:1]:
         low, high = (float(f"{numeric[name] * factor:.3g}") for factor in (0.1, 10))
         parameters[name] = {"distribution": "log_uniform_values", "min": low, "max": high} if low else [0.0, 1e-4, 1e-2]
     for name in sorted(_named(numeric, _WARMUP), key=lambda name: not numeric[name])[:1]:
@@ -170,7 +174,7 @@ def _program(survey: Survey, options: dict[str, Any], swept: list[str]) -> list[
     )
     output = None if survey.style == "wandb" else next(used, next((name for name in outputs if "out" in name), None))
     seed = [name for name in _named(options, "seed") if survey.style != "wandb" and not isinstance(options[name], bool)]
-    ours = ({output: "${trial_dir}"} if output else {}) | dict.fromkeys(seed[:1], "${seed}")
+    ours = ({output: _in_trial_dir(options[output])} if output else {}) | dict.fromkeys(seed[:1], "${seed}")
     words = _without(survey, [*swept, *ours])
     if is_hydra:
         ours = {
@@ -199,8 +203,14 @@ def _program(survey: Survey, options: dict[str, Any], swept: list[str]) -> list[
     return entries
 
 
+def _in_trial_dir(output: str | None) -> str:
+    """An output may be a folder, or a file such as model.pt."""
+    is_file = output and not os.path.isdir(output) and (os.path.isfile(output) or re.search(r"\.[a-z]\w*$", output))
+    return f"${{trial_dir}}/{os.path.basename(output)}" if output and is_file else "${trial_dir}"
+
+
 def _is_under(path: str, folder: str) -> bool:
-    return os.path.abspath(path).startswith(os.path.abspath(folder) + "/")
+    return Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))
 
 
 def _without(survey: Survey, names: list[str]) -> list[str]:

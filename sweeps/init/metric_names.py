@@ -6,10 +6,16 @@ from typing import NamedTuple
 _HELD_OUT = re.compile(r"(^|[^a-z])(val|valid|validation|eval|dev)([^a-z]|$)")
 _TEST = re.compile(r"(^|[^a-z])test")
 _RETURN = re.compile(r"return|reward|ep_rew")
-_HIGHER = re.compile(r"acc|top_?1|f1|auc|auroc|bleu|rouge|iou|dice|(^|[^a-z])map|psnr|ssim|pearson|spearman|score|r2")
-_LOWER = re.compile(r"loss|err|ppl|perplexity|(^|[^a-z])(mse|mae|rmse|nll|wer|cer|bpb|bpc|fid)([^a-z]|$)")
+_HIGHER = re.compile(
+    r"acc(?!um)|top_?1|f1|auc|auroc|bleu|rouge|(iou|dice)(?!s)|(^|[^a-z])(map|r2)([^a-z]|$)|psnr|ssim|pearson|spearman"
+    r"|score"
+)
+_LOWER = re.compile(
+    r"loss|err|ppl|perplexity|brier|distance"
+    r"|(^|[^a-z])(r?msl?e|mae|[sw]?mape|mase|crps|nll|wer|cer|ece|bpb|bpc|fid|kid|lpips)([^a-z]|$)"
+)
 _NO_SCORE = re.compile(
-    r"runtime|per_second|time|step|epoch|tokens$|token_acc|length|best|top_?5|scal|weight|smooth|_every|interval"
+    r"runtime|per_second|time|step|epoch|tokens$|token_acc|length|best|top_?5|scal|weight|smooth|_every|interval|_std"
 )
 
 

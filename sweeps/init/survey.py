@@ -16,7 +16,7 @@ from typing import Any
 
 from sweeps.errors import InputError
 from sweeps.init.metric_names import likelihood
-from sweeps.spec.sweep import read_draft
+from sweeps.spec.checking import read_draft
 from sweeps.worker import hooks
 from sweeps.worker.endings import last_lines
 from sweeps.worker.forking.server import kill_group

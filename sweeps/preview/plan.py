@@ -23,8 +23,9 @@ from sweeps.preview.speedups import speedup_lines
 from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.journal import has_record
 from sweeps.record.state import Record
+from sweeps.spec.checking import complete
 from sweeps.spec.space.trial_spec import TrialSpec
-from sweeps.spec.sweep import Draft, Sweep, complete
+from sweeps.spec.sweep import Draft, Sweep
 from sweeps.wording import counted, duration, settings_text, size_text
 from sweeps.worker.forking.scratch import short_temporary_folder
 from sweeps.worker.forking.templates import Templates, is_readable

@@ -149,8 +149,7 @@ class CheckpointKeeper:
 
     def _try_delete_matches(self, top: str, pattern: str) -> None:
         with contextlib.suppress(StorageError):
-            paths = (PurePath("/", name) for name in self._folder.walk(top))
-            for match in {part for path in paths for part in (path, *path.parents[:-1]) if _matches(part, pattern)}:
+            for match in matches_in(self._folder, top, pattern):
                 if self._folder.remote or is_inside(self._folder.path(f"{top}{match}"), self._folder.path(top)):
                     self._folder.delete(f"{top}{match}")
 
@@ -161,6 +160,12 @@ class CheckpointKeeper:
 
     def close(self) -> None:
         self._deleter.shutdown()
+
+
+def matches_in(folder: Folder, top: str, pattern: str) -> set[PurePath]:
+    """What a glob matches in a subfolder, as paths that start with a slash."""
+    paths = (PurePath("/", name) for name in folder.walk(top))
+    return {part for path in paths for part in (path, *path.parents[:-1]) if _matches(part, pattern)}
 
 
 def _matches(path: PurePath, pattern: str) -> bool:

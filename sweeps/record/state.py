@@ -13,7 +13,8 @@ from sweeps.record.journal import Event, Line, decode, read_lines
 from sweeps.record.storage import Folder
 from sweeps.record.trial import STEERED, Attempt, Epoch, Trial, decode_metrics
 from sweeps.runners import RUNNERS
-from sweeps.spec.schema import Metric, OptunaSampler, SweepFile
+from sweeps.spec.metric import Metric
+from sweeps.spec.schema import OptunaSampler, SweepFile
 from trainables.parallel.performance import WorkerMetrics
 
 

@@ -8,8 +8,9 @@ from sweeps.digests import Versions
 from sweeps.record.checkpoints import Checkpoint
 from sweeps.runners import FUNCTION, Runner
 from sweeps.spec.limits import Limit
+from sweeps.spec.metric import Metric
 from sweeps.spec.objectives import Objectives, RankingMetric
-from sweeps.spec.schema import Metric, OptunaSampler
+from sweeps.spec.schema import OptunaSampler
 from sweeps.wording import encodable
 from trainables.config.training import epoch_at
 from trainables.parallel.performance import WorkerMetrics
@@ -167,11 +168,26 @@ class Trial:
     def compared_metrics(self) -> dict[str, float]:
         """The scoring epoch's. A limit or an objective that the task gave only at others comes from the nearest."""
         assert self.scoring_epoch
-        metrics, at = self.scoring_epoch.metrics, self.scoring_epoch.number
+        at = self.scoring_epoch.number
+        metrics = self.scoring_epoch.metrics | self._given_just_after(at)
         for name in (name for name in self.objectives.further_names if name not in metrics):
             if giving := [epoch for epoch in self.epochs if name in epoch.metrics]:
                 metrics = metrics | {name: min(giving, key=lambda epoch: abs(epoch.number - at)).metrics[name]}
         return metrics
+
+    def _given_just_after(self, number: int) -> dict[str, float]:
+        """A task may give `val_acc` a moment after each `val_loss`, so that it joins the report after its own.
+
+        That shows once the trial has completed: the first report lacks it, and one more value follows the last.
+        """
+        if not (closing := self.ending.get("metrics")) or len(self.epochs) < 2:
+            return {}
+        first, *later = [*(epoch.given for epoch in self.epochs), decode_metrics(closing)]
+        names = [
+            name for name in later[-1] if name.startswith(("val", "eval")) or name in self.objectives.further_names
+        ]
+        trailing = (name for name in names if name not in first and all(name in given for given in later))
+        return {name: later[number - 1][name] for name in trailing}
 
     @property
     def meets_limits(self) -> bool | None:
@@ -202,6 +218,12 @@ class Trial:
 
     def epoch_at(self, step: int) -> float:
         return epoch_at(step, self.per_epoch)
+
+    def moment_of(self, epoch: Epoch) -> str:
+        """Such as `epoch 3`, or under `metric.step`, `global_step 500`."""
+        if (step := self.metric.step) and step in epoch.metrics:
+            return f"{step} {epoch.metrics[step]:.15g}"
+        return f"epoch {self.epoch_at(epoch.number):g}"
 
     @property
     def epochs_run(self) -> float:

@@ -11,8 +11,9 @@ from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.sweep_files import replay_file
+from sweeps.spec.checking import read_draft
 from sweeps.spec.reading.document import FUNCTIONS
-from sweeps.spec.sweep import Draft, read_draft
+from sweeps.spec.sweep import Draft
 from sweeps.wording import aligned, duration, exact_text, number, printable
 from sweeps.worker.endings import last_lines
 from sweeps.worker.log import log_name
@@ -66,7 +67,7 @@ def origin_text(trial: Trial) -> str:
 
 def trial_text(evidence: Evidence, trial: Trial) -> str:
     scored = trial.scoring_epoch if trial.score is not None else None
-    score = f", {trial.metric.name} {number(trial.score)} at epoch {trial.epoch_at(scored.number):g}" if scored else ""
+    score = f", {trial.metric.name} {number(trial.score)} at {trial.moment_of(scored)}" if scored else ""
     settings = trial.parameters | {"seed": trial.settings["seed"]}
     names = list(dict.fromkeys(name for epoch in trial.epochs for name in epoch.metrics if name != "lr"))
     origin = origin_text(trial)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sweeps.collectors.csv_files import to_csv
 from sweeps.record.checkpoints import WEIGHTS
 from sweeps.record.folder import TRIAL_DIRS
-from sweeps.record.keeper import MissingWeights, needs_export, read_export, read_weights, scoring_checkpoint
+from sweeps.record.keeper import MissingWeights, matches_in, needs_export, read_export, read_weights, scoring_checkpoint
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
@@ -13,6 +13,7 @@ from sweeps.reporting.advice import Advice, advise
 from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.page import render_page
 from sweeps.reporting.sweep_files import next_file, replay_file, with_caveats
+from sweeps.spec.schema import SweepFile
 from sweeps.wording import size_text
 
 _LARGE = 100e6
@@ -30,6 +31,13 @@ class Reports:
 
 def _lost_weights(folder: Folder, trial: Trial) -> bool:
     return (saved := scoring_checkpoint(trial)) is not None and not folder.exists(saved.path(WEIGHTS))
+
+
+def _lost_own_files(folder: Folder, trial: Trial, file: SweepFile) -> bool:
+    own = f"{TRIAL_DIRS}/{trial.id}"
+    if trial.saved and file.resume and file.resume.checkpoint:
+        return not matches_in(folder, own, file.resume.checkpoint)
+    return file.checkpoints.prune_trial_dirs and not folder.list(own)
 
 
 def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
@@ -59,7 +67,12 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
             f"The trials' own folders take {size_text(size)} in {source.show(TRIAL_DIRS)}. "
             "With checkpoints.prune_trial_dirs, only the best trials keep theirs."
         )
-    if winner and results.best_dir and source.list(own := f"{TRIAL_DIRS}/{winner.id}"):
+    if winner and results.best_dir and _lost_own_files(source, winner, evidence.file):
+        gaps.append(
+            "The winner's folder holds no model. It may have been pruned while other trials led: run best.yaml to "
+            "train it again."
+        )
+    elif winner and results.best_dir and source.list(own := f"{TRIAL_DIRS}/{winner.id}"):
         gaps.append(f"The winner's own files are in {source.show(own)}.")
     if size := evidence.checkpoint_bytes:
         gaps.append(f"A checkpoint takes up to {size_text(size)}. A running or paused trial keeps two, beside its own.")

@@ -68,7 +68,7 @@ def _winner_line(evidence: Evidence) -> str:
             f"No clear winner: {evidence.metric.name} differs no more between trials than from one report to the next."
         )
     settings = settings_text(winner.parameters, evidence.swept_names)
-    score = f"{evidence.metric.name} {number(winner.score)} at epoch {winner.epoch_at(winner.scoring_epoch.number):g}"
+    score = f"{evidence.metric.name} {number(winner.score)} at {winner.moment_of(winner.scoring_epoch)}"
     return f"{'Winner' if evidence.finished else 'Leading'}: {winner.id}, {score}" + (
         f", with {settings}" if settings else ""
     )

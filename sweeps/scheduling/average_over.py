@@ -33,12 +33,14 @@ def averaged(trial: Trial, record: Record, file: SweepFile) -> Trial:
         whole.status = "interrupted"
         return whole
     whole.ended_at = max(run.ended_at for run in runs)
-    scored = [run.scoring_epoch for run in runs if run.score is not None and run.scoring_epoch]
     if unscored := next((run for run in runs if run.score is None), None):
         whole.status = unscored.status
         whole.ending = unscored.ending | {"error": f"in {unscored.id}: {unscored.ending.get('error')}"}
     else:
-        shared = [name for name in scored[0].metrics if all(name in each.metrics for each in scored)]
-        means = {name: sum(each.metrics[name] / len(scored) for each in scored) for name in shared}
-        whole.scoring_epoch = replace(scored[0], metrics=means)
+        assert trial.scoring_epoch
+        scored = [run.compared_metrics for run in runs]
+        shared = [name for name in scored[0] if all(name in metrics for metrics in scored)]
+        means = {name: sum(metrics[name] / len(scored) for metrics in scored) for name in shared}
+        whole.scoring_epoch = replace(trial.scoring_epoch, metrics=means)
+        whole.ending = trial.ending | {"metrics": {}}  # the means hold them
     return whole

@@ -10,6 +10,7 @@ from typing import Any
 
 from sweeps.messages import Report
 from sweeps.record.trial import MACHINES_FAULTS, STEERED, UNSCORED, Trial
+from sweeps.scheduling.lengths import Lengths
 from sweeps.scheduling.promotion import Paused, Promotion
 from sweeps.scheduling.samplers.base import Observation, Sampler
 from sweeps.scheduling.standings import rank_key
@@ -66,8 +67,7 @@ class Scheduler:
         self._due: dict[str, int] = {}
         """For each trial that is to stop or pause at its next chance, the rung that says so."""
         self._starts_over = self.is_finishing = False
-        self._longest, self._lengths = 0, set[int]()
-        self._completed, self._mean_length, self._runs = 0, 0.0, len(sweep.file.runs)
+        self.lengths = Lengths(sweep)
         self._shortest = min(sweep.survey.specs, key=lambda spec: spec.settings.training.epochs)
         self._replay(list(trials), specs)
         known = {each.identity for each in self.specs.values()}
@@ -92,7 +92,7 @@ class Scheduler:
                 for step, rung in reached.items()
                 if step != trial.final_step
             ]
-            self._longest = max(self._longest, len(trial.epochs))
+            self.lengths.on_report(len(trial.epochs))
             if trial.finished:
                 happenings.append((trial.ended_at, trial, 0, 0))
             elif not trial.ending:  # else only the other runs of its setting are left
@@ -128,7 +128,7 @@ class Scheduler:
         if self._unfinished:
             return Resume(self._unfinished.popleft())
         if self.is_finishing:  # a winner should have completed
-            chosen = None if self._completed or busy else self._promotion.last_call(epochs_left, busy)
+            chosen = None if self.lengths.completed or busy else self._promotion.last_call(epochs_left, busy)
             return self._resume(chosen.trial) if chosen else None
         if self._picked and (not self.specs or self.can_afford(self._picked[0].spec, epochs_left)):
             return self._picked.popleft()
@@ -146,7 +146,7 @@ class Scheduler:
         return self.suggest(epochs_left, busy)
 
     def can_afford(self, spec: TrialSpec, epochs_left: float) -> bool:
-        return self._cost(spec) <= epochs_left
+        return self.lengths.to_finish(spec) <= epochs_left
 
     @property
     def taken(self) -> dict[str, str]:
@@ -183,27 +183,15 @@ class Scheduler:
         twins = [trial for trial in apart if apart[trial] < TWINS_WITHIN]
         return min(twins, key=lambda trial: (apart[trial], trial.id), default=None)
 
-    def _cost(self, spec: TrialSpec, done: float = 0) -> float:
-        """The epochs that a setting takes to finish, with its other runs. Where its length is not known, a little."""
-        training, length = spec.settings.training, float(spec.settings.training.epochs)
-        if not self._sweep.runner.follows_training:
-            return 1e-9
-        if training.patience:
-            length = min(length, self._mean_length)
-        return max(length - done, training.epoch_at(1)) + (self._runs - 1) * length
-
-    def owed(self, trial: Trial, spec: TrialSpec) -> float:
-        """The epochs that a running trial, or another run of a setting, needs to finish."""
-        others = self._cost(spec) - self._cost(spec) / self._runs
-        return 0 if trial.finished else self._cost(spec, trial.epochs_run) - others * (trial.confirms is not None)
-
     def _to_resume(self, epochs_left: float, busy: Container[str]) -> Paused | None:
-        can_start, file, training = self.planned > len(self.specs), self._sweep.file, self._cost(self._shortest)
+        can_start, file = self.planned > len(self.specs), self._sweep.file
+        training = self.lengths.to_finish(self._shortest)
         nothing_else_to_buy = not can_start and self._sampler.offers.ranks_paused and file.epoch_budget
         if not nothing_else_to_buy and epochs_left >= training:
             return self._promotion.choose(epochs_left, can_start, busy)
         # A budget in which no trial can finish is still spent.
-        hopeless = epochs_left < training and not self._completed and (len(self.specs) == 1 or not file.epoch_budget)
+        none_can_finish = epochs_left < training and not self.lengths.completed
+        hopeless = none_can_finish and (len(self.specs) == 1 or not file.epoch_budget)
         return self._promotion.last_call(epochs_left, busy) or (
             self._promotion.last_call(math.inf, busy) if hopeless else None
         )
@@ -211,7 +199,7 @@ class Scheduler:
     def on_pruned(self, trial_id: str) -> None:
         """A paused trial has lost its checkpoint, and would start over."""
         paused = self._promotion.paused
-        paused[trial_id] = replace(paused[trial_id], to_go=partial(self._cost, self.specs[trial_id]))
+        paused[trial_id] = replace(paused[trial_id], to_go=partial(self.lengths.to_finish, self.specs[trial_id]))
 
     def expect_starting_over(self) -> None:
         """A trial could not go on from its checkpoint, so the budget is planned as if none could."""
@@ -229,12 +217,13 @@ class Scheduler:
 
     def on_report(self, trial: Trial, report: Report, epochs_left: float = math.inf) -> Continue | Stop:
         """For a report that is not recorded yet, and that is not known to be the trial's last."""
-        step, self._longest, sweep = report.step, max(self._longest, report.step), self._sweep
+        step, sweep, spec = report.step, self._sweep, self.specs[trial.id]
+        self.lengths.on_report(step)
         if step == 1:
             self._due.pop(trial.id, None)
         position = sweep.position(step, report.metrics)
         before = sweep.position(step - 1, trial.epochs[step - 2].metrics) if step > 1 else 0
-        if rung := sweep.rung_reached(self.specs[trial.id], before, position):
+        if rung := sweep.rung_reached(spec, before, position):
             curve = [*(epoch.metrics for epoch in trial.epochs[: step - 1]), trial.smoothed(report.metrics, step)]
             passes = self._passes(trial, rung, curve, trial.facts | report.facts)
             if passes is None or trial.is_baseline or rung <= trial.passed:
@@ -243,7 +232,7 @@ class Scheduler:
                 self._due[trial.id] = rung
             elif not passes:
                 self._due.setdefault(trial.id, rung)
-        if trial.id not in self._due or report.stale or self._may_be_last(trial, step, position):
+        if trial.id not in self._due or report.stale or self.lengths.may_be_last(spec, step, position):
             return Continue()
         if not sweep.pauses:
             return Stop(self._due[trial.id])
@@ -256,7 +245,7 @@ class Scheduler:
     def _pause(self, trial: Trial, step: int) -> Paused:
         spec = self.specs[trial.id]
         rungs, training = self._sweep.rungs(spec), spec.settings.training
-        to_go = partial(self._cost, spec, 0 if self._starts_over else training.epoch_at(step))
+        to_go = partial(self.lengths.to_finish, spec, 0 if self._starts_over else training.epoch_at(step))
         paused = self._promotion.paused[trial.id] = Paused(trial, list(rungs).index(step), rungs[step], to_go)
         return paused
 
@@ -265,9 +254,7 @@ class Scheduler:
         self._sampler.ended(trial)
         bisect.insort(self.ranked, trial, key=rank_key)
         if trial.status == "completed" and trial.scoring_epoch:
-            self._lengths.add(len(trial.epochs))
-            self._completed += 1
-            self._mean_length += (trial.epochs_run - self._mean_length) / self._completed
+            self.lengths.on_completed(trial)
             self._observe(trial, None, 0.0, trial.compared_metrics)
         elif trial.status in UNSCORED and trial.ending.get("reason") not in MACHINES_FAULTS:
             self._observe(trial, None, 0.0, {})
@@ -293,13 +280,3 @@ class Scheduler:
         if step is None or all(name in metrics for name in objectives.further_names):
             costs, before = objectives.costs(metrics), objectives.costs(earlier or metrics)[0]
             self._sampler.observe(trial, Observation(step, time, costs, objectives.excesses(metrics), before))
-
-    def _may_be_last(self, trial: Trial, step: int, position: float) -> bool:
-        """A loop of the task's own may be about to save its model. If so, a stop saves nothing and loses that."""
-        if self._sweep.runner.follows_training:
-            return False
-        length = self._sweep.length(self.specs[trial.id])
-        counts_from_0 = self._sweep.file.metric.step is not None
-        if length and length - counts_from_0 <= position <= length:
-            return True
-        return (step >= self._longest or step in self._lengths) and not (length and position < length)

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cmp_to_key
+from itertools import groupby
 from statistics import mean, stdev
 from typing import Any
 
@@ -180,15 +180,17 @@ def _confirmed(record: Record, ranked: list[Trial], file: SweepFile) -> list[Fin
         if sum(rerun.finished for rerun in reruns.values()) < len(seeds):
             return []
         found.append(Finalist(trial, reruns))
-    return sorted(found, key=cmp_to_key(_compare))
+    # Settings that diverge on some seeds do not hold up, whatever they score on the others.
+    found.sort(key=_unsoundness)
+    return [finalist for _, level in groupby(found, _unsoundness) for finalist in _by_reruns(list(level))]
 
 
-def _compare(first: Finalist, second: Finalist) -> int:
-    """Settings that diverge on some seeds do not hold up, whatever they score on the others. With no seed in common,
-    the search's order stands."""
-    gap = (
-        bool(first.trial.breach) - bool(second.trial.breach)
-        or first.broken - second.broken
-        or mean(first.gaps_to(second) or [0])
-    )
-    return (gap > 0) - (gap < 0)
+def _unsoundness(finalist: Finalist) -> tuple[bool, int]:
+    return bool(finalist.trial.breach), finalist.broken
+
+
+def _by_reruns(found: list[Finalist]) -> list[Finalist]:
+    """By how many others beat each on the seeds that both have. One with no score keeps its place from the search."""
+    scored = [finalist for finalist in found if finalist.scores]
+    ordered = iter(sorted(scored, key=lambda own: sum(mean(own.gaps_to(other) or [0]) > 0 for other in scored)))
+    return [next(ordered) if finalist.scores else finalist for finalist in found]

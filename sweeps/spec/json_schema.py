@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from sweeps.spec.metric import Metric
 from sweeps.spec.reading.validation import block_in
-from sweeps.spec.schema import IGNORED_KEYS, Metric, SweepFile
+from sweeps.spec.schema import IGNORED_KEYS, SweepFile
 from sweeps.spec.space.distribution_reader import KEYS_OF
 from trainables.config.fields import Block
 from trainables.config.training import TrainingConfig

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from sweeps.runners import Runner
 from sweeps.spec.reading.document import Document
-from sweeps.spec.schema import problem_text
+from sweeps.spec.reading.problems import problem_text
 from sweeps.spec.space.trial_spec import SpecMaker, TrialSpec
 from sweeps.spec.space.values import meaning
 from trainables.task.routing import BLOCKS

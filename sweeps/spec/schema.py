@@ -4,12 +4,13 @@ import itertools
 import re
 import shlex
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sweeps.spec.limits import Limit
 from sweeps.spec.methods import METHODS
+from sweeps.spec.metric import Metric, two_to_four
 from sweeps.spec.objectives import Objectives
 from trainables.config.fields import (
     Auto,
@@ -33,7 +34,6 @@ IGNORED_KEYS = (
 """Weights & Biases' keys that mean nothing here."""
 
 Method = Literal["grid", "random", "sobol", "bayes", "tpe", "optuna"]
-Source = Literal["auto", "wandb", "tensorboard", "stdout", "log", "file"]
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _UNIT = r"(days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
 
@@ -67,16 +67,6 @@ def _as_words(value: Any) -> Any:
     return shlex.split(value) if isinstance(value, str) else value
 
 
-def _usable_pattern(pattern: str) -> str:
-    try:
-        compiled = re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"this is not a regular expression ({error}). Correct it, in single quotes") from None
-    if compiled.groups != 1 and not compiled.groupindex:
-        raise ValueError(f"it has {compiled.groups} groups. Put brackets around the number alone: 'loss: ([0-9.e+-]+)'")
-    return pattern
-
-
 def _under_trial_dir(pattern: str) -> str:
     pattern = pattern.removeprefix("${trial_dir}/").removeprefix("./").rstrip("/")
     parts = pattern.split("/")
@@ -97,69 +87,9 @@ def _limit(text: str) -> str:
     return Limit.of(text).text
 
 
-def group_name(metric: str) -> str:
-    """What a pattern's group must be called to give this metric."""
-    return re.sub(r"\W", "_", metric)
-
-
 Duration = Annotated[Positive, BeforeValidator(_seconds)]
 OpenBlock = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 Seed = Count
-
-
-class Metric(Block):
-    short_for = "name"
-
-    name: str = "val_loss"
-    """The metric that ranks the trials."""
-    goal: Annotated[
-        Literal["minimize", "maximize"],
-        one_of("minimize", "maximize", minimise="minimize", min="minimize", maximise="maximize", max="maximize"),
-    ] = "minimize"
-    """Whether lower or higher is better. It must be given unless the name contains `loss`."""
-    summary: Annotated[Literal["best", "last"], one_of("best", "last")] = "best"
-    """Which report gives a trial its score and its weights."""
-    pattern: Annotated[str, Field(max_length=1000), AfterValidator(_usable_pattern)] | None = None
-    """For a script, a regular expression that finds the metric in a printed line. It has one group, or named groups for
-    several metrics."""
-    source: Annotated[Source, one_of(*get_args(Source))] = "auto"
-    """Where a script's metric is read. `auto` takes a logged value before a printed one."""
-    file: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
-    """For a script, the path or glob of a CSV, JSON lines or TensorBoard file that holds the metric. It may start with
-    `${trial_dir}`."""
-    step: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
-    """The logged key that says how far training is, or `step` for the source's own. Rungs are then in its units."""
-    window: PositiveCount | None = None
-    """Each value of the metric becomes the mean of so many of the last reports."""
-
-    @model_validator(mode="after")
-    def _is_clear(self) -> Self:
-        groups = re.compile(self.pattern or "").groupindex
-        if groups and group_name(self.name) not in groups:
-            raise ValueError(f"no group of the pattern gives the metric. Name one (?P<{group_name(self.name)}>...)")
-        if "goal" not in self.model_fields_set and "loss" not in self.name.lower():
-            raise ValueError(f"is a higher {self.name} better or worse? Add `goal: maximize` or `goal: minimize`")
-        if self.pattern and (self.file or self.source not in ("auto", "stdout")):
-            raise ValueError("`pattern` reads printed lines, and no other source. Delete it, or `file` and `source`")
-        if (self.source == "file") != bool(self.file) and self.source != "auto":
-            raise ValueError(
-                "`source: file` and `file` go together. Give the file's path as `file`, and delete `source`"
-            )
-        return self
-
-
-def _two_to_four(metrics: list[Metric] | None) -> list[Metric] | None:
-    if metrics is not None and not 2 <= len(metrics) <= 4:
-        raise ValueError(f"needs two to four objectives, not {len(metrics)}. For one, write `metric`")
-    for index, metric in enumerate((metrics or [])[1:], 1):
-        if metrics and metric.name in [earlier.name for earlier in metrics[:index]]:
-            raise ValueError(f"{metric.name} is listed twice. Delete one")
-        if extra := sorted(metric.model_fields_set - {"name", "goal"}):
-            group = f", and add `|...(?P<{group_name(metric.name)}>...)` to the first one's" * (extra[0] == "pattern")
-            raise ValueError(
-                f"only the first objective says how to read. Delete `{extra[0]}` from {metric.name}{group}"
-            )
-    return metrics
 
 
 class EarlyTerminate(Block):
@@ -276,7 +206,7 @@ class SweepFile(Block):
     """It seeds the search and every trial."""
     metric: Metric = Metric()
     """The metric that ranks the trials."""
-    metrics: Annotated[list[Metric] | None, AfterValidator(_two_to_four)] = None
+    metrics: Annotated[list[Metric] | None, AfterValidator(two_to_four)] = None
     """Two to four objectives, in place of `metric`. The first chooses each trial's epoch and names the winner."""
     method: Annotated[Method, one_of(*METHODS, bayesian="bayes")] | None = None
     """How settings are chosen. The default is `grid` if every parameter is discrete, and else `sobol`."""
@@ -347,26 +277,3 @@ class SweepFile(Block):
         return [
             dict(zip(self.average_over, each, strict=True)) for each in itertools.product(*self.average_over.values())
         ]
-
-
-def problem_text(error: Any) -> str:
-    """One of a ValidationError's entries, in our words."""
-    if error["type"] in ("value_error", "conflict"):
-        return str(error["msg"]).removeprefix("Value error, ")
-    if error["type"] == "missing":
-        return "this key is missing. Add it"
-    if error["input"] is None:
-        return "this key has no value. Give one, or delete the line"
-    if error["type"] in ("model_type", "dict_type", "model_attributes_type"):
-        return f"needs a block of `key: value` lines, not {error['input']!r}"
-    wanted = str(error["msg"]).removeprefix("Input should be ").removeprefix("String should have ").split(",")[0]
-    wanted = {"a valid integer": "a whole number", "a valid boolean": "true or false", "a valid string": "text"}.get(
-        wanted, wanted
-    )
-    hint = ". To sweep it, move it to `parameters`" if isinstance(error["input"], list | dict) and error["loc"] else ""
-    return f"must be {wanted}, not {str(error['input'])[:80]}{hint}"
-
-
-def real_problems(error: ValidationError) -> list[Any]:
-    """Without conflicts between fields, which the parameters may yet resolve."""
-    return [each for each in error.errors() if each["type"] != "conflict"]

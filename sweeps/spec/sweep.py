@@ -1,40 +1,24 @@
-"""A sweep file, checked in full against its task."""
+"""A checked sweep file, and what follows from it: its method, its runner, and each trial's length and rungs."""
 
 import itertools
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from sweeps.runners import Runner, runner_for
 from sweeps.spec.length import counts_epochs, named_length
 from sweeps.spec.methods import METHODS, SearchMethod
-from sweeps.spec.notices import likely_slips, overridden_notice, shared_names, written_value
 from sweeps.spec.reading.document import Document
-from sweeps.spec.reading.validation import read_file_keys
-from sweeps.spec.refit import check_refit
 from sweeps.spec.rungs import place_rungs
-from sweeps.spec.schema import MOST_TRIALS, Method, SweepFile
-from sweeps.spec.space.constraints import Constraint
-from sweeps.spec.space.fixed_values import check_runs, read_average_over, read_baseline
-from sweeps.spec.space.hand_picked import read_enqueued
-from sweeps.spec.space.parameters import read_space
-from sweeps.spec.space.script_router import ScriptRouter
+from sweeps.spec.schema import Method, SweepFile
 from sweeps.spec.space.search_space import Space
-from sweeps.spec.space.survey import Survey, check_effect, check_taken, idle_settings, survey
+from sweeps.spec.space.survey import Survey
 from sweeps.spec.space.trial_spec import SpecMaker, TrialSpec
-from sweeps.spec.space.values import RESOURCE_NAMES, Converter, meaning
-from sweeps.spec.task.task_code import TaskCode, read_task_code
-from trainables.config.training import TrainingConfig
-from trainables.failures import TaskError
-from trainables.task.routing import BARE, FIELDS, Router, field_value
-from trainables.task.signatures import Signatures, takes_checkpoint
+from sweeps.spec.task.task_code import TaskCode
+from trainables.task.signatures import takes_checkpoint
 
-SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 _DEFAULT_RUN_CAP = 20
 _UNKNOWN_LENGTH = 10**12
 
@@ -180,127 +164,3 @@ class Sweep(Draft):
         own |= {"parameters": self.space.block(entries, nested=self.code.command is not None)}
         own |= {} if self.code.command else {"task": self.code.name}
         return {key: (given | own)[key] for key in SweepFile.model_fields if key in given | own}
-
-
-def read_draft(source: SweepSource, overrides: Iterable[str] = ()) -> Draft:
-    document, notices = Document.read(source, overrides), list[str]()
-    file = read_file_keys(document, notices)
-    folder = document.file.parent if document.file else Path.cwd()
-    workdir = Path(os.path.realpath(folder / os.path.expanduser(file.workdir.replace("\\", "/"))))
-    if not os.path.isdir(workdir):
-        raise document.error(("workdir",), f"there is no folder {workdir}. A relative workdir starts at {folder}")
-    code = read_task_code(document, file, workdir)
-    for index, path in enumerate(file.depends_on):
-        if not os.path.exists(workdir / os.path.expanduser(path)):
-            raise document.error(("depends_on", index), f"there is no {path} in {workdir}. Check the path")
-    name = file.name or (document.file.stem if document.file else "sweep")
-    draft = Draft(document, file, name, workdir, code, read_space(document, file.parameters, router=None), notices)
-    _check_grid(draft)
-    return draft
-
-
-def complete(draft: Draft, signatures: Signatures) -> Sweep:
-    document, file, code, notices = draft.document, draft.file, draft.code, list(draft.notices)
-    router = ScriptRouter(signatures, draft.space) if code.command else Router(signatures)
-    space = read_space(document, file.parameters, router)
-    for parameter in space.parameters.values():
-        check_taken(document, parameter, router, notices)
-    if file.average_over:
-        file = file.model_copy(update={"average_over": read_average_over(document, file, space, router)})
-    try:
-        maker = SpecMaker(file, router, _read_constraints(document, file, space, router))
-        found = survey(document, space, maker)
-    except TaskError as error:
-        raise document.error(("parameters",), f"{code.file or code.name}: {error}") from None
-    for parameter in space.parameters.values():
-        check_effect(document, parameter, router, found, notices)
-    notices += filter(None, [found.left_out_notice(), overridden_notice(file, space, router)])
-    notices += likely_slips(document, file, space)
-    notices += shared_names(document, space, router)
-    notices += idle_settings(document, file.training, router, found)
-    check_runs(document, maker, found.specs[0])
-    baseline = None
-    if file.baseline is not None:
-        given, baseline = read_baseline(document, space, maker)
-        file = file.model_copy(update={"baseline": given})
-    enqueued = read_enqueued(document, space, maker)
-    sweep = Sweep(document, file, draft.name, draft.workdir, code, space, notices, maker, found, baseline, enqueued)
-    _check_trials(sweep)
-    if file.refit:
-        check_refit(document, maker, sweep.runner, sweep.specs)
-    return sweep
-
-
-def _read_constraints(document: Document, file: SweepFile, space: Space, router: Router) -> list[Constraint]:
-    fixed: dict[str, Any] = {"seed": file.seed}
-    fixed |= {name: getattr(file.resources, name.removeprefix("resources.")) for name in RESOURCE_NAMES}
-    if file.constraints:
-        try:
-            training = TrainingConfig.model_validate(file.training)
-            fixed |= {meaning(name): field_value(training, path) for name, path in FIELDS.items()}
-        except ValidationError:  # a conflict that the parameters resolve: read each field alone
-            for name, path in FIELDS.items():
-                value = written_value(file.training, path)
-                convert = Converter(document, ".".join(path), router)
-                fixed[meaning(name)] = (
-                    field_value(TrainingConfig(), path) if value is None else convert(value, ("training", *path))
-                )
-    return [
-        Constraint(document, ("constraints", index), text, space, fixed, BARE)
-        for index, text in enumerate(file.constraints)
-    ]
-
-
-def _check_grid(draft: Draft) -> None:
-    document, space = draft.document, draft.space
-    if (
-        draft.file.sampler
-        or draft.file.method not in ("grid", None)
-        or (draft.file.method is None and space.size is None)
-    ):
-        return
-    for parameter in space.swept:
-        if parameter.distribution.size is None:
-            raise document.error(
-                parameter.location, "a grid cannot cover a continuous range. List `values`, or use method: sobol"
-            )
-    if (count := draft.file.run_cap or space.size or 1) > MOST_TRIALS:
-        size = f"{count:,}" if count < 10**18 else "over 10^18"
-        raise document.error(
-            ("parameters",), f"the grid has {size} points, and a sweep may have {MOST_TRIALS:,} trials. Set run_cap"
-        )
-
-
-def _check_trials(sweep: Sweep) -> None:
-    document, file, specs = sweep.document, sweep.file, sweep.specs
-    workers = max(spec.resources.workers for spec in specs)
-    if workers > 1 and sweep.code.command and (launcher := sweep.code.command.launcher):
-        problem = f"{launcher} starts ranks of its own, so each of these workers would start them all"
-        raise document.error(("resources", "workers"), f"{problem}. Run the script itself, or set workers to 1")
-    if workers > 1 and file.resources.executor == "tune":
-        raise document.error(("resources", "executor"), f"a Tune actor is one worker, not {workers}. Use auto or train")
-    if file.metric.step and sweep.runner.follows_training:
-        raise document.error(("metric", "step"), "the built-in loop counts its own evaluations. Delete this")
-    validates = not sweep.runner.follows_training or all(spec.settings.training.validation.enabled for spec in specs)
-    if file.metric.name.startswith("val_") and not validates:
-        raise document.error(
-            ("training", "validation"), f"without validation there is no {file.metric.name}. Use metric: train_loss"
-        )
-    if file.early_terminate and not any(sweep.rungs(spec) for spec in specs):
-        epochs = max(
-            spec.settings.training.epochs if sweep.runner.follows_training else sweep.length(spec) or 1
-            for spec in specs
-        )
-        problem = f"no rung comes before a trial's last epoch ({epochs}), so nothing can be stopped"
-        hint = " With training.evaluations_per_epoch, a trial can stop within an epoch." * sweep.runner.follows_training
-        if file.early_terminate.min_iter or file.early_terminate.max_iter:
-            at = ("early_terminate", "min_iter" if file.early_terminate.min_iter else "max_iter")
-            raise document.error(at, f"{problem}. It counts evaluations: change it, or train for longer")
-        sweep.notices.append(f"early_terminate: {problem}.{hint}")
-    if file.early_terminate and file.early_terminate.weights == "averaged" and not sweep.runner.follows_training:
-        raise document.error(("early_terminate", "weights"), "only the built-in loop can average weights. Delete this")
-    train = None if sweep.code.command else sweep.maker.router.signatures.get("train")
-    if file.early_terminate and train and "report" not in train.supplied:
-        raise document.error(
-            ("early_terminate",), "the task's `train` does not name `report`, so it cannot be stopped. Add it"
-        )

@@ -14,7 +14,7 @@ from sweeps import SweepError, load_results, run_sweep
 from sweeps.controller.display import Display
 from sweeps.errors import Interrupted
 from sweeps.launch import Options, launch_on
-from sweeps.spec.sweep import read_draft
+from sweeps.spec.checking import read_draft
 from tests.helpers import BLOBS, events, started_in_last_launch, write
 from tests.inline import backend_here
 

@@ -29,7 +29,8 @@ def test_the_quick_start():
     assert results.best.val_accuracy >= 0.97
     assert set(results.trials.status) >= {"completed", "stopped"}
     assert f"Winner: {results.best.trial_id}" in done.stdout
-    assert "[32/32]" in done.stderr
+    counts = [int(count) for count in re.findall(r"\[(\d+)/32\]", done.stderr)]
+    assert counts == sorted(counts) and counts[-1] == 32
     assert not re.search(r"\x1b|INFO|WARNING", done.stdout + done.stderr)
 
 

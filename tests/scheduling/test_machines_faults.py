@@ -11,7 +11,7 @@ from sweeps.launch import Options, _write_reports, launch_on
 from sweeps.messages import Failed, Report
 from sweeps.record import folder
 from sweeps.reporting.summary import summary
-from sweeps.spec.sweep import read_draft
+from sweeps.spec.checking import read_draft
 from tests.helpers import BOWL, read_sweep, write
 from trainables.failures import Failure
 
@@ -116,6 +116,16 @@ def test_the_verdict_claims_only_what_the_reruns_show(behaviour, seeds, winner, 
     assert reports.evidence.results.best.x == winner
     assert said in summary(reports)
     assert ("clearly better" in summary(reports)) == clear
+
+
+@pytest.mark.parametrize("lost", [1, 2])
+def test_a_finalist_without_reruns_does_not_hide_the_order_of_the_others(lost):
+    def behaviour(job, x, _):
+        return x if job.purpose != "confirm" else "lost" if x == lost else -x
+
+    reports = sweep_on(behaviour, parameters={"x": [1, 2, 3]}, confirm={"top": 3, "seeds": 2})
+    order = [finalist.trial.parameters["x"] for finalist in reports.evidence.standings.finalists]
+    assert order == {1: [1, 3, 2], 2: [3, 2, 1]}[lost]
 
 
 def test_sleep_spends_no_time_budget(monkeypatch):

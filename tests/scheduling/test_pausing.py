@@ -25,7 +25,7 @@ from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.trial import Epoch, Trial
 from sweeps.scheduling.samplers import make_sampler
 from sweeps.scheduling.scheduler import Scheduler
-from sweeps.spec.sweep import read_draft
+from sweeps.spec.checking import read_draft
 from tests.helpers import BLOBS, BOWL, events, read_sweep, started_in_last_launch, sweep_of, write
 from tests.trainables.support import curve, train
 from trainables.task.loading import load_task

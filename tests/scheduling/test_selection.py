@@ -105,7 +105,7 @@ def test_a_small_space_ends_early_and_says_so(capsys):
 def test_a_stopped_trial_wins_only_if_none_completed():
     from sweeps.record.trial import Epoch, Trial
     from sweeps.scheduling.standings import rank_key
-    from sweeps.spec.schema import Metric
+    from sweeps.spec.metric import Metric
 
     trials = [Trial(status, {}, {}, [], Metric(), status=status) for status in ("diverged", "stopped", "completed")]
     for score, trial in enumerate(trials):

@@ -86,9 +86,23 @@ def test_a_task(code):
     assert runs().status == "completed"
 
 
+def test_an_output_file_and_a_schedules_step_size():
+    source = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        for name, default in {"step-size": 30, "lr": 0.1, "output": "model.pt"}.items():
+            parser.add_argument(f"--{name}", type=type(default), default=default)
+        open(parser.parse_args().output, "w").close()
+        print("val_mape=1")
+    """
+    said = init("--", "python", write("train.py", source).name).stdout
+    assert "--output=${trial_dir}/model.pt" in written()["command"] and written()["baseline"] == {"lr": 0.1}
+    assert "val_mape, where lower is better" in said
+
+
 def test_a_command_that_runs_for_ever_is_ended():
     write("train.py", "import time\nprint('Test set: Average loss: 0.3')\ntime.sleep(999)")
-    init("--timeout=1", "--", "python", "train.py", "--lr", "0.1")
+    init("--timeout=4", "--", "python", "train.py", "--lr", "0.1")
     assert written()["metric"]["pattern"].startswith("Test set: Average loss:") and written()["baseline"] == {"lr": 0.1}
 
 

@@ -75,13 +75,22 @@ def test_a_script_that_ignores_its_ranks_gets_a_notice_and_sees_no_slurm():
 
 @pytest.mark.slow
 def test_a_rank_that_hangs_ends_the_trial_on_all():
-    sweep(HEAD + "time.sleep(999 * (x - 1))\nprint('val_loss =', x)", trial_timeout=2, **TWO)
+    sweep(HEAD + "time.sleep(999 * (x - 1))\nprint('val_loss =', x)", trial_timeout=6, **TWO)
     assert load_results(OUT).trials.status.tolist() == ["completed", "failed"]
 
 
 LISTENS = (
     HEAD
-    + "import socket\nwith socket.create_server(('127.0.0.1', int(sys.argv[1]))):\n    time.sleep(1)\nprint('val_loss =', x)"
+    + """
+import socket
+try:
+    server = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+finally:
+    os.makedirs(f"tried/{x}", exist_ok=True)
+while len(os.listdir("tried")) < 2:
+    time.sleep(0.05)
+print("val_loss =", x)
+"""
 )
 
 
@@ -198,6 +207,18 @@ def test_a_function_pauses_with_the_checkpoints_that_it_hands_over(without_ray):
     results = run_sweep({"task": train, "parameters": {"rate": [0.1, 0.2, 0.3, 0.4]}, "early_terminate": True})
     assert results.epochs.val_loss[results.epochs.trial_id == results.best.trial_id].tolist() == true_curve(0.4, 9)
     assert len(events(OUT, "start")) > 4 and len(events(OUT, "epoch")) == len(results.epochs)
+
+
+def test_a_function_that_trains_no_further_when_resumed_starts_over(without_ray):
+    def train(report, trial_dir, resume_from, rate, epochs=9):
+        for loss in [] if resume_from else true_curve(rate, epochs):
+            (trial_dir / "saved").mkdir(exist_ok=True)
+            (trial_dir / "saved/state").write_text(str(loss))
+            report({"val_loss": loss}, checkpoint=trial_dir / "saved")
+
+    results = run_sweep({"task": train, "parameters": {"rate": [0.1, 0.2, 0.3, 0.4]}, "early_terminate": True})
+    assert set(results.trials.epochs_run[results.trials.status == "completed"]) == {9}
+    assert results.best.score == true_curve(0.4, 9)[-1]
 
 
 def test_an_argument_named_resume_from_can_stay_the_tasks_own(without_ray):

@@ -89,6 +89,27 @@ def test_only_the_best_keep_their_trial_dir(monkeypatch):
     assert {each.name for each in OUT.glob("trials/*")} == set(results.trials.trial_id[:2])
 
 
+def test_a_finalist_outside_the_best_keeps_its_trial_dir():
+    source = """
+        def train(trial_dir, x, seed):
+            (trial_dir / "model").touch()
+            return {"val_loss": x if seed < 1000 else -x}
+    """
+    keys = {"checkpoints": {"keep_top": 1, "prune_trial_dirs": True}, "confirm": {"top": 3, "seeds": 2}}
+    results = sweep(source, parameters={"x": [1, 2, 3, 4]}, **keys)
+    assert results.best.x == 3 and (results.best_dir / "model").exists()
+
+
+def test_a_limit_that_is_given_just_after_each_report_belongs_to_that_report():
+    source = """
+        def train(report, x):
+            for loss, accuracy in (5, x), (x, 1 - x), (5, x):
+                report({"val_loss": loss})
+                report({"val_accuracy": accuracy})
+    """
+    assert sweep(source, parameters={"x": [0.2, 0.9]}, require=["val_accuracy < 0.5"]).best.x == 0.9
+
+
 def test_quoted_text_stays_text_where_it_is_no_number_or_would_merge():
     write("task.py", "def train(**given): ...")
     parameters = 'a: ["007", "10"]\n b: ["1.10", "1.1"]\n c: "0,2,4"\n d: ["0.5", "2"]'

@@ -1,5 +1,6 @@
 """Random curves go through the real libraries, and we must read back what each library itself reads back."""
 
+import contextlib
 import csv
 import io
 import json
@@ -15,8 +16,8 @@ from hypothesis import strategies as st
 from tqdm import tqdm
 
 from sweeps import load_results
-from sweeps.spec.schema import Metric
-from sweeps.worker.metrics.choice import Choice
+from sweeps.spec.metric import Metric
+from sweeps.worker.metrics.choice import Ambiguous, Choice
 from sweeps.worker.metrics.files import MetricFiles
 from sweeps.worker.metrics.rows import Origin
 from sweeps.worker.metrics.sources import Sources
@@ -102,6 +103,38 @@ def test_print_among_bars(curve, line, chunk):
     assert reader.read(ended=True).values == [value for value, _, _ in curve]
 
 
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("loss=3 (time per epoch: 9)\nloss=2 (time per epoch: 9)\nloss=1 (time per epoch: 8)", [3, 2, 1]),
+        ("epoch 1 loss=1, best epoch 1\nepoch 2 loss=2, best epoch 1\nepoch 3 loss=3, best epoch 1", [1, 2, 3]),
+        ("loss=3 sec_per_step=1\nloss=2 sec_per_step=1\nloss=1 sec_per_step=0.5", [3, 2, 1]),
+        ("loss=0.51234\nSaving at loss=0.51\nloss=0.4", [0.51234, 0.4]),
+        ("train loss: 9 val loss: 2 test loss: 7\ntrain loss: 8 val loss: 1 test loss: 6", [2, 1]),
+    ],
+    ids=["time_per_epoch", "best_epoch", "rate", "rounded", "splits_on_a_line"],
+)
+def test_printed_lines_that_mislead(text, values):
+    assert Reader(name="loss").read(text.encode(), ended=True).values == values
+
+
+@pytest.mark.parametrize(
+    ("words", "is_ambiguous"),
+    [
+        ("train val", True),
+        ("train train test", True),
+        ("val test val", True),
+        ("epoch val epoch val", True),
+        ("val val test", False),
+        ("epoch epoch training", False),
+    ],
+)
+def test_lines_of_several_splits(words, is_ambiguous):
+    text = "".join(f"{word} loss: {index}\n" for index, word in enumerate(words.split()))
+    with pytest.raises(Ambiguous) if is_ambiguous else contextlib.nullcontext():
+        assert Reader(name="loss").read(text.encode(), ended=True).values[:2] == [0, 1]
+
+
 def wandbs_own_history(path):
     """A run's file is LevelDB's log format: records in blocks of 32 KiB, each with a header of 7 bytes."""
     from wandb.proto.wandb_internal_pb2 import Record
@@ -172,6 +205,13 @@ def test_rows_of_an_earlier_run_do_not_count():
     assert table_values(table) == [1]
     write("log", "loss\n2\n")
     assert table_values(table) == [2]
+
+
+def test_a_new_run_may_begin_with_the_same_row_as_an_earlier_one():
+    write("log", "loss\n9\n8\n7\n")
+    table = TableFile("log", Origin("file"), is_older=True)
+    write("log", "loss\n9\n2\n1\n")
+    assert table_values(table) == [2, 1]
 
 
 def test_a_huge_file_is_read_in_bounded_memory():

@@ -123,6 +123,34 @@ def test_two_series_that_differ_stop_the_sweep_and_the_offered_line_settles_it()
     assert curves("val/loss") == {1: [3], 2: [6]}
 
 
+def test_one_printed_name_for_two_splits_stops_the_sweep_and_the_offered_line_settles_it():
+    source = HEAD + "for e in 1, 2: print(f'train acc: {9 - x + e}\\nval acc: {x + e}')"
+    asked = sweep(source, status=2, metric={"name": "acc", "goal": "maximize"}).stderr
+    line = re.search(r"printed after `val`.*\n.*write: (metric: .*)", asked)[1]
+    run(write("sweep.yaml", f"program: train.py\nparameters: {{x: [1, 2]}}\n{line}"))
+    assert curves("acc") == {1: [2, 3], 2: [3, 4]}
+
+
+@pytest.mark.parametrize(
+    ("mode", "rows"), [("a", "{x + 1}\\n{x + 2}"), ("w", "val_loss\\n{x + 1}\\n{x + 2}")], ids=["added_to", "replaced"]
+)
+def test_a_metrics_file_from_a_run_by_hand_gives_no_rows(mode, rows):
+    write("log.csv", "val_loss\n2.0\n0\n")
+    sweep(HEAD + f"open('log.csv', '{mode}').write(f'{rows}')", metric={"file": "log.csv"}, **IN_TRIAL)
+    assert curves() == {1: [2, 3], 2: [3, 4]} and Path("log.csv").read_text() == "val_loss\n2.0\n0\n"
+
+
+@pytest.mark.parametrize(
+    "save", ["torch.jit.script(model).save('model.bin')", "save_file(model.state_dict(), 'model.bin')"]
+)
+@pytest.mark.slow
+def test_a_save_from_outside_python_leaves_a_linked_file_alone(save):
+    write("model.bin", "mine")
+    source = f"import torch\nfrom safetensors.torch import save_file\nmodel = torch.nn.Linear(1, 1)\n{save}\n"
+    sweep(HEAD + source + "print('val_loss =', x)", **IN_TRIAL)
+    assert Path("model.bin").read_text() == "mine" and len(list(OUT.glob("trials/*/model.bin"))) == 2
+
+
 def test_a_list_with_no_epochs_is_refused():
     source = "import json\nprint(json.dumps([{'val_loss': 1}, {'val_loss': 2}], indent=2))"
     assert "the order of its curve is unknown" in sweep(source, status=2).stderr
@@ -205,6 +233,7 @@ def test_rungs_in_the_units_of_a_step(without_ray):
     run_sweep(file | {"parameters": {"x": 1, "every": 10}})
     epochs = run_sweep(file | {"parameters": {"x": [1, 2], "every": [10, 100]}}).epochs
     assert sorted(epochs[epochs.val_loss == 2].groupby("trial_id").step.max()) == [250, 300]
+    assert "val_loss 1 at step 10," in report(OUT).stdout
     with pytest.raises(SweepError, match="has no `global_step`"):
         run_sweep(file | {"parameters": {"x": 1, "every": 10}, "metric": {"step": "global_step"}})
 
@@ -268,13 +297,21 @@ def test_a_checkpoint_of_another_trial_does_not_count_and_cwd_trial_cures_it():
     assert "helper.py changed" in sweep(RESUMES, **IN_TRIAL).stderr
 
 
+OVERWRITES = """
+def wait_for(turn):
+    while turn and not os.path.exists(f"saved{turn:g}"):
+        time.sleep(0.05)
+wait_for(x - 1)
+open("best.pt", "w").write(str(x))
+os.makedirs(f"saved{x:g}", exist_ok=True)
+wait_for(2)
+print("val_loss =", open("best.pt").read())
+"""
+
+
 @pytest.mark.slow
 def test_a_trial_whose_best_weights_were_overwritten_is_run_again_alone():
-    source = (
-        HEAD
-        + "time.sleep(x - 1)\nopen('best.pt', 'w').write(str(x))\ntime.sleep(3 - x)\nprint('val_loss =', open('best.pt').read())"
-    )
-    assert "Trying it again alone" in sweep(source, resources={"max_concurrent": 2}).stderr
+    assert "Trying it again alone" in sweep(HEAD + OVERWRITES, resources={"max_concurrent": 2}).stderr
     assert curves() == {1: [1], 2: [2]}
 
 

@@ -30,7 +30,7 @@ def winner_table(evidence: Evidence) -> WinnerTable | None:
     scores = [[each, *(number(own.get(each)) for own in metrics)] for each in dict.fromkeys(wanted)]
     if means := {finalist.trial: finalist.mean for finalist in evidence.standings.finalists}:
         scores.insert(1, [f"{name} on fresh seeds", *(number(means.get(trial)) for trial in trials)])
-    scores.append(["best epoch", *map(_best_epoch, trials)])
+    scores.append(["scored at", *map(_scored_at, trials)])
     settings = [
         [each, *(value_text(trial.parameters[each]) if each in trial.parameters else "-" for trial in trials)]
         for each in evidence.swept_names
@@ -44,5 +44,5 @@ def winner_table(evidence: Evidence) -> WinnerTable | None:
     return WinnerTable([f"{trial.id}{' (baseline)' * trial.is_baseline}" for trial in trials], scores, settings, words)
 
 
-def _best_epoch(trial: Trial) -> str:
-    return f"{trial.epoch_at(trial.scoring_epoch.number):g}" if trial.scoring_epoch and trial.score is not None else "-"
+def _scored_at(trial: Trial) -> str:
+    return trial.moment_of(trial.scoring_epoch) if trial.scoring_epoch and trial.score is not None else "-"

@@ -7,8 +7,9 @@ from pydantic import ValidationError
 
 from sweeps.errors import InputError
 from sweeps.spec.reading.document import Document
+from sweeps.spec.reading.problems import problem_text, real_problems
 from sweeps.spec.reading.yaml_reader import Location
-from sweeps.spec.schema import IGNORED_KEYS, SweepFile, problem_text, real_problems
+from sweeps.spec.schema import IGNORED_KEYS, SweepFile
 from trainables.config.fields import Block, suggestion
 from trainables.config.training import TrainingConfig
 

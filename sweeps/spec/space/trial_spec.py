@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from sweeps.spec.schema import SweepFile, problem_text
+from sweeps.spec.reading.problems import problem_text
+from sweeps.spec.schema import SweepFile
 from sweeps.spec.space.constraints import Constraint
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.space.values import RESOURCE_NAMES, meaning

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from sweeps.spec.reading.document import Document
+from sweeps.spec.reading.problems import problem_text, real_problems
 from sweeps.spec.reading.yaml_reader import Location
-from sweeps.spec.schema import Resources, SweepFile, problem_text, real_problems
+from sweeps.spec.schema import Resources, SweepFile
 from sweeps.spec.space.script_router import ScriptRouter
 from trainables.config.fields import Block, as_switch, number_typo, parse_number
 from trainables.config.training import TrainingConfig

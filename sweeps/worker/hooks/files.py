@@ -109,11 +109,13 @@ class Watch:
 
     def wrote(self, file: Any, keeps_content: bool = False) -> None:
         """The node's ledger gets every write of what may be weights, since another trial may read them back."""
+        before = self.counted(file)
+        begins_anew = before is not None and not keeps_content and ("read", before) not in self._noted
         if (link := _linked(file)) and os.path.islink(link):
             self._make_own(link, keeps_content)
         name = os.fsdecode(file) if isinstance(file, (str, bytes, os.PathLike)) else ""  # noqa: UP038, RUF100
         if _METRICS_FILE.search(name) and self._is_news("metrics_file", path := os.path.abspath(name)):
-            note("metrics_file", path, not is_muted())
+            note("metrics_file", path, not is_muted(), begins_anew)
         if (counted := self.counted(file)) and (self._is_news("written", counted) or may_hold_weights(counted)):
             append(f"{self.scratch}/written", [counted, os.environ.get(TRIAL), time.time()])
             note("written", counted)

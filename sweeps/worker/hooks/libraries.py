@@ -81,9 +81,16 @@ def _join_sweeps_ray(ray: Any) -> None:
     ray.init = join
 
 
-def _note_saves(torch: Any) -> None:
-    """torch.save writes from C++, which no audit event shows."""
-    before(torch, "save", lambda obj=None, f=None, *_, **__: files.watch.wrote(f) if files.watch else None)
+def _note_save(saved: Any = None, f: Any = None, *_: Any, filename: Any = None, **__: Any) -> None:
+    """torch and safetensors write from C++ and Rust, which no audit event shows."""
+    if files.watch:
+        files.watch.wrote(f or filename)
+
+
+def _note_torch_saves(torch: Any) -> None:
+    before(torch, "save", _note_save)
+    if scripted := getattr(torch.jit, "RecursiveScriptModule", None):  # torch means to remove TorchScript
+        before(scripted, "save", _note_save)
 
 
 def _note_steps(module: Any) -> None:
@@ -164,5 +171,6 @@ def install() -> None:
     for package in ("lightning.pytorch", "pytorch_lightning"):
         after_import(f"{package}.trainer.trainer", _mute_sanity_check)
     after_import("datasets.data_files", _note_data_files)
-    for name, hook in (("ray", _join_sweeps_ray), ("torch", _note_saves), ("wandb", wandb_calls.follow)):
+    after_import("safetensors.torch", lambda module: before(module, "save_file", _note_save))
+    for name, hook in (("ray", _join_sweeps_ray), ("torch", _note_torch_saves), ("wandb", wandb_calls.follow)):
         after_import(name, hook)

@@ -1,16 +1,19 @@
 """Which of a script's series gives the metric."""
 
-import json
+import re
 import time
 from dataclasses import replace
 
-from sweeps.spec.schema import Metric
+from sweeps.spec.metric import Metric
 from sweeps.wording import number
 from sweeps.worker.metrics.rows import Origin, Precedence, Row
 from sweeps.worker.metrics.series import Series
 
 _SECONDS_FOR_A_LOG_CALL = 0.4  # that may follow the first printed value, and is then the better source
 _MOST_NAMES = 500
+
+Reading = tuple[str, list[float], dict[str, str]]
+"""One way to read the metric: where its values are, the values, and the keys of `metric` that choose it."""
 
 
 class Ambiguous(Exception):
@@ -71,10 +74,13 @@ class Choice:
         best = self.chosen if self.chosen in rivals else rivals[0]
         for other in rivals if precedence == Precedence.LOGGED else ():
             if other is not best and best.differs_from(other, self._compared.get(other.origin, 0)):
-                raise Ambiguous(self._question(best, other))
+                pairs = (best, other), (other, best)
+                raise self._question([(str(own.origin), own.values, self._settling(own, rest)) for own, rest in pairs])
             self._compared[other.origin] = min(len(best.rows), len(other.rows))
         if best is self.chosen or ended or self._is_sure(best, logs_too):
             self.chosen = best
+            if splits := best.by_split():
+                raise self._question([self._reading_of(word, splits) for word in splits])
         return self.chosen
 
     def _is_sure(self, series: Series, logs_too: bool) -> bool:
@@ -87,31 +93,43 @@ class Choice:
         waited = len(series.rows) > 1 or time.monotonic() - self._first_at[origin] > _SECONDS_FOR_A_LOG_CALL
         return self._source == "stdout" or (waited and not logs_too)
 
-    def _question(self, *rivals: Series) -> str:
-        lines = [f"the program gives `{self._metric.name}` in two ways, which may rank the trials differently:"]
-        for series, other in (rivals, rivals[::-1]):
-            values = ", ".join(map(number, series.values[:5])) + ", ..." * bool(series.rows[5:])
-            lines += [f"  {series.origin}: {values}", f"    For this one, write: {self._settling(series, other)}"]
-        return "\n".join([*lines, "Put one of these lines in place of the present `metric`"])
+    def _question(self, readings: list[Reading]) -> Ambiguous:
+        ways = "two" if len(readings) == 2 else "several"
+        lines = [f"the program gives `{self._metric.name}` in {ways} ways, which may rank the trials differently:"]
+        for where, values, keys in readings:
+            shown = ", ".join(map(number, values[:5])) + ", ..." * bool(values[5:])
+            lines += [f"  {where}: {shown}", f"    For this one, write: {self._metric_line(keys)}"]
+        return Ambiguous("\n".join([*lines, "Put one of these lines in place of the present `metric`"]))
 
-    def _settling(self, series: Series, other: Series) -> str:
-        metric, origin = self._metric, series.origin
-        keys = metric.model_dump(exclude_defaults=True, exclude={"name", "goal"})
-        keys = {"name": metric.name, "goal": metric.goal} | keys
+    def _reading_of(self, word: str, splits: dict[str, list[float]]) -> Reading:
+        """That of the printed lines with this word, or with an empty one, of those with no other split's."""
+        others = "|".join(other for other in splits if other)
+        opening = rf"\b{word}\b.*?" if word else rf"^(?!.*\b(?:{others})\b).*?"
+        pattern = rf"{opening}\b{re.escape(self._metric.name)}\W*?([-+]?[0-9.][0-9.e+-]*|nan)"
+        return f"printed after `{word}`" if word else "the other lines", splits[word], {"pattern": pattern}
+
+    def _settling(self, series: Series, other: Series) -> dict[str, str]:
+        origin = series.origin
         if origin.source != other.origin.source:
-            keys["source"] = origin.source
-        elif origin.run:
-            parts = origin.run.split("/")
-            ends = ("/".join(parts[-count:]) for count in range(1, len(parts) + 1))
-            own = next((end for end in ends if not f"/{other.origin.run}".endswith(f"/{end}")), origin.run)
-            keys["name"] = f"{own}/{metric.name}"
-        else:
-            keys["file"] = "${trial_dir}/*tfevents*"
-        texts = (
-            f"{key}: {value if str(value).replace('/', '_').isidentifier() else json.dumps(value)}"
-            for key, value in keys.items()
-        )
+            return {"source": origin.source}
+        if not origin.run:
+            return {"file": "${trial_dir}/*tfevents*"}
+        parts = origin.run.split("/")
+        ends = ("/".join(parts[-count:]) for count in range(1, len(parts) + 1))
+        own = next((end for end in ends if not f"/{other.origin.run}".endswith(f"/{end}")), origin.run)
+        return {"name": f"{own}/{self._metric.name}"}
+
+    def _metric_line(self, changes: dict[str, str]) -> str:
+        metric = self._metric
+        keys = {"name": metric.name, "goal": metric.goal} | metric.model_dump(exclude_defaults=True) | changes
+        texts = (f"{key}: {_as_yaml(value)}" for key, value in keys.items())
         return f"metric: {{{', '.join(texts)}}}"
+
+
+def _as_yaml(value: object) -> str:
+    if str(value).replace("/", "_").isidentifier() or not isinstance(value, str):
+        return str(value)
+    return "'{}'".format(value.replace("'", "''"))
 
 
 def _run_number(series: Series) -> int:

@@ -22,7 +22,7 @@ class MetricFiles:
         self, pattern: str | None, cwd: str, trial_dir: str, shared: SharedFiles | None, has_ranks: bool = False
     ) -> None:
         """With `has_ranks`, other ranks may write files of their own beside this one's."""
-        self._has_ranks, self._has_ended = has_ranks, False
+        self._takes_unnoted = not has_ranks
         self._cwd, self._trial_dir, self._shared = cwd, trial_dir, shared
         self._source = "file" if pattern else "tensorboard"
         own = glob.escape(trial_dir)
@@ -32,24 +32,28 @@ class MetricFiles:
         self._next_look = 0.0
         self._readers: dict[str, EventFile | TableFile] = {}
         # Of another trial, or of an attempt that was cut short. Only what is added to a table can be this trial's.
-        self._older = {path: _version(path) for path in self._matches()}
+        # A write to a link in the trial's folder puts a copy in its place, so a link counts under both names.
+        older = (name for path in self._matches() for name in _names_of(path))
+        self._older = {path: _version(path) for path in older}
         self._waiting = {path: self._reader(path) for path in self._older if "tfevents" not in os.path.basename(path)}
 
-    def note(self, path: str, is_first_rank: bool) -> None:
-        """A process of the trial has opened this file for writing."""
-        self._noted[os.path.realpath(path)] = is_first_rank
+    def note(self, path: str, is_first_rank: bool, begins_anew: bool) -> None:
+        """A process of the trial has opened this file for writing. If that `begins_anew`, no older row is left."""
+        self._noted[path := os.path.realpath(path)] = is_first_rank
+        if begins_anew:
+            self._older.pop(path, None)
+            self._waiting.pop(path, None)
 
-    def _matches(self) -> list[str]:
+    def _matches(self) -> list[Path]:
         try:
-            found = [path for match in Path("/").glob(self.pattern[1:]) for path in _files_at(match)]
+            return [path for match in Path("/").glob(self.pattern[1:]) for path in _files_at(match)]
         except (OSError, ValueError):  # the script has just deleted a folder
             return []
-        return sorted(os.path.realpath(path) for path in found)
 
     def _is_own(self, path: str) -> bool:
         if path in self._noted:
             return self._noted[path]
-        if self._has_ranks and not self._has_ended:  # at the end, it may be that of another language's program
+        if not self._takes_unnoted:
             return False
         return self._older.get(path) != _version(path) and not (self._shared and self._shared.is_anothers(path))
 
@@ -72,7 +76,7 @@ class MetricFiles:
 
     def _find(self) -> None:
         noted = [path for path in self._noted if self._source != "file" and "tfevents" in os.path.basename(path)]
-        for path in [*self._matches(), *noted]:
+        for path in [*sorted(map(os.path.realpath, self._matches())), *noted]:
             if path not in self._readers and self._is_own(path):
                 self._readers[path] = self._waiting.pop(path) if path in self._waiting else self._reader(path)
 
@@ -82,8 +86,8 @@ class MetricFiles:
             began = time.monotonic()
             self._find()
             self._next_look = began + max(_SECONDS_BETWEEN_LOOKS, 20 * (time.monotonic() - began))
-            if ended and not self._readers:
-                self._has_ended = True
+            if ended and not self._readers:  # no hook sees the writes of a program in another language
+                self._takes_unnoted = True
                 self._find()
             timed = heapq.merge(*(reader.rows(ended) for reader in self._readers.values()), key=lambda pair: pair[0])
             yield from (row for _, row in timed)
@@ -92,6 +96,10 @@ class MetricFiles:
 def _files_at(match: Path) -> list[Path]:
     """A folder stands for the event files in it."""
     return list(match.rglob(_EVENTS)) if match.is_dir() else [match]
+
+
+def _names_of(path: Path) -> list[str]:
+    return [os.path.realpath(path), os.path.join(os.path.realpath(path.parent), path.name)]
 
 
 def _version(path: str) -> Any:

@@ -1,12 +1,13 @@
 """The metrics in the lines that a script prints to one stream."""
 
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sweeps.spec.schema import group_name
+from sweeps.spec.metric import group_name
 from sweeps.worker.metrics.rows import NUMBER, Origin, Precedence, Row, counters_in, to_number
 from trainables.task.logged import plain_numbers
 
@@ -14,6 +15,8 @@ _START = r"(?:(?<![\w/.@-])|(?<=\.\.))"  # of a name, which may follow a row of 
 _VALUE = rf"""['"]?\s*[:=]\s*(?:tensor\(|np\.float\d+\(|['"])?({NUMBER})(?![\w/:]|[.,]\d)"""
 _PAIR = re.compile(rf"{_START}([A-Za-z_][\w/.@-]{{0,80}}){_VALUE}", re.IGNORECASE)
 _COUNTER = re.compile(r"(?<![\w/])(epoch|step|global_step|iter|iteration)[\s:=\[]*(\d+(?:\.\d+)?)", re.IGNORECASE)
+_NO_COUNTER = re.compile(r"\b(per|best) (?=(epoch|step|iter|iteration)[\s:=]*\d)", re.IGNORECASE)
+_SPLITS = {"train": "train|training", "validation": "val|valid|validation|eval|dev", "test": "test|testing"}
 # tqdm's and rich's. A bar repeats a rounded value many times, and what is printed after it on its line still counts.
 _PROGRESS_BAR = re.compile(r"(\d%\||\d\w* \[\d+:\d\d(:\d\d)?, )[^\]]*\]?|━.*it/s.*")
 _BEST = re.compile(r"\b(best|lowest|highest|min|max)(\W+so\W+far)?[\s:(]*$", re.IGNORECASE)
@@ -30,6 +33,14 @@ class Unordered(Exception):
 def without_bar(line: str) -> str:
     bars = list(_PROGRESS_BAR.finditer(line))
     return line[bars[-1].end() :] if bars else line
+
+
+@functools.lru_cache(256)
+def split_in(text: str) -> tuple[str, str]:
+    """The last split of the data that the text names, and its word for that. Both are empty if it names none."""
+    words = re.findall(r"\w+", text)[::-1]
+    named = ((split, word) for word in words for split, names in _SPLITS.items() if re.fullmatch(names, word, re.I))
+    return next(named, ("", ""))
 
 
 def pairs_in(line: str) -> dict[str, float]:
@@ -59,7 +70,8 @@ def read_line(line: str, metric: str, pattern: str | None) -> tuple[dict[str, fl
     found = [at for at in re.finditer(rf"{_START}{re.escape(metric)}{_VALUE}", line, re.I) if at[0].startswith(metric)]
     if not found:
         return {}, ""
-    own = ([at for at in found if not _BEST.search(line[: at.start()])] or found)[-1]
+    present = [at for at in found if not _BEST.search(line[: at.start()])] or found
+    own = ([at for at in present if split_in(line[: at.start()])[0] == "validation"] or present)[-1]
     others = dict(_PAIR.findall(line[: found[0].start()] + " " + line[found[-1].end() :]))
     return {name: to_number(text) for name, text in (others | {metric: own[1]}).items()}, line[: own.start()]
 
@@ -116,7 +128,11 @@ class PrintedLines:
         if self._names_ranks and _OTHER_RANK.search(line):  # without a rank 0, it may be the rank of LoRA
             return
         origin = Origin("stdout", "best so far", Precedence.BEST_SO_FAR) if _BEST.search(before) else self._origin
-        counters = {name.lower(): float(text) for name, text in _COUNTER.findall(without_bar(line))}
+        counters: dict[str, float] = {}
+        for name, text in _COUNTER.findall(_NO_COUNTER.sub(r"\1_", without_bar(line))):  # not `time per epoch: 12`
+            counters.setdefault(name.lower(), float(text))
+        for _, name in _NO_COUNTER.findall(line):
+            values.pop(name, None)
         wording = " ".join(re.findall(r"[^\W\d]+", before))
         yield Row(origin, values, f"{self._stream} line {number}", counters, wording)
 

@@ -5,7 +5,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?![\d,])|\d+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf(?:inity)?)"
-_COUNTER = re.compile(r"(.*[/._])?(epoch|step|iter|iteration)", re.IGNORECASE)
+# Not just any name with such an ending: `acc_epoch`, `loss/step` and `sec_per_step` count nothing.
+_COUNTER = re.compile(
+    r"_?((train|trainer|training|val|eval|global|current|total|env|update|optimizer|progress|charts)[/._])*"
+    r"(epoch|step|iter|iteration)",
+    re.IGNORECASE,
+)
 WANDB_STEP = "_calls"
 """The counter for a step that wandb chose itself. It moves on with every call, and begins again with every run."""
 SECONDS_TO_GATHER = 0.5

@@ -1,13 +1,17 @@
 """A series is the values of the metric that one origin gave: one run, writer, file or stream."""
 
+import itertools
 import math
 import re
 from dataclasses import replace
 
+from sweeps.worker.metrics.printed import split_in
 from sweeps.worker.metrics.rows import WANDB_STEP, Origin, Row, counters_in
 
 _SCALES = (1, 100, 0.01)  # a percentage ranks trials as its fraction does
 _MOST_CLOSING_SCORES = 2  # after training, a script may score the validation set again, and then the test set
+_ROWS_COMPARED = 200
+_SAVING = re.compile(r"sav(e|ing)|checkpoint|improved", re.IGNORECASE)
 
 
 class Series:
@@ -39,26 +43,47 @@ class Series:
             return
         row = replace(row, values=self.waiting | row.values, counters=counters_in(row.values) | row.counters)
         self.waiting = {}
-        if self.rows and self._is_afterthought(row):
+        if self.rows and self._is_afterthought(row) and not self._counter_is_stuck(row):
             self.left_out.append(row)
-            is_at_0 = not any(at for name, at in row.counters.items() if name != WANDB_STEP) and bool(row.counters)
-            if len(self.rows) > 1 or not (is_at_0 or len(self.left_out) > _MOST_CLOSING_SCORES):
-                return
-        else:
-            self.left_out.append(row)
-        self._repeats_steps |= len(self.left_out) > 1
-        self.rows += self.left_out
+            return
+        self._repeats_steps |= bool(self.left_out)
+        self.rows += [*self.left_out, row]
         self.left_out = []
+
+    def _counter_is_stuck(self, row: Row) -> bool:
+        """Whether the step has never moved, and says nothing: it is 0, or it has more values than a script's end."""
+        own = [at for name, at in row.counters.items() if name != WANDB_STEP]
+        is_at_0 = bool(row.counters) and not any(own)
+        return len(self.rows) == 1 and (is_at_0 or len(self.left_out) >= _MOST_CLOSING_SCORES)
 
     def _restates(self, row: Row) -> bool:
         """As `Saved the model with val_loss=0.5` does: in other words than the line that first gave the value."""
         if self.origin.source != "stdout":
             return False
-        first = self._printed.setdefault(row.values[self._metric], row)
-        is_new_step = (
-            any(self.rows[-1].counters.get(name, -1) < at for name, at in row.counters.items()) if self.rows else True
-        )
-        return first.wording != row.wording and not is_new_step
+        first = self._printed.setdefault(value := row.values[self._metric], row)
+        last = self.rows[-1] if self.rows else row
+        if any(last.counters.get(name, math.inf) < at for name, at in row.counters.items()):
+            return False
+        if row.wording != last.wording and _SAVING.search(row.wording) and _rounds_to(last.values[self._metric], value):
+            return True
+        return first.wording != row.wording and bool(last.counters or not row.counters)
+
+    def by_split(self) -> dict[str, list[float]]:
+        """For lines such as `train acc: 0.9` and `val acc: 0.8`, the values of each split, by the word that names it.
+
+        It is empty if the rows make one curve, as they do with only a test score at their end.
+        """
+        rows = [*self.rows, *self.left_out][:_ROWS_COMPARED]
+        splits = [split for split, _ in itertools.groupby(split_in(row.wording)[0] for row in rows)]
+        has_training = "train" in splits and not split_in(self._metric.replace("_", " "))[0]
+        has_held_out = "validation" in splits or "test" in splits
+        take_turns = len(splits) > len(set(splits))
+        if not (take_turns or (has_training and has_held_out) or splits == ["test", "validation"]):
+            return {}
+        values: dict[str, list[float]] = {}
+        for row in rows:
+            values.setdefault(split_in(row.wording)[1], []).append(row.values[self._metric])
+        return values
 
     def _is_afterthought(self, row: Row) -> bool:
         last = self.rows[-1]
@@ -84,3 +109,10 @@ class Series:
             all(math.isclose(a * scale, b, rel_tol=1e-3, abs_tol=1e-4) or repr(a) == repr(b) for a, b in pairs)
             for scale in _SCALES
         )
+
+
+def _rounds_to(first: float, second: float) -> bool:
+    """Whether either is the other, printed with fewer decimals."""
+    return first == second or any(
+        round(first, digits) == second or round(second, digits) == first for digits in range(1, 12)
+    )

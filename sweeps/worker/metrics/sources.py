@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sweeps.spec.schema import Metric
+from sweeps.spec.metric import Metric
 from sweeps.worker.metrics.files import MetricFiles
 from sweeps.worker.metrics.printed import PrintedLines
 from sweeps.worker.metrics.rows import Origin, Precedence, Row

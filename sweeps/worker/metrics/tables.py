@@ -14,6 +14,7 @@ from trainables.task.logged import plain_numbers
 
 _CELL = re.compile(rf"\s*(?:tensor\(|np\.float\d+\()?({NUMBER})(?:\)|, (?:device|grad_fn|dtype).*)?\s*", re.IGNORECASE)
 _LONGEST_LINE, _LARGEST_JSON, _BYTES_COMPARED = 2**20, 16 * 2**20, 256
+_MOST_ROWS_COMPARED = 1000
 
 
 class TableFile:
@@ -22,13 +23,15 @@ class TableFile:
     def __init__(self, path: str, origin: Origin, is_older: bool) -> None:
         """`is_older` says that the rows which the file holds now are not this trial's."""
         self._path, self._origin = path, origin
-        self._first: str | None = None
         self._known = 0
+        self._hashes: list[int] = []
+        """Those of the first row and of older ones, by which other content is told from the same rows again."""
         self._gathered: Row | None = None
         self._grew = time.monotonic()
         self._rewind()
-        for _ in self._read(ended=False) if is_older else ():
-            pass
+        for values in self._read(ended=False) if is_older else ():
+            if 1 < self._count <= _MOST_ROWS_COMPARED:
+                self._hashes.append(_hash(values))
 
     def _rewind(self) -> None:
         self._offset = self._line = self._count = 0
@@ -60,9 +63,10 @@ class TableFile:
             if self._ends != self._ends_of(file):
                 self._rewind()
             for values in self._parse(file, ended):
+                if self._count < len(self._hashes) and self._hashes[self._count] != _hash(values):
+                    self._hashes, self._known = self._hashes[: self._count], self._count
+                self._hashes = self._hashes or [_hash(values)]
                 self._count += 1
-                if self._count == 1 and (first := repr(sorted(values.items()))) != self._first:
-                    self._first, self._known = first, 0  # other content altogether
                 if self._count > self._known:
                     self._known = self._count
                     yield values
@@ -115,6 +119,10 @@ class TableFile:
             return {}
         named = zip(self._header, numbers, strict=False)
         return {name: float(number[1].replace(",", "")) for name, number in named if name and number}
+
+
+def _hash(values: dict[str, float]) -> int:
+    return hash(repr(sorted(values.items())))
 
 
 def _whole_json(data: bytes) -> list[dict[str, float]]:

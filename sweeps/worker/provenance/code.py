@@ -13,7 +13,8 @@ from pathlib import Path
 from sweeps.digests import IMPORTED, nearest_files
 from sweeps.errors import StorageError
 from sweeps.record.storage import Folder
-from sweeps.spec.schema import Metric, Resume
+from sweeps.spec.metric import Metric
+from sweeps.spec.schema import Resume
 from sweeps.spec.sweep import Draft
 from sweeps.spec.task.command import Command
 from sweeps.worker.hooks import CONFIG_SUFFIXES, is_installed

@@ -27,6 +27,7 @@ class SharedFiles:
         return last if last != self._job.trial_id else None
 
     def is_anothers(self, path: str) -> bool:
+        self._ledger.update()
         return self._writer(path, time.time()) is not None
 
     def messages(self, notes: list[Any], metric_files: list[str]) -> Iterator[Message]:

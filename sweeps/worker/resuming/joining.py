@@ -1,8 +1,9 @@
 """Where the reports of a task that has resumed belong in its recorded curve."""
 
 import itertools
+from dataclasses import dataclass
 
-from sweeps.messages import Job
+from sweeps.messages import BEGAN_AGAIN, Job
 from sweeps.runners import COMMAND
 from trainables.failures import Failure, TrialEnded
 
@@ -20,19 +21,14 @@ def first_number(job: Job, counters: dict[str, float]) -> int:
     recorded, now = [[known[name] for name in names] for known in job.counters], [counters[name] for name in names]
     number = 1 + next((index for index, then in enumerate(recorded) if then >= now), len(recorded))
     column = next((index for index in range(len(names))[::-1] if _rises([then[index] for then in recorded])), 0)
-    positions, position = [then[column] for then in recorded], now[column]
-    gaps = [later - earlier for earlier, later in itertools.pairwise(positions)]
-    is_regular = min(gaps, default=0) >= 0.9 * max(gaps, default=0)
-    if job.checkpoint is None:  # its folder was emptied, so it can have resumed only from somewhere else
-        if not is_regular or number == 1 or (not gaps and "epoch" not in names[column].lower()):
-            return 1
-    elif number == 1 and job.checkpoint.step:
-        raise TrialEnded(
-            Failure("not_resumed", f"it began again at {names[column]} {position:g}", origin="began again")
-        )
-    widest = max(gaps, default=positions[0] or (1 if "epoch" in names[column].lower() else position))
-    if position - positions[-1] > (_REGULAR_SLACK if is_regular else _IRREGULAR_SLACK) * widest:
-        gap = f"{names[column]} {position:g} came after {positions[-1]:g}"
+    counter = _Counter(names[column], [then[column] for then in recorded], now[column])
+    if job.checkpoint is None and (number == 1 or not counter.can_show_a_resume):
+        return 1  # its folder was emptied, and nothing shows that it has resumed from somewhere else
+    if job.checkpoint and job.checkpoint.step and number == 1:
+        message = f"it began again at {counter.name} {counter.now:g}"
+        raise TrialEnded(Failure("not_resumed", message, origin=BEGAN_AGAIN))
+    if counter.has_skipped:
+        gap = f"{counter.name} {counter.now:g} came after {counter.recorded[-1]:g}"
         if job.checkpoint:
             raise TrialEnded(Failure("not_resumed", f"its curve does not follow on: {gap}"))
         raise TrialEnded(
@@ -41,8 +37,40 @@ def first_number(job: Job, counters: dict[str, float]) -> int:
     return number
 
 
+@dataclass(frozen=True)
+class _Counter:
+    """The finest counter that never falls: at each recorded report, and at the job's first."""
+
+    name: str
+    recorded: list[float]
+    now: float
+
+    @property
+    def _gaps(self) -> list[float]:
+        return [later - earlier for earlier, later in itertools.pairwise(self.recorded)]
+
+    @property
+    def _is_regular(self) -> bool:
+        return min(self._gaps, default=0) >= 0.9 * max(self._gaps, default=0)
+
+    @property
+    def can_show_a_resume(self) -> bool:
+        """Steps that come at chance intervals, as episodes do, differ from run to run anyway."""
+        return self._is_regular and (bool(self._gaps) or _counts_epochs(self.name))
+
+    @property
+    def has_skipped(self) -> bool:
+        """Whether reports are missing between the last recorded one and the job's first."""
+        widest = max(self._gaps, default=self.recorded[0] or (1 if _counts_epochs(self.name) else self.now))
+        return self.now - self.recorded[-1] > (_REGULAR_SLACK if self._is_regular else _IRREGULAR_SLACK) * widest
+
+
+def _counts_epochs(name: str) -> bool:
+    return "epoch" in name.lower()
+
+
 def _coarsest_first(name: str) -> tuple[bool, str]:
-    return "epoch" not in name.lower(), name
+    return not _counts_epochs(name), name
 
 
 def _rises(values: list[float]) -> bool:
