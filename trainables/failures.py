@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from trainables.remedies import remedy_for
+from trainables.remedies import SHARED_MEMORY_FULL, remedy_for
 
 # Each where it was imported from, since on a cluster's node they are not side by side.
 OUR_FOLDERS = tuple(
@@ -118,6 +118,8 @@ def machines_fault(text: str) -> FailureKind | None:
     """The kind of a failure whose message blames the machine."""
     if _OUT_OF_MEMORY.search(text):
         return "out_of_memory"
+    if re.search(SHARED_MEMORY_FULL, text):  # it reads like a full disk, but deleting checkpoints would not help
+        return None
     return "disk_full" if _DISK_FULL.search(text) else "lost" if _LOADER_KILLED.search(text) else None
 
 

@@ -13,7 +13,9 @@ OUT_OF_MEMORY = (
     f"{_REMEDY}lower batch_size and raise gradient_accumulation to match, set training.mixed_precision, checkpoint "
     "the model's activations, or shard it with training.strategy: fsdp and more resources.workers."
 )
+SHARED_MEMORY_FULL = r"</torch_\d|out of shared memory"
 _KNOWN = {
+    SHARED_MEMORY_FULL: "the loaders' batches do not fit in /dev/shm. Lower num_workers, or raise Docker's --shm-size.",
     "mixed torch.Tensor and DTensor": OUTSIDE_ITS_BLOCK,
     "view size is not compatible with input tensor": "call .reshape() in place of .view(), as channels_last needs.",
     "Expected more than 1 value per channel": (

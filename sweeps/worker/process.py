@@ -21,6 +21,7 @@ from sweeps.worker.forking.server import STACKS_SIGNAL, Server, SpawnRequest, ad
 from sweeps.worker.preparation import Preparation, import_compiler, release_freed_blocks
 from sweeps.worker.provenance.code import write_whole
 from sweeps.worker.trial import run_trial
+from trainables.runtime.open_files import descriptors
 
 _status = 1
 
@@ -32,7 +33,7 @@ def main() -> None:
     faulthandler.enable()
     faulthandler.register(STACKS_SIGNAL)
     preparation = Preparation(pickle.loads(Path(os.environ[hooks.SCRATCH], "code").read_bytes()))
-    inherited = fork_safety.descriptors()
+    inherited = descriptors()
     hooks.begin()
     while request["role"] == "template":
         os.set_inheritable(channel, False)
@@ -46,7 +47,7 @@ def main() -> None:
             os.close(stream)
         os.environ.update(request["environment"])
         hooks.devices.apply_wish()
-        fork_safety.unshare(set())
+        fork_safety.unshare()
         inherited = {0, 1, 2}
         if preparation.code.command is None:  # what the task's import and load_data left to tidy is the template's
             atexit.register(_leave)

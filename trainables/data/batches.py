@@ -22,7 +22,6 @@ from trainables.parallel.meter import Meter
 from trainables.runtime.devices import to_device, with_fields
 
 Indices = NDArray[np.int64]
-_MOST_AUTO_PROCESSES = 8  # each holds batches in shared memory, of which containers have little
 
 
 class Shard(NamedTuple):
@@ -86,8 +85,7 @@ class Reader:
             return
         source, batches = self._source(dataset), list(batches)
         if processes is None:
-            may_fork = self.spare_cores and batches and source.suits_processes(batches[0])
-            processes = min(self.spare_cores, _MOST_AUTO_PROCESSES) if may_fork else 0
+            processes = min(self.spare_cores, source.most_processes(batches[0])) if self.spare_cores and batches else 0
         loads = source.stretch(batches, self._own, processes, seed, step, epoch)
         for position in itertools.count():
             since, load = self.meter.mark(), next(loads, None)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import pickle
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -13,6 +14,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from trainables.data.cache import records
 from trainables.data.reading import Examples
+from trainables.runtime.devices import to_device
+from trainables.runtime.open_files import unshare_positions
 from trainables.runtime.randomness import seed_globals
 from trainables.state.walk import Walk
 
@@ -90,6 +93,15 @@ def _as_it_is(made: Any) -> Any:
     return made
 
 
+def _pinnable(made: Any) -> Any:
+    return made._replace(batch=to_device(made.batch, torch.device("cpu"))) if isinstance(made, Made) else made
+
+
+def as_size(made: Made | State) -> int | State:
+    """In place of a batch, which would be lost on its way if it did not fit in shared memory."""
+    return len(pickle.dumps(made.batch)) if isinstance(made, Made) else made
+
+
 _inherited: list[Any] = []
 
 
@@ -110,12 +122,20 @@ class _Requests:
 class Loaders:
     """They hold copies of the dataset, and so serve only while it is as it was when they started."""
 
-    def __init__(self, maker: Maker, count: int, pin_memory: bool, state: State, seed: int) -> None:
+    def __init__(
+        self, maker: Maker, count: int, pin_memory: bool, state: State, seed: int, send: Callable[..., Any] = _as_it_is
+    ) -> None:
         self.count, self.state, self._requests = count, state, _Requests()
-        generator = torch.Generator().manual_seed(seed)
-        options: dict[str, Any] = {"collate_fn": _as_it_is, "pin_memory": pin_memory, "generator": generator}
         self._loader = DataLoader(
-            maker, None, sampler=self._requests, num_workers=count, persistent_workers=True, **options
+            maker,
+            None,
+            sampler=self._requests,
+            num_workers=count,
+            collate_fn=_pinnable if pin_memory else send,
+            pin_memory=pin_memory,
+            worker_init_fn=unshare_positions,
+            generator=torch.Generator().manual_seed(seed),
+            persistent_workers=True,
         )
         # Held from outside too: as part of a cycle of garbage, a loader waits 5 s for each of its processes.
         weakref.finalize(self, _release, self._loader, os.getpid()).atexit = False

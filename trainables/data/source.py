@@ -1,6 +1,8 @@
 """The batches of one dataset, a stretch at a time."""
 
 import contextlib
+import os
+import shutil
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,8 +11,12 @@ from typing import Any
 import numpy as np
 
 from trainables.data.cache.sharing import SharedStretch, Sharing
-from trainables.data.loaders import BatchRequest, Loaders, Made, Maker, State
+from trainables.data.loaders import BatchRequest, Loaders, Made, Maker, State, as_size
 from trainables.data.reading import mixed
+
+_MOST_AUTO_PROCESSES = 8
+_SHARED_MEMORY = "/dev/shm"  # through which batches come, and of which containers have little
+_BATCHES_OF_ROOM = 8  # for each process: it holds up to three, and those of other sets and trials need room too
 
 
 def _identify(batches: list[Any], size: int) -> list[Any]:
@@ -29,18 +35,20 @@ class BatchSource:
         self._maker, self._sharing, self._pin_memory = maker, sharing, pin_memory
         self._idle: Loaders | None = None
         self.is_random = False
-        self._suits_processes: bool | None = None
+        self._most_processes: int | None = None
 
-    def suits_processes(self, batch: Any) -> bool:
-        """Whether loader processes would give what this one does. One tries a batch, which must not fail, as it would
-        with CUDA, and must not change the dataset, since that change would be lost."""
-        if self._suits_processes is None:
-            state, self._suits_processes = self._maker.state(), False
+    def most_processes(self, batch: Any) -> int:
+        """For `num_workers: auto`: none, unless they would give what this process does. One tries a batch, which must
+        not fail, as it would with CUDA, and must not change the dataset, since that change would be lost."""
+        if self._most_processes is None:
+            state, self._most_processes = self._maker.state(), 0
             request = BatchRequest(batch.tolist(), partial(mixed, batch.astype(np.uint64), 0))
             with contextlib.suppress(Exception):
-                loaders = Loaders(self._maker, 1, False, state, 0)
-                self._suits_processes = list(loaders.make(iter([request])))[-1] == state
-        return self._suits_processes
+                size, state_after = Loaders(self._maker, 1, False, state, 0, as_size).make(iter([request]))
+                room = shutil.disk_usage(_SHARED_MEMORY).free if os.path.isdir(_SHARED_MEMORY) else 2**60
+                if state_after == state:
+                    self._most_processes = min(room // (_BATCHES_OF_ROOM * size), _MOST_AUTO_PROCESSES)
+        return self._most_processes
 
     def stretch(
         self, batches: list[Any], own: Callable[[Any], Any], processes: int, seed: int, step: int, epoch: int | None
@@ -80,8 +88,8 @@ class BatchSource:
                 for ids in shards:
                     yield partial(make_here, ids)
                 unchanged = True
-            if self._suits_processes and not (unchanged and self._maker.state() == state):
-                self._suits_processes = False  # the trial changes it between two batches, or a later example does
+            if self._most_processes and not (unchanged and self._maker.state() == state):
+                self._most_processes = 0  # the trial changes it between two batches, or a later example does
             if shared:
                 shared.finish(unchanged and maker.state().dataset == state.dataset)
 

@@ -8,6 +8,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from trainables.parallel.process_group import alone
+from trainables.runtime.open_files import unshare_positions
 from trainables.runtime.randomness import OwnRandomness
 
 _COMPARED = 8
@@ -20,7 +21,8 @@ class Pass:
         self._randomness = OwnRandomness(seed)
         with self._randomness.active(), alone():
             if processes:
-                loader: Any = DataLoader(items, 64, num_workers=processes, collate_fn=list)  # type: ignore[arg-type]
+                options: dict[str, Any] = {"collate_fn": list, "worker_init_fn": unshare_positions}
+                loader: Any = DataLoader(items, 64, num_workers=processes, **options)  # type: ignore[arg-type]
                 items = itertools.chain.from_iterable(iter(loader))
             self._items = iter(items)
 
@@ -55,7 +57,9 @@ class Streams:
     def open(self, stream: Any, processes: int, seed: int) -> Pass:
         if processes > 1 and id(stream) not in self._splits:
             with OwnRandomness(seed).active(), alone():
-                (asks, one), (_, other) = DataLoader(_Opening(stream), None, num_workers=2)
+                (asks, one), (_, other) = DataLoader(
+                    _Opening(stream), None, num_workers=2, worker_init_fn=unshare_positions
+                )
             self._splits[id(stream)] = asks and one != other
             if not self._splits[id(stream)]:
                 self._notices.append(

@@ -49,6 +49,12 @@ class TrainingWindows:
     def updates_per_stretch(self) -> float:
         return self.steps_per_epoch / self.evaluations_per_epoch
 
+    @property
+    def length_has_changed(self) -> bool:
+        """Whether the training set's length, from which that of an epoch was taken, is now another."""
+        is_by_length = not (self._streamed or self._sampling or self._config.steps_per_epoch)
+        return is_by_length and len(self._datasets.train) != self.examples
+
     def seek(self, step: int) -> None:
         """Reads up to a checkpoint's step. It comes before the task's state is restored, which reading may change."""
         if step:

@@ -81,7 +81,13 @@ def outside_parameters(task: Task, model: nn.Module, optimizer: Any, process_gro
 
 
 def make_lr_schedule(
-    task: Task, settings: Settings, optimizer: Any, steps_per_epoch: int, goal: Goal, notices: list[str]
+    task: Task,
+    settings: Settings,
+    optimizer: Any,
+    steps_per_epoch: int,
+    goal: Goal,
+    notices: list[str],
+    with_validation: bool,
 ) -> tuple[LrSchedule, SaveCheck]:
     config, made = settings.training, {}
     place = task.place("build_optimizer") if "build_optimizer" in task.signatures else "build_optimizer"
@@ -101,7 +107,9 @@ def make_lr_schedule(
         notices.append(f"{task.place('build_scheduler')} returned None, so the loop leaves the rates as they are.")
         return LrSchedule(optimizer), SaveCheck(made)
     place = task.place("build_scheduler")
-    return TaskScheduler(optimizer, scheduler, goal, place, notices), SaveCheck(made | {place: scheduler})
+    return TaskScheduler(optimizer, scheduler, goal, place, notices, with_validation), SaveCheck(
+        made | {place: scheduler}
+    )
 
 
 def make_averages(task: Task, settings: Settings, model: nn.Module, trained: list[Any], optimizer: Any) -> list[Hook]:

@@ -76,8 +76,7 @@ def score(
             evaluated = read_metrics(result, task.place("evaluate"))
         return averages.totals(), evaluated, examples
 
-    task_loss.model.eval()
-    with process_group.together():
+    with task_loss.scoring(), process_group.together():
         own = _with_gradients_if_needed(task_loss, partial(process_group.run_model, this_ranks_part))
     totals, evaluated, examples = zip(*process_group.gather(own), strict=True)
     scores = means(totals, prefix) | {f"{prefix}{key}": value for key, value in evaluated[0].items()}

@@ -1,5 +1,7 @@
 """The task's compute_loss as a module."""
 
+import contextlib
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -7,6 +9,7 @@ import torch
 from torch import nn
 
 from trainables.parallel.process_group import ProcessGroup
+from trainables.state.task_state import global_modules
 from trainables.task.loading import Task
 from trainables.task.metrics import Weight, read_loss
 from trainables.task.routing import Settings
@@ -27,6 +30,8 @@ class TaskLoss(nn.Module):
         super().__init__()
         self.model, self.trained = model, [*model.parameters(), *outside]
         self.outside = nn.ParameterList(parameter for parameter in outside if isinstance(parameter, nn.Parameter))
+        others = global_modules(task, model).values()
+        self._trained_modules = [module for module in others if not set(outside).isdisjoint(module.parameters())]
         self.needs_gradients = False
         """Whether scoring needs gradients, as a loss on the gradient of its input does."""
         self.place = task.place("compute_loss")
@@ -37,6 +42,18 @@ class TaskLoss(nn.Module):
         self._compute_loss = partial(function, model, **settings.arguments_of("compute_loss"))
         self.autocast = partial(torch.autocast, process_group.device.type, dtype, enabled=dtype != torch.float32)
         self._mixed, self._is_sharded = dtype != torch.float32, process_group.is_sharded
+
+    @contextlib.contextmanager
+    def scoring(self) -> Iterator[None]:
+        """Puts all that trains in eval mode. The model stays so until it trains again."""
+        modes = {part: part.training for module in self._trained_modules for part in module.modules()}
+        for module in (self.model, *self._trained_modules):
+            module.eval()
+        try:
+            yield
+        finally:
+            for part, training in modes.items():
+                part.training = training
 
     def forward(self, batch: Any, examples: int) -> tuple[torch.Tensor, dict[str, Any], Weight]:
         """The loss, the metrics and the weight. With nothing to learn from, a zero that still reaches the reducer.

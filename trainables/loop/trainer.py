@@ -20,19 +20,19 @@ from trainables.goal import Goal, Patience
 from trainables.hooks import Hook
 from trainables.loop import building
 from trainables.loop.evaluate import score
+from trainables.loop.pitfalls import Pitfalls, check_batch_norms
 from trainables.loop.task_loss import TaskLoss
 from trainables.loop.update import Updater
 from trainables.optim.frozen import TrainingMode, checksum_of, frozen_checksums
 from trainables.optim.precision import LossScale, choose_dtype
 from trainables.parallel.process_group import ProcessGroup, local_part
 from trainables.runtime.randomness import Stream, derive, seed_globals
-from trainables.state.task_state import TaskState
+from trainables.state.task_state import TaskState, global_modules
 from trainables.task.loading import Task
 from trainables.task.metrics import means
 from trainables.task.misspelling import misspelt_functions
 from trainables.task.routing import Settings
 
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 _RANDOM_VALIDATION = (
     "The validation examples draw random numbers. If that is augmentation, the scores favour the settings with the "
     "least of it. Have load_data return a validation set without it."
@@ -84,11 +84,12 @@ class Trainer:
                 building.shard_model(task, model, process_group)
             self._frozen_shards = self._checksums_of_shards() if process_group.is_sharded else self.frozen
             mode = TrainingMode(model, notices)
+            notices += check_batch_norms(model, config, self.windows.examples, process_group)
             optimizer = building.make_optimizer(task, settings, model)
             self.outside = building.outside_parameters(task, model, optimizer, process_group)
             self._task_loss = TaskLoss(task, settings, model, self.outside, self.dtype, process_group)
             self.lr_schedule, check = building.make_lr_schedule(
-                task, settings, optimizer, self.windows.steps_per_epoch, goal, notices
+                task, settings, optimizer, self.windows.steps_per_epoch, goal, notices, with_validation
             )
             averages = building.make_averages(task, settings, model, self._task_loss.trained, optimizer)
         self._patience = Patience(goal)
@@ -106,15 +107,9 @@ class Trainer:
             self._task_loss, optimizer, config, process_group, loss_scale, self.lr_schedule, self.hooks
         )
         self._stretch: Iterator[list[Shard]] | None = None
-        self._frozen_at_first = [parameter for parameter in model.parameters() if not parameter.requires_grad]
+        self._pitfalls = Pitfalls(model, global_modules(task, model), optimizer, self.windows, process_group)
         made = {"optimizer": optimizer, "scheduler": getattr(self.lr_schedule, "scheduler", None)}
         self.state = TaskState(task, model, self.outside, self.datasets, made)
-        split = process_group.size > 1 or config.gradient_accumulation.accumulation_steps > 1
-        if split and any(isinstance(module, _BATCH_NORMS) and module.training for module in model.modules()):
-            notices.append(
-                "The model has BatchNorm, whose statistics come from one worker's share of one batch. "
-                "So results depend on the number of workers and on accumulation_steps."
-            )
 
     def _set_up_data(self, store: Store | None, spare_cores: int, with_validation: bool) -> None:
         task, settings, process_group = self.task, self.settings, self.process_group
@@ -175,7 +170,7 @@ class Trainer:
         self.process_group.agree()
         self.step, self._stretch = self.step + 1, None
         self.end_training()
-        self._check_unfrozen()
+        self.notices += self._pitfalls.new_notices()
         metrics = means(self.process_group.gather(self.updater.averages.totals()), "train_")
         self._check_finite(metrics, "train_loss")
         if self.datasets.validation is not None:
@@ -186,6 +181,7 @@ class Trainer:
         elif not all(self.process_group.gather(_is_finite(self.model))):
             raise Diverged(f"the weights were no longer finite after epoch {self.epoch:g}")
         metrics |= self.updater.diagnostics()
+        self._check_updated(metrics.get("overflows", 0))
         for hook in self.hooks:
             hook.after_scoring(metrics)
         return Evaluation(self.epoch, self.updater.rate, metrics)
@@ -205,14 +201,12 @@ class Trainer:
             hook.before_scoring()
         self.process_group.share_buffers(self.model)
 
-    def _check_unfrozen(self) -> None:
-        """DistributedDataParallel knows only the parameters that trained when it was made."""
-        has_copies = self.process_group.size > 1 and not self.process_group.is_sharded
-        if has_copies and any(parameter.requires_grad for parameter in self._frozen_at_first):
-            self._frozen_at_first = []
-            self.notices.append(
-                "The task unfreezes parameters that build_model left frozen. Workers do not average their gradients, "
-                "so their copies drift apart. Leave them trainable in build_model, and freeze them in compute_loss."
+    def _check_updated(self, overflows: float) -> None:
+        precision = self.settings.training.mixed_precision
+        is_stuck = not self.updater.updates and overflows >= self.windows.steps_per_epoch
+        if is_stuck and precision and not precision.dynamic_loss_scaling:
+            raise Diverged(
+                f"every float16 gradient overflowed at initial_loss_scale ({precision.initial_loss_scale:g})"
             )
 
     def _check_finite(self, metrics: dict[str, float], name: str) -> None:

@@ -114,7 +114,10 @@ def built_in_lr_schedule(
 class TaskScheduler(LrSchedule):
     """What build_scheduler returned. Its warm-up is taken to last for as long as its rate rises."""
 
-    def __init__(self, optimizer: Any, scheduler: Any, goal: Goal, place: str, notices: list[str]) -> None:
+    def __init__(
+        self, optimizer: Any, scheduler: Any, goal: Goal, place: str, notices: list[str], with_validation: bool = False
+    ) -> None:
+        """`with_validation` says that the validation set is trained on, and so gives no metric."""
         super().__init__(optimizer)
         self.scheduler, self._goal, self._rate = scheduler, goal, _highest(rates_of(optimizer)) or 0.0
         self._update = 0
@@ -138,6 +141,8 @@ class TaskScheduler(LrSchedule):
                 "step(metric) after each evaluation. Wrap it in a class that counts for itself."
             )
         self.follows_metric, mode = bool(needs), getattr(scheduler, "mode", None)
+        if needs and with_validation:
+            raise TaskError(f"{kind}, which needs a validation set. Set refit.with_validation to false.")
         if needs and mode == "max" and not goal.maximize:
             raise TaskError(f"{kind} with mode='max', and {goal.name} is to be minimized. Give it mode='min'.")
         if needs and mode == "min" and goal.maximize:

@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +17,7 @@ from trainables.parallel.meter import Meter
 from trainables.task.metrics import Weight
 
 T = TypeVar("T")
+_LONGEST_WAIT = timedelta(hours=6)  # for rank 0, which runs `evaluate` alone. torch's own is half an hour
 _BROKEN_LINK = re.compile(r"gloo|nccl|connection (closed|reset)", re.IGNORECASE)
 _OTHER_BLOCKS = (
     "under strategy: fsdp all workers must run the same blocks in the same order, and these did not, as with layer "
@@ -91,7 +93,7 @@ class DistributedGroup(ProcessGroup):
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         super().__init__(device, node)
         # Small messages go over Gloo: over NCCL, reading one would make the host wait for the GPU.
-        self._hosts = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
+        self._hosts = dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
         self._error: Exception | None = None
         self._last_bucket_ready: list[Any] = []
 

@@ -45,7 +45,7 @@ class ShardedGroup(DistributedGroup):
     def __init__(self, device: torch.device, node: str | None = None) -> None:
         super().__init__(device, node)
         self._mesh = init_device_mesh(device.type, (self.size,))
-        self._hosts, self._beside = (dist.new_group(backend="gloo") for _ in range(2))
+        self._beside = dist.new_group(backend="gloo")
 
     def shard(self, model: nn.Module, own_choice: Callable[..., object] | None) -> None:
         """Moves the model from the host to the device, one block's shard at a time."""

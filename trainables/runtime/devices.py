@@ -18,9 +18,10 @@ def best_device() -> torch.device:
 def to_device(batch: Any, device: torch.device) -> Any:
     """Moves tensors, sequences, mappings, dataclasses and objects with `.to`, without making the host wait on CUDA."""
     if isinstance(batch, torch.Tensor):
-        if device.type == "cuda" and batch.is_cpu and batch.layout == torch.strided:
-            dense = batch.contiguous() if 0 in batch.stride() else batch  # an expanded tensor cannot be pinned
-            return dense.pin_memory().to(device, non_blocking=True)
+        if batch.is_cpu and batch.layout == torch.strided:
+            batch = batch.contiguous() if 0 in batch.stride() else batch  # an expanded tensor cannot be pinned
+            if device.type == "cuda":
+                return batch.pin_memory().to(device, non_blocking=True)
         return (
             batch.to(device, torch.float32)
             if device.type == "mps" and batch.dtype == torch.float64

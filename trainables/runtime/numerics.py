@@ -30,7 +30,8 @@ def deterministic_cudnn() -> Iterator[None]:
 @contextlib.contextmanager
 def tensor_float_32(enabled: bool) -> Iterator[None]:
     """When it is off, torch's own choice stands: TF32 for cuDNN's convolutions, and not for products of matrices."""
-    if not enabled:
+    # If the task has chosen it by torch's newer switch, the older one cannot be read.
+    if not enabled or getattr(torch.backends.cuda.matmul, "fp32_precision", None) == "tf32":
         yield
         return
     before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True

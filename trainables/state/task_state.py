@@ -31,6 +31,12 @@ def walk_model(model: nn.Module, outside: Iterable[Any] = ()) -> tuple[Walk, Dig
     return walk, walk.digests({("model",): model})
 
 
+def global_modules(task: Task, model: nn.Module) -> dict[str, nn.Module]:
+    """Those of the task that are no part of the model, such as a loss."""
+    found, inside = vars(task.module) | getattr(task.module.compute_loss, "__globals__", {}), set(model.modules())
+    return {name: value for name, value in found.items() if issubclass(type(value), nn.Module) and value not in inside}
+
+
 def _persistent_buffers(model: nn.Module) -> dict[str, torch.Tensor]:
     buffers = dict(model.named_buffers())
     saved = model.state_dict().keys() if buffers else ()

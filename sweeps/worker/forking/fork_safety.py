@@ -1,6 +1,5 @@
 """Whether forks of this process would each be as good as a process of their own."""
 
-import contextlib
 import fcntl
 import os
 import re
@@ -14,16 +13,9 @@ from pathlib import Path
 
 import psutil
 
+from trainables.runtime.open_files import descriptors, unshare_positions
+
 _PROBE_SECONDS, _GPU_PROBE_SECONDS = 3, 30
-
-
-def descriptors() -> set[int]:
-    found = set()
-    for number in map(int, os.listdir("/dev/fd")):
-        with contextlib.suppress(OSError):  # the listing's own is closed by now
-            os.fstat(number)
-            found.add(number)
-    return found
 
 
 def obstacle(inherited: set[int], gpu: bool) -> str | None:
@@ -79,13 +71,8 @@ def _child_works(gpu: bool) -> bool:
     return ended[1] == 0
 
 
-def unshare(inherited: set[int]) -> None:
+def unshare() -> None:
     """In a fork: a file that the task keeps open gets a position of its own, and tqdm a lock of its own."""
-    for number in descriptors() - inherited if sys.platform == "linux" else ():
-        if stat.S_ISREG(os.fstat(number).st_mode) and fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
-            own = os.open(f"/proc/self/fd/{number}", os.O_RDONLY)
-            os.lseek(own, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)
-            os.dup2(own, number, os.get_inheritable(number))
-            os.close(own)
+    unshare_positions()
     if tqdm := getattr(sys.modules.get("tqdm"), "tqdm", None):
         tqdm.set_lock(threading.RLock())

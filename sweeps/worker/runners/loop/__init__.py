@@ -24,6 +24,8 @@ from trainables.task.routing import Settings
 
 def run(given: Assignment, preparation: Preparation, send: Send) -> None:
     job, settings = given.job, Settings.from_json(given.job.settings)
+    if job.gpus and torch.cuda.is_available():  # first, since load_data may call .cuda()
+        torch.cuda.set_device(given.placement.gpu_index)
     preparation.load_data(settings.arguments_of("load_data"))  # on one thread, as in a template, for the same bits
     use_threads(given.threads)
     goal, store = Goal(job.metric, job.maximize), open_store(job, settings)
@@ -48,8 +50,6 @@ def _ask_for_room(send: Send, error: StorageError) -> bool:
 
 
 def _process_group(job: Job, placement: Placement, strategy: str) -> ProcessGroup:
-    if job.gpus and torch.cuda.is_available():
-        torch.cuda.set_device(placement.gpu_index)
     device = best_device() if job.gpus else torch.device("cpu")
     if placement.rendezvous is None:
         return ProcessGroup(device, placement.node)
