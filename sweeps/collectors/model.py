@@ -55,8 +55,7 @@ def load_model(folder: Folder, file: SweepFile, trial: Trial, functions: dict[st
                 model = task.module.build_model(**arguments)
     except TaskError as error:
         raise InputError(str(error)) from None
-    # A layer that the task made at its import is shared with every other model that is built from it.
-    model = copy.deepcopy(model).to("cpu")  # which, unlike .cpu(), makes bitsandbytes quantize its layers
+    model = _own_copy(model).to("cpu")  # which, unlike .cpu(), makes bitsandbytes quantize its layers
     try:
         model.load_state_dict(state_for(model, load(weights)), strict=False)
     except (Misfit, RuntimeError) as error:
@@ -65,6 +64,14 @@ def load_model(folder: Folder, file: SweepFile, trial: Trial, functions: dict[st
         ) from None
     _restore_state(model, folder, trial)
     return model.eval()
+
+
+def _own_copy(model: torch.nn.Module) -> torch.nn.Module:
+    """A layer that the task made at its import is shared with every other model that is built from it."""
+    attributes = (value for module in model.modules() for value in vars(module).values())
+    # deepcopy refuses a computed tensor, such as the weight under `weight_norm`.
+    computed = (value for value in attributes if isinstance(value, torch.Tensor) and not value.is_leaf)
+    return copy.deepcopy(model, {id(value): value.detach().clone() for value in computed})
 
 
 def _restore_state(model: torch.nn.Module, folder: Folder, trial: Trial) -> None:

@@ -14,6 +14,7 @@ from sweeps.record.requests import Answer, Request
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.record.trial import STEERED
+from sweeps.scheduling.average_over import averaged
 from sweeps.scheduling.scheduler import Start
 from sweeps.spec.reading.document import Document
 from sweeps.spec.space.hand_picked import read_setting
@@ -94,6 +95,8 @@ class Steering:
     def _stop(self, trial_id: str, record_it: Callable[..., None]) -> None:
         if (trial := self._record.members.get(trial_id)) is None:
             raise InputError(f"--stop: the search has no trial {trial_id!r}. sweeps.report lists its trials.")
+        if trial.finished and not averaged(trial, self._record, self._controller.sweep.file).finished:
+            raise InputError(f"--stop: {trial.id} has completed its first run, and the others cannot be stopped.")
         if trial.finished and trial.id not in self._controller.scheduler.paused:
             raise InputError(f"--stop: {trial.id} has ended already, as {trial.status}.")
         self._controller.stop(trial, partial(record_it, trial=trial.id, text=f"As requested, {trial.id} is stopped."))

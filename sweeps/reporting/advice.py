@@ -42,7 +42,7 @@ def advise(evidence: Evidence) -> list[Advice]:
     if winner is None or not evidence.finished or evidence.nothing_mattered or evidence.is_noise or evidence.failed:
         return []
     if outside := evidence.outside(winner):
-        return [*_beyond_the_ranges(winner, outside), *_tied(evidence)]
+        return [] if evidence.stopped_ahead else [*_beyond_the_ranges(winner, outside), *_tied(evidence)]
     idle = list(_no_difference(evidence, winner))
     unstable = list(_borders_on_divergence(evidence, winner))
     settled = {parameter.name for advice in idle for parameter in advice.parameters}
@@ -168,7 +168,9 @@ def _borders_on_divergence(evidence: Evidence, winner: Trial) -> Iterator[Advice
         yield Advice("divergence", f"{text} Try a longer warm-up.")
     else:
         tried = Parameter("gradient_accumulation.clip_gradients", Choice((False, True)))
-        yield Advice("divergence", f"{text} Try gradient clipping or a longer warm-up.", (tried,))
+        yield Advice(
+            "divergence", f"{text} Try gradient clipping or a longer warm-up.", (tried,) * _takes_new_parameters(winner)
+        )
 
 
 def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
@@ -186,7 +188,7 @@ def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
         values = {
             epoch.number: evidence.objectives.badness(epoch.metrics[name])
             for epoch in trial.epochs
-            if name in epoch.metrics
+            if math.isfinite(epoch.metrics.get(name, math.nan))
         }
         return min(values, key=values.__getitem__)
 
@@ -208,7 +210,12 @@ def _best_epoch(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
         return
     lengths = Choice(tuple(sorted((epochs, length))))
     tried = replace(present, distribution=lengths) if present else Parameter("training.epochs", lengths)
-    yield Advice(rule, text, (tried,) * is_known)
+    yield Advice(rule, text, (tried,) * (is_known and bool(present or _takes_new_parameters(winner))))
+
+
+def _takes_new_parameters(winner: Trial) -> bool:
+    """A function with `**kwargs` would get a training setting that became a parameter, and may not expect it."""
+    return not winner.facts.get("has_kwargs")
 
 
 def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
@@ -245,7 +252,7 @@ def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
 
 def _tied(evidence: Evidence) -> Iterator[Advice]:
     finalists, confirm = evidence.standings.finalists, evidence.file.confirm
-    tied = [finalist.trial for finalist in finalists if finalist.tied_with(finalists[0])]
+    tied = [each.trial for each in finalists if each.tied_with(finalists[0]) and not each.trial.breach]
     if confirm and len(tied) > 1 and not finalists[0].ignores_seed:
         seeds = min(2 * confirm.seeds, 100)
         text = f"The finalists {', '.join(each.id for each in tied)} are tied on {counted(confirm.seeds, 'seed')}."

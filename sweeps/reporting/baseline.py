@@ -54,7 +54,7 @@ def against_baseline(evidence: Evidence, with_scores: bool) -> list[str]:
     if winner is None or baseline is None:
         return []
     if baseline is winner:
-        return ["That is your baseline: no other setting did better."]
+        return [f"That is your baseline{'' if evidence.stopped_ahead else ': no other setting did better'}."]
     if (gain := gain_over_baseline(evidence)) is None:
         state = "has not ended" if not baseline.finished else f"ended as {baseline.status}"
         return [f"Your baseline, {baseline.id}, {state}, so there is no gain to give."]

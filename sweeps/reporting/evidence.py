@@ -78,6 +78,13 @@ class Evidence:
         return None if self.nothing_mattered or self.is_noise else self.standings.winner
 
     @property
+    def stopped_ahead(self) -> list[Trial]:
+        """The trials that had a better score than the winner when they were stopped, the best first."""
+        winner = self.standings.winner
+        stopped = (trial for trial in self.scored if trial.status == "stopped" and not trial.breach)
+        return [trial for trial in stopped if winner and self.badness(trial) < self.badness(winner)]
+
+    @property
     def checkpoint_bytes(self) -> int:
         """The largest that a loop of the task's own has written."""
         return max((trial.facts.get("checkpoint_bytes", 0) for trial in self.record.members.values()), default=0)

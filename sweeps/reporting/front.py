@@ -23,7 +23,8 @@ def front_caption(evidence: Evidence) -> str:
 
 def _comes_late(trial: Trial, name: str) -> bool:
     values = [epoch.given.get(name) for epoch in trial.epochs]
-    return values[0] is None and None not in values[1:] and len(set(values[1:])) > 1
+    trails = values[0] is None and None not in values[1:] and len(set(values[1:])) > 1
+    return trails and name not in trial.ending.get("metrics", {})  # with one more at the end, each has found its report
 
 
 def front_rows(evidence: Evidence) -> list[list[str]]:

@@ -7,7 +7,7 @@ on where an adaptive search crowded its trials.
 import math
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, qmc
 
+from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence, is_numeric
 from sweeps.scheduling.samplers.acquisition import standardised
 from sweeps.scheduling.samplers.encoding import Encoding
@@ -28,6 +29,7 @@ _NARROWEST = 0.25  # of its range, which the trials must span in some parameter
 _LEAST_ODDS, _SMOOTHNESS, _NOISES = 5, 0.35, (0.1, 0.3, 0.6)
 _WORTH_KEEPING = 20  # times as likely
 _DRAWS, _STEPS, _ANCHORS = 256, 41, 6
+_FAILED = ("failed", "out_of_memory")
 _GOOD = 0.1  # of the way from the best score to a typical one
 
 
@@ -153,8 +155,12 @@ class _Model:
         """Those that may score about as well as the best, beside the other values of one of the best trials."""
         parameter = self._evidence.space.swept[column]
         applying = [number for number, trial in enumerate(self._trials) if parameter.name in trial.parameters]
-        anchors = self.draws[applying][np.argsort(self._predicted(self.draws[applying])[0])[:_ANCHORS]]
+        usable = self.draws[[number for number in applying if _is_usable(self._trials[number])] or applying]
+        anchors = usable[np.argsort(self._predicted(usable)[0])[:_ANCHORS]]
         steps = self._encoding.steps(column, _STEPS)
+        is_continuous = isinstance(parameter.distribution, Range) and len(steps) == _STEPS
+        if self._has_unusable:
+            steps = self._spanned(column, steps, usable[:, column])
         asked = np.repeat(anchors, len(steps), axis=0)
         asked[:, column] = np.tile(steps, len(anchors))
         mean, deviation = (part.reshape(len(anchors), -1) for part in self._predicted(asked))
@@ -162,7 +168,24 @@ class _Model:
         noise = deviation.min(1, keepdims=True)  # which no number of trials removes
         margin = max(_GOOD * (typical - mean.min()), noise.min() / 2)
         is_good = (mean - (deviation - noise)).min(0) <= mean.min() + margin
-        if isinstance(parameter.distribution, Range) and len(steps) == _STEPS:
-            is_good = np.convolve(is_good, [1, 1, 1], "same") > 0  # the best value may lie between two steps
+        if is_continuous:
+            is_good = np.convolve(is_good, [1, 1, 1])[1:-1] > 0  # the best value may lie between two steps
         values = [self._encoding.value(column, step) for step in steps[is_good]]
         return [min(values), max(values)] if is_numeric(parameter) else values
+
+    @cached_property
+    def _has_unusable(self) -> bool:
+        """Whether trials failed or broke a limit, of which the model knows nothing."""
+        return any(trial.breach or trial.status in _FAILED for trial in self._evidence.standings.ranked)
+
+    def _spanned(self, column: int, steps: Floats, draws: Floats) -> Floats:
+        """The steps whose values lie among those of the draws."""
+        value_of = partial(self._encoding.value, column)
+        seen = [*map(value_of, draws)]
+        if is_numeric(self._evidence.space.swept[column]):
+            return np.array([step for step in steps if min(seen) <= value_of(step) <= max(seen)] or draws)
+        return np.array([step for step in steps if value_of(step) in seen])
+
+
+def _is_usable(trial: Trial) -> bool:
+    return trial.score is not None and not trial.breach

@@ -11,7 +11,7 @@ _DEVIATIONS = 2.6  # as unlikely as that
 
 
 def looks_like_noise(curves: list[list[float | None]]) -> bool:
-    """Whether a trial's rank at one report says nothing of its next, and no trial ranks better on the whole.
+    """Whether a trial's rank at one report says nothing of its next, and no trial is better on the whole.
     With too few reports to tell, it is not taken for noise."""
     table = pd.DataFrame([dict(enumerate(curve)) for curve in curves], dtype=float)
     table = table.loc[:, table.nunique() > 1]
@@ -21,4 +21,12 @@ def looks_like_noise(curves: list[list[float | None]]) -> bool:
         return False
     if not pairs["now"].corr(pairs["before"]) < min(_DEVIATIONS / math.sqrt(len(pairs)), 0.3):
         return False
-    return bool(f_oneway(*(row.dropna() for _, row in ranks.dropna(how="all").iterrows())).pvalue > _CHANCE)
+    scaled = table / table.abs().max()  # so that no square overflows
+    deviations = (scaled - scaled.mean()) / scaled.std()
+    # Ranks hide by how much a lone trial leads, and values are swayed by outliers.
+    return not (_trials_differ(ranks) or _trials_differ(deviations))
+
+
+def _trials_differ(table: pd.DataFrame) -> bool:
+    rows = [row.dropna() for _, row in table.dropna(how="all").iterrows()]
+    return len(rows) > 1 and bool(f_oneway(*rows).pvalue <= _CHANCE)

@@ -136,7 +136,7 @@ def _following(evidence: Evidence, advice: list[Advice]) -> dict[str, Any]:
                 sweep["baseline"].pop(name, None)
         for parameter in each.parameters:
             block, _, key = meaning(parameter.name).rpartition(".")
-            fixed = sweep.get(block or "training", {})
+            fixed = sweep.get(block or "training", {}) if block in ("", "resources") else {}
             present = parameters.get(parameter.name)
             constant = [present.distribution.nth(0)] if present and not present.swept else []
             if _keep_baseline(evidence, sweep, parameter, constant or ([fixed[key]] if key in fixed else [])):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from sweeps.record.trial import BUDGETS
 from sweeps.reporting.baseline import against_baseline
 from sweeps.reporting.evidence import Evidence
 from sweeps.scheduling.standings import Finalist, contenders
@@ -130,7 +131,7 @@ def certainty(evidence: Evidence, with_scores: bool = True) -> list[str]:
     ]:
         broken = " or ".join(dict.fromkeys(f"`{limit.text}`" for trial in ahead for limit in trial.broken_limits))
         lines.append(f"{counted(len(ahead), 'trial')} scored better, but broke {broken}.")
-    lines += [*against_baseline(evidence, with_scores), *_refit(evidence)]
+    lines += [*against_baseline(evidence, with_scores), *_cut_short(evidence), *_refit(evidence)]
     if not finalists:
         pending = (
             "Its reruns have not all ended."
@@ -179,6 +180,14 @@ def _ties(evidence: Evidence) -> list[str]:
     tied = [other.id for other in others if all(map(are_level, other.costs, winner.costs))]
     named = ", ".join(tied[:5]) + f" and {len(tied) - 5} more" * (len(tied) > 5)
     return [f"It is tied with {named}."] if tied and not evidence.standings.finalists else []
+
+
+def _cut_short(evidence: Evidence) -> list[str]:
+    return [
+        f"{trial.id} had a better score, {number(trial.score)}, but was stopped before its end."
+        + " A larger budget would let it finish." * (trial.ending.get("reason") in BUDGETS)
+        for trial in evidence.stopped_ahead[:1]
+    ]
 
 
 def _refit(evidence: Evidence) -> list[str]:

@@ -8,7 +8,7 @@ from sweeps.spec.sweep import Sweep
 class Lengths:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep, self._runs = sweep, len(sweep.file.runs)
-        self.completed, self._mean_epochs = 0, 0.0
+        self._completed, self._mean_epochs = 0, 0.0
         self._most_reports, self._last_reports = 0, set[int]()
 
     def on_report(self, number: int) -> None:
@@ -16,8 +16,8 @@ class Lengths:
 
     def on_completed(self, trial: Trial) -> None:
         self._last_reports.add(len(trial.epochs))
-        self.completed += 1
-        self._mean_epochs += (trial.epochs_run - self._mean_epochs) / self.completed
+        self._completed += 1
+        self._mean_epochs += (trial.epochs_run - self._mean_epochs) / self._completed
 
     def to_finish(self, spec: TrialSpec, done: float = 0) -> float:
         """The epochs that a setting takes to finish, with its other runs. Where its length is not known, a little."""

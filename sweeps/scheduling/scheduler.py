@@ -67,6 +67,8 @@ class Scheduler:
         self._due: dict[str, int] = {}
         """For each trial that is to stop or pause at its next chance, the rung that says so."""
         self._starts_over = self.is_finishing = False
+        self._has_contender = False
+        """Whether a trial other than the baseline has completed."""
         self.lengths = Lengths(sweep)
         self._shortest = min(sweep.survey.specs, key=lambda spec: spec.settings.training.epochs)
         self._replay(list(trials), specs)
@@ -128,7 +130,7 @@ class Scheduler:
         if self._unfinished:
             return Resume(self._unfinished.popleft())
         if self.is_finishing:  # a winner should have completed
-            chosen = None if self.lengths.completed or busy else self._promotion.last_call(epochs_left, busy)
+            chosen = None if self._has_contender or busy else self._promotion.last_call(epochs_left, busy)
             return self._resume(chosen.trial) if chosen else None
         if self._picked and (not self.specs or self.can_afford(self._picked[0].spec, epochs_left)):
             return self._picked.popleft()
@@ -190,7 +192,7 @@ class Scheduler:
         if not nothing_else_to_buy and epochs_left >= training:
             return self._promotion.choose(epochs_left, can_start, busy)
         # A budget in which no trial can finish is still spent.
-        none_can_finish = epochs_left < training and not self.lengths.completed
+        none_can_finish = epochs_left < training and not self._has_contender
         hopeless = none_can_finish and (len(self.specs) == 1 or not file.epoch_budget)
         return self._promotion.last_call(epochs_left, busy) or (
             self._promotion.last_call(math.inf, busy) if hopeless else None
@@ -255,6 +257,7 @@ class Scheduler:
         bisect.insort(self.ranked, trial, key=rank_key)
         if trial.status == "completed" and trial.scoring_epoch:
             self.lengths.on_completed(trial)
+            self._has_contender |= not trial.is_baseline
             self._observe(trial, None, 0.0, trial.compared_metrics)
         elif trial.status in UNSCORED and trial.ending.get("reason") not in MACHINES_FAULTS:
             self._observe(trial, None, 0.0, {})

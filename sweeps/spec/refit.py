@@ -32,6 +32,9 @@ def refit_spec(maker: SpecMaker, winner: TrialSpec) -> TrialSpec | str:
         settings = maker.router.settle(maker.file.training, given, maker.file.seed)
     except ValidationError as error:
         return problem_text(error.errors()[0])
+    for function, arguments in settings.arguments.items():
+        if "training" not in winner.settings.arguments_of(function):  # a function with `**kwargs` may not expect it
+            arguments.pop("training", None)
     if refit.with_validation and settings.training.schedule.name == "plateau":
         return "the plateau schedule needs a validation set. Name another schedule under refit.training"
     return replace(winner, settings=settings)

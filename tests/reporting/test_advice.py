@@ -1,5 +1,6 @@
 """Each piece of advice where it must appear, and where it must not."""
 
+import random
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from sweeps.collectors.results import read_record
 from sweeps.record.storage import Folder
 from sweeps.reporting.advice import advise
 from sweeps.reporting.evidence import Evidence
-from tests.helpers import BLOBS, BOWL, started_in_last_launch
+from tests.helpers import BLOBS, BOWL, report, started_in_last_launch, write
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 OUT = Path("results/sweep")
@@ -89,3 +90,45 @@ def test_the_next_file_of_a_loop_of_its_own_has_the_advised_epochs_and_keeps_the
     run_sweep({"task": BOWL, "parameters": AROUND | {"turn": 99, "epochs": 6}, "baseline": {"x": 0.1}})
     following = run_sweep(OUT / "next.yaml")
     assert following.best.epochs == 12 and following.trials.epochs[following.trials.baseline].tolist() == [6]
+
+
+def test_a_parameter_that_starts_like_a_key_of_the_file():
+    run_sweep(
+        {
+            "task": str(write("task.py", "def train(method): return {'val_loss': -method['alpha']}")),
+            "parameters": {"method.alpha": [1, 2, 3]},
+        }
+    )
+    assert run_sweep(OUT / "next.yaml").best["method.alpha"] > 3
+
+
+def test_a_missing_first_value_is_not_the_best():
+    def train(report, x):
+        for loss in [float("nan"), *range(9, 0, -1)]:
+            report({"val_loss": loss + x})
+
+    run_sweep({"task": train, "parameters": {"x": [1, 2]}})
+    assert set(rules()) == {"late_best"}
+
+
+def test_a_tie_is_not_settled_for_a_baseline_that_breaks_a_limit():
+    def train(seed, size):
+        return {"val_loss": random.Random(f"{seed}{size}").random(), "size": size}
+
+    keys = {"baseline": {"size": 9}, "require": "size <= 5", "confirm": True}
+    run_sweep({"task": train, "parameters": {"size": [1, 2]}} | keys)
+    assert "t0002" in rules()["tied"] and "t0001" not in rules()["tied"]
+
+
+def test_a_baseline_that_wins_over_unfinished_trials_is_not_called_the_best():
+    sweep = {"task": BOWL, "baseline": {"x": 100}, "epoch_budget": 11, "parameters": {"x": [1, 2, 3]}}
+    assert run_sweep(sweep).best.baseline and not rules()
+    said = report(OUT).stdout
+    assert "no other setting did better" not in said and "A larger budget would let it finish" in said
+
+
+def test_a_task_with_kwargs_gets_no_argument_from_next_yaml_or_a_refit():
+    source = Path(BLOBS).read_text() + "\n_build = build_model\ndef build_model(**given): return _build(**given)"
+    sweep = {"task": str(write("task.py", source)), "parameters": {"hidden": [4, 8]}, "training": {"epochs": 4}}
+    assert run_sweep(sweep | {"refit": True}).refit.train_loss > 0 and "late_best" in rules()
+    assert set(run_sweep(OUT / "next.yaml").trials.status) == {"completed"} and not started_in_last_launch(OUT)

@@ -118,3 +118,12 @@ def test_the_timeline_has_a_row_for_each_slot():
     results = run_sweep({"task": BLOBS, "parameters": {"lr": [0.1, 0.2, 0.3]}, "training": {"epochs": 2}})
     plot = timeline(Evidence(results._record, results._folder))
     assert [row for trace in plot.traces for row in trace["y"]] == [0, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_a_model_with_a_computed_weight_loads():
+    model = "\n_build = build_model\ndef build_model():\n  torch.nn.utils.weight_norm((model := _build())[0])\n  return model"
+    results = run_sweep({"task": str(write("task.py", Path(BLOBS).read_text() + model))})
+    blobs = blobs_module()
+    loss = blobs.compute_loss(results.load_model(), blobs.load_data()[1].tensors)["loss"]
+    assert loss.item() == pytest.approx(results.best.score)

@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks.importance import PLANTED, SEARCHES, measure, sweep_of
+from sweeps import run_sweep
+from sweeps.collectors.results import read_record
+from sweeps.record.storage import Folder
+from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.importance import CannotTell, effects
 
 
@@ -36,3 +40,15 @@ def test_it_says_when_it_cannot_tell(change, keys, said):
     planted = dataclasses.replace(PLANTED["bowl"], **change)
     with pytest.raises(CannotTell, match=said):
         effects(sweep_of(planted, {"run_cap": 30, "seed": 0} | keys, str(Path("out").absolute())))
+
+
+@pytest.mark.parametrize("keys", [{"require": "size <= 8"}, {}], ids=["breaks_a_limit", "fails"])
+def test_good_values_stay_where_trials_can_be_used(keys, without_ray):
+    def train(width, most):
+        assert width <= most
+        return {"val_loss": 1 / width, "size": width}
+
+    parameters = {"width": {"min": 1.0, "max": 12.0}, "most": 99 if keys else 8}
+    run_sweep({"task": train, "method": "sobol", "run_cap": 24, "parameters": parameters} | keys)
+    (effect,) = effects(Evidence(read_record(folder := Folder("results/sweep")), folder))
+    assert 7 < effect.good[1] <= 8

@@ -132,3 +132,9 @@ def test_noise_is_told_from_a_weak_signal_and_from_curves_that_cross():
         [looks_like_noise(curves(seed, kind)) for kind, seed in itertools.product(kinds, range(20))], (3, 20)
     )
     assert found[0].sum() >= 19 and not found[1:].any()
+
+
+def test_one_trial_that_learns_among_many_that_do_not_is_no_noise():
+    for generator in map(random.Random, range(10)):
+        curves = [[(trial == 7) + generator.gauss(0, 0.01) for _ in range(5)] for trial in range(20)]
+        assert not looks_like_noise(curves)

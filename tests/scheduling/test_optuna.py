@@ -103,6 +103,12 @@ def test_an_object_gets_real_names_and_values_with_conditions_and_ends_when_it_i
     ]
 
 
+def test_a_grid_sampler_tries_every_value_of_a_list_that_was_widened():
+    for values in ([1, 2, 3, 4], list(range(1, 9))):
+        results = run_sweep({"task": BOWL, "sampler": "optuna.samplers.BruteForceSampler", "parameters": {"x": values}})
+        assert sorted(results.trials.x) == values
+
+
 def test_trials_of_another_method_use_up_none_of_a_samplers_draws():
     run_sweep(sweep := {"task": BOWL, "parameters": SPACE, "run_cap": 3})
     results = run_sweep(sweep | {"run_cap": 9}, sampler=optuna.samplers.GridSampler({"x": [1.0, 2.0], "y": [0.5]}))

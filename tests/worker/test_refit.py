@@ -10,7 +10,7 @@ import torch
 from sweeps import SweepError, run_sweep
 from sweeps.controller.display import Display
 from sweeps.errors import Interrupted
-from tests.helpers import BLOBS, BOWL, events, refusal, run, started_in_last_launch, write
+from tests.helpers import BLOBS, BOWL, events, refusal, report, run, started_in_last_launch, write
 from trainables import TrainingConfig, train_task
 
 OUT = Path("results/sweep")
@@ -93,3 +93,9 @@ def test_refusals(without_ray):
     assert "is longer than epochs" in refusal("refit: {training: {epochs: 2}}\nparameters: {warmup_epochs: [1, 3]}")
     with pytest.raises(SweepError, match="only the built-in loop can refit"):
         run_sweep({"task": BOWL, "refit": True})
+
+
+def test_a_scheduler_of_the_tasks_own_that_follows_the_metric_is_refused(without_ray):
+    scheduler = "\ndef build_scheduler(optimizer): return torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)"
+    run_sweep(SWEEP | {"task": str(write("task.py", Path(BLOBS).read_text() + scheduler))})
+    assert "Set refit.with_validation to false" in report(OUT).stdout and not (OUT / "refit.pt").exists()

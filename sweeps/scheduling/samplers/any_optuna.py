@@ -78,6 +78,8 @@ class AnyOptunaSampler(Sampler):
         self._study.stop = self._on_exhausted  # type: ignore[method-assign]  # Optuna's own works only in optimize()
         self._is_exhausted = False
         self._proposed: tuple[optuna.Trial | None, TrialSpec | None] = None, None
+        self._passed_over: list[TrialSpec] = []
+        """Proposals that were not used, as when a recorded trial took their place. A grid does not repeat them."""
         self._numbers: dict[str, int] = {}
         """Of the Optuna trial that stands for each identity."""
         self._identities: dict[str, str] = {}
@@ -101,11 +103,13 @@ class AnyOptunaSampler(Sampler):
         return self._proposed[1]
 
     def _ask_for_new(self) -> tuple[optuna.Trial | None, TrialSpec | None]:
-        if unused := self._proposed[0]:
+        unused, its_spec = self._proposed
+        if unused and its_spec:
             self._study.tell(unused, state=TrialState.FAIL)
+            self._passed_over.append(its_spec)
         for _ in range(_MOST_ASKS):
             if self._is_exhausted:
-                return None, None
+                return None, next((each for each in self._passed_over if each.identity not in self._tried), None)
             spec = self._sweep.maker.spec(self._point(asked := self._study.ask()))
             if isinstance(spec, TrialSpec) and spec.identity not in self._tried:
                 return asked, spec

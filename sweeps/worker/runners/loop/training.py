@@ -131,6 +131,7 @@ def _facts(trainer: Trainer, state: dict[str, Any]) -> dict[str, Any]:
         "precision": str(trainer.dtype).removeprefix("torch."),
         "follows_metric": trainer.follows_metric,
         "has_test": trainer.datasets.test is not None,
+        "has_kwargs": any(signature.takes_all for signature in trainer.task.signatures.values()),
         "warmup_epochs": trainer.warmup_epochs,
         "is_partly_opaque": trainer.state.is_partly_opaque,
     }
