@@ -58,8 +58,9 @@ class Retention:
 
     def _leaders_among(self, ranked: list[Trial], finished: bool) -> dict[str, Trial]:
         """The trials that keep their weights: the best, the front and, until one has won, the finalists."""
-        may_win = finalists(self._record, ranked, self._file) if self._file.confirm and not finished else []
-        leaders = [*ranked[: self._file.checkpoints.keep_top], *self._front, *may_win]
+        leaders = [*ranked[: self._file.checkpoints.keep_top], *self._front]
+        if (confirm := self._file.confirm) and not finished:  # a twin is a finalist once its better is displaced
+            leaders += [*ranked[: confirm.top], *finalists(self._record, ranked, self._file)]
         return {trial.id: trial for trial in leaders if trial.score is not None}
 
     def _prune_trial_dir(self, trial: Trial) -> None:

@@ -100,6 +100,19 @@ def test_a_finalist_outside_the_best_keeps_its_trial_dir():
     assert results.best.x == 3 and (results.best_dir / "model").exists()
 
 
+def test_a_twin_that_becomes_a_finalist_later_has_kept_its_trial_dir():
+    source = """
+        def train(trial_dir, x, seed):
+            (trial_dir / "model").touch()
+            return {"val_loss": {0.5: 2, 0.54: 3, 0.46: 1}[x] if seed < 1000 else -x}
+    """
+    keys = {"checkpoints": {"keep_top": 1, "prune_trial_dirs": True}, "confirm": {"top": 3, "seeds": 2}, "run_cap": 3}
+    results = sweep(
+        source, parameters={"x": {"min": 0.0, "max": 1.0}}, enqueue=[{"x": x} for x in (0.5, 0.54, 0.46)], **keys
+    )
+    assert results.best.x == 0.54 and (results.best_dir / "model").exists()
+
+
 def test_a_limit_that_is_given_just_after_each_report_belongs_to_that_report():
     source = """
         def train(report, x):

@@ -110,9 +110,12 @@ def test_print_among_bars(curve, line, chunk):
         ("epoch 1 loss=1, best epoch 1\nepoch 2 loss=2, best epoch 1\nepoch 3 loss=3, best epoch 1", [1, 2, 3]),
         ("loss=3 sec_per_step=1\nloss=2 sec_per_step=1\nloss=1 sec_per_step=0.5", [3, 2, 1]),
         ("loss=0.51234\nSaving at loss=0.51\nloss=0.4", [0.51234, 0.4]),
+        ("loss=0.51234\nNew best model! loss=0.51\nloss=0.4", [0.51234, 0.4]),
+        ("Step 50/50 (global step 50) loss=3\nStep 50/50 (global step 100) loss=2", [3, 2]),
+        ("valid/epoch=1 loss=3\nvalid/epoch=2 loss=2\nvalid/epoch=2 loss=1", [3, 2]),
         ("train loss: 9 val loss: 2 test loss: 7\ntrain loss: 8 val loss: 1 test loss: 6", [2, 1]),
     ],
-    ids=["time_per_epoch", "best_epoch", "rate", "rounded", "splits_on_a_line"],
+    ids=["time_per_epoch", "best_epoch", "rate", "rounded", "rounded_best", "two_steps", "closing", "splits_on_a_line"],
 )
 def test_printed_lines_that_mislead(text, values):
     assert Reader(name="loss").read(text.encode(), ended=True).values == values
@@ -127,10 +130,15 @@ def test_printed_lines_that_mislead(text, values):
         ("epoch val epoch val", True),
         ("val val test", False),
         ("epoch epoch training", False),
+        ("eval epoch epoch eval", False),
+        ("test val val", False),
+        ("val val Training,finished", False),
+        ("Before,training dev dev", False),
+        ("train,val_acc train,val_acc test", False),
     ],
 )
 def test_lines_of_several_splits(words, is_ambiguous):
-    text = "".join(f"{word} loss: {index}\n" for index, word in enumerate(words.split()))
+    text = "".join(f"{word.replace(',', ' ')} loss: {index}\n" for index, word in enumerate(words.split()))
     with pytest.raises(Ambiguous) if is_ambiguous else contextlib.nullcontext():
         assert Reader(name="loss").read(text.encode(), ended=True).values[:2] == [0, 1]
 

@@ -17,6 +17,7 @@ _PAIR = re.compile(rf"{_START}([A-Za-z_][\w/.@-]{{0,80}}){_VALUE}", re.IGNORECAS
 _COUNTER = re.compile(r"(?<![\w/])(epoch|step|global_step|iter|iteration)[\s:=\[]*(\d+(?:\.\d+)?)", re.IGNORECASE)
 _NO_COUNTER = re.compile(r"\b(per|best) (?=(epoch|step|iter|iteration)[\s:=]*\d)", re.IGNORECASE)
 _SPLITS = {"train": "train|training", "validation": "val|valid|validation|eval|dev", "test": "test|testing"}
+_NO_SPLIT = re.compile(r"\b((before|after) training|training (finished|complete|done|ended)\w*|\w+[. ]py)\b", re.I)
 # tqdm's and rich's. A bar repeats a rounded value many times, and what is printed after it on its line still counts.
 _PROGRESS_BAR = re.compile(r"(\d%\||\d\w* \[\d+:\d\d(:\d\d)?, )[^\]]*\]?|━.*it/s.*")
 _BEST = re.compile(r"\b(best|lowest|highest|min|max)(\W+so\W+far)?[\s:(]*$", re.IGNORECASE)
@@ -38,9 +39,11 @@ def without_bar(line: str) -> str:
 @functools.lru_cache(256)
 def split_in(text: str) -> tuple[str, str]:
     """The last split of the data that the text names, and its word for that. Both are empty if it names none."""
-    words = re.findall(r"\w+", text)[::-1]
-    named = ((split, word) for word in words for split, names in _SPLITS.items() if re.fullmatch(names, word, re.I))
-    return next(named, ("", ""))
+    for word in re.findall(r"\w+", _NO_SPLIT.sub("", text))[::-1]:
+        head, joined, _ = word.partition("_")
+        if split := next((split for split, names in _SPLITS.items() if re.fullmatch(names, head, re.I)), None):
+            return ("", "") if joined else (split, word)  # after `val_loss`, an earlier `train` no longer holds
+    return "", ""
 
 
 def pairs_in(line: str) -> dict[str, float]:
@@ -128,9 +131,8 @@ class PrintedLines:
         if self._names_ranks and _OTHER_RANK.search(line):  # without a rank 0, it may be the rank of LoRA
             return
         origin = Origin("stdout", "best so far", Precedence.BEST_SO_FAR) if _BEST.search(before) else self._origin
-        counters: dict[str, float] = {}
-        for name, text in _COUNTER.findall(_NO_COUNTER.sub(r"\1_", without_bar(line))):  # not `time per epoch: 12`
-            counters.setdefault(name.lower(), float(text))
+        counted = _COUNTER.findall(_NO_COUNTER.sub(r"\1_", without_bar(line)))  # not `time per epoch: 12`
+        counters = {name.lower(): float(text) for name, text in counted}
         for _, name in _NO_COUNTER.findall(line):
             values.pop(name, None)
         wording = " ".join(re.findall(r"[^\W\d]+", before))

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from dataclasses import replace
 
 from sweeps.worker.metrics.printed import split_in
@@ -11,7 +12,7 @@ from sweeps.worker.metrics.rows import WANDB_STEP, Origin, Row, counters_in
 _SCALES = (1, 100, 0.01)  # a percentage ranks trials as its fraction does
 _MOST_CLOSING_SCORES = 2  # after training, a script may score the validation set again, and then the test set
 _ROWS_COMPARED = 200
-_SAVING = re.compile(r"sav(e|ing)|checkpoint|improved", re.IGNORECASE)
+_SAVING = re.compile(r"sav(e|ing)|checkpoint|improved|best", re.IGNORECASE)
 
 
 class Series:
@@ -74,11 +75,12 @@ class Series:
         It is empty if the rows make one curve, as they do with only a test score at their end.
         """
         rows = [*self.rows, *self.left_out][:_ROWS_COMPARED]
-        splits = [split for split, _ in itertools.groupby(split_in(row.wording)[0] for row in rows)]
-        has_training = "train" in splits and not split_in(self._metric.replace("_", " "))[0]
-        has_held_out = "validation" in splits or "test" in splits
-        take_turns = len(splits) > len(set(splits))
-        if not (take_turns or (has_training and has_held_out) or splits == ["test", "validation"]):
+        splits = [split_in(row.wording)[0] for row in rows]
+        if split_in(self._metric.replace("_", " "))[0]:  # as `val_acc` does, so that only a test can be another's
+            splits = [split if split == "test" else "" for split in splits]
+        turns = [split for split, _ in itertools.groupby(splits)]
+        take_turns = sum(count > 1 for count in Counter(turns).values()) > 1 or "test" in turns[1:-1]
+        if not (take_turns or ("train" in turns and {"validation", "test"} & set(turns))):
             return {}
         values: dict[str, list[float]] = {}
         for row in rows:
