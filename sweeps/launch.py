@@ -166,6 +166,8 @@ def launch_on(
         if ending:
             folder.patience = 0
             backend.close()
+        if ending and options.fresh:
+            display.say("When you give the command again, leave out --fresh, or it sets these trials aside too.")
         try:
             recorder.write(
                 "close",

@@ -1,6 +1,6 @@
 """When a sweep is not worth going on with, and how that is said."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from sweeps.errors import InputError, StorageError, SweepError
 from sweeps.record.trial import Trial
@@ -13,12 +13,16 @@ from trainables.failures import Failure
 class FirstTrials:
     """If a launch's first trials all fail alike, so would the rest."""
 
-    def __init__(self, ranked: list[Trial]) -> None:
-        self._ranked, self._first = ranked, list[Trial]()
+    def __init__(self, ranked: list[Trial], with_all_runs: Callable[[Trial], Trial]) -> None:
+        self._ranked, self._with_all_runs, self._begun = ranked, with_all_runs, list[Trial]()
+
+    @property
+    def _first(self) -> list[Trial]:
+        return list(map(self._with_all_runs, self._begun))
 
     def began(self, trial: Trial) -> None:
-        if len(self._first) < VARIED_AT_FIRST and trial not in self._first:
-            self._first.append(trial)
+        if len(self._begun) < VARIED_AT_FIRST and trial not in self._begun:
+            self._begun.append(trial)
 
     def failing(self, running: Iterable[Trial]) -> bool:
         """Whether some have ended, all with the same error, and nothing shows that any trial can work."""

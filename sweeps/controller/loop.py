@@ -78,7 +78,8 @@ class Controller:
         self.stages = Stages(sweep, recorder, scheduler, keeper, self._say)
         self.retention = Retention(sweep.file, recorder.record, scheduler, keeper)
         self._recovery = Recovery(sweep.file.retries, recorder.folder.patience, self._say)
-        self._files, self._first = FileLedger(recorder, inputs, self._say), FirstTrials(scheduler.ranked)
+        self._files = FileLedger(recorder, inputs, self._say)
+        self._first = FirstTrials(scheduler.ranked, lambda trial: averaged(trial, recorder.record, sweep.file))
         self._resumes = Resumes(keeper, scheduler, self._say)
         self._endings = Endings(sweep, scheduler, self.stages)
         parts = scheduler, keeper, self._recovery, self._files

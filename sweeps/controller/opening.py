@@ -9,7 +9,7 @@ from sweeps.record.folder import SET_ASIDE, Recorder
 from sweeps.record.inputs import Inputs
 from sweeps.record.journal import FORMAT_VERSION
 from sweeps.record.storage import Folder
-from sweeps.record.trial import BUDGETS
+from sweeps.record.trial import BUDGETS, UNSCORED
 from sweeps.scheduling.adoption import Adoption
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.sweep import Sweep
@@ -24,6 +24,12 @@ def record_launch(
     spent = Budget(sweep, record, recorder.clock, adoption.specs).spent_earlier
     uncounted = inputs.uncounted_changes() if members else []
     cut_short = [trial.id for trial in members if not spent and trial.ending.get("reason") in BUDGETS]
+    # With no budget to try them again, they would only lose their errors.
+    left_failed = {
+        trial.id
+        for trial in members
+        if spent and trial.status in UNSCORED and adoption.specs[trial.id] is not sweep.baseline
+    }
     recorder.write(
         "launch",
         launch=recorder.launch,
@@ -33,16 +39,13 @@ def record_launch(
         declared=inputs.declared,
         members={name: spec.point for name, spec in adoption.specs.items()},
         baseline=next(baseline, None),
-        reopened=adoption.reopened + cut_short,
+        reopened=[name for name in adoption.reopened if name not in left_failed] + cut_short,
         dropped=adoption.dropped,
         kept=adoption.kept,
         edited=[trial.id for trial in members if inputs.predates_edit(trial)],
         workdir=_workdir_from(recorder.folder, sweep),
         files=inputs.versions_for(record.trials[name] for name in adoption.kept),
     )
-    for trial in members:
-        if spent and not (trial.finished or trial.is_baseline) and trial.score is not None:
-            recorder.write("end", trial=trial.id, end={"status": "stopped", "reason": spent})
     if notice := adoption.notice():
         say(notice + way_back)
     if uncounted:

@@ -77,10 +77,15 @@ class Stages:
                 self._see_to_winner(self._record.trials[winner.id])
                 if not self._waiting:
                     self._refit(winner)
+            if self.stage != "search":
+                self.budget.end_search()
         return bool(self._waiting)
 
     def _search(self, running: Collection[Work]) -> None:
-        if self.budget.spent() and not self._scheduler.owes_baseline:
+        if (spent := self.budget.spent()) and not self._scheduler.owes_baseline:
+            for trial in self._scheduler.take_unfinished():
+                self._recorder.write("end", trial=trial.id, end={"status": "stopped", "reason": spent})
+                self._scheduler.on_end(trial)
             return
         left = self.epochs_left(running)
         if (suggestion := self._scheduler.suggest(left, {each.trial.id for each in running})) is None:

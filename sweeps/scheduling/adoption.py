@@ -9,6 +9,7 @@ from typing import Any
 from sweeps.record.inputs import Inputs
 from sweeps.record.state import Record
 from sweeps.record.trial import BUDGETS, MACHINES_FAULTS, STEERED, Trial
+from sweeps.scheduling.average_over import averaged
 from sweeps.scheduling.stopping import EarlyStopper
 from sweeps.spec.space.search_space import Parameter, Point
 from sweeps.spec.space.trial_spec import TrialResources, TrialSpec, whole
@@ -61,7 +62,7 @@ def adopt(
         else:
             adoption.set_aside[spec if isinstance(spec, str) else "trained again since"] += 1
     adoption.specs = {trial.id: adoption.specs[trial.id] for trial in searched if trial.id in adoption.specs}
-    nothing_scored = all(record.trials[name].score is None for name in adoption.specs)
+    nothing_scored = all(averaged(record.trials[name], record, sweep.file).score is None for name in adoption.specs)
     fruitless = {launch.number for launch in record.launches if launch.search_began is None}
     misjudged = _misjudged([record.trials[name] for name in adoption.specs], adoption.specs, sweep)
     for trial in record.trials.values():

@@ -170,6 +170,12 @@ class Scheduler:
         elif trial in self._unfinished:
             self._unfinished.remove(trial)
 
+    def take_unfinished(self) -> list[Trial]:
+        """Gives up those of earlier launches that were waiting to go on, and that have a score to end with."""
+        taken = [trial for trial in self._unfinished if trial.score is not None]
+        self._unfinished = deque(trial for trial in self._unfinished if trial.score is None)
+        return taken
+
     def _resume(self, trial: Trial) -> Resume:
         del self._promotion.paused[trial.id]
         self.ranked.remove(trial)

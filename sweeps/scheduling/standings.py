@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from statistics import mean, stdev
@@ -47,13 +47,22 @@ def finalists(record: Record, ranked: Sequence[Trial], file: SweepFile) -> list[
     """The best trials that are not twins of a better one, and the baseline. A twin that has reruns stays one."""
     assert file.confirm
     space = read_space(Document(record.launches[-1].sweep, "the record"), record.launches[-1].sweep["parameters"], None)
-    rerun, chosen = {trial.confirms for trial in record.trials.values() if not trial.counts}, list[Trial]()
-    for trial in contenders(ranked):
-        if len(chosen) == file.confirm.top:
-            break
-        distances = [distance(space, trial.parameters, better.parameters) for better in chosen]
-        if min(distances, default=math.inf) > (0 if trial.id in rerun else TWINS_WITHIN):
-            chosen.append(trial)
+    rerun = {trial.confirms for trial in record.trials.values() if not trial.counts}
+
+    def best(despite_twins: Container[str | None]) -> list[Trial]:
+        found: list[Trial] = []
+        for trial in contenders(ranked):
+            if len(found) == top:
+                break
+            distances = [distance(space, trial.parameters, better.parameters) for better in found]
+            if min(distances, default=math.inf) > (0 if trial.id in despite_twins else TWINS_WITHIN):
+                found.append(trial)
+        return found
+
+    # The baseline has reruns anyway. As a twin it takes a place only if it did so when the reruns were chosen.
+    top, baselines = file.confirm.top, {trial.id for trial in ranked if trial.is_baseline}
+    choices = best(rerun - baselines), best(rerun)
+    chosen = next((each for each in choices if all(trial.id in rerun for trial in each)), choices[0])
     baseline = [each for each in ranked if each.is_baseline and each.status == "completed" and each not in chosen]
     return chosen + baseline * bool(chosen)
 

@@ -184,7 +184,7 @@ class Checkpoints(Block):
     keep_paused: Count = 20
     """How many paused trials keep a checkpoint. The others start over if they go on."""
     prune_trial_dirs: bool = False
-    """Whether only those trials keep their own folder. Otherwise every trial keeps what it wrote there."""
+    """Whether only those trials keep their folder. Otherwise the rest lose just what `resume.checkpoint` matches."""
 
 
 class SweepFile(Block):

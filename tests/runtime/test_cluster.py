@@ -104,13 +104,16 @@ def test_a_trial_that_outgrows_its_share_gets_a_whole_gpu_while_others_wait(clus
             if index == 1 and not os.path.exists("failed"):
                 open("failed", "w").close()
                 raise RuntimeError("CUDA out of memory")
+            while not os.path.exists("failed"):  # on a busy machine, its worker may be the last to start
+                time.sleep(0.05)
             began = time.time()
             time.sleep(1)
             return {"val_loss": index, "gpu": int(os.environ["CUDA_VISIBLE_DEVICES"]), "began": began, "ended": time.time()}
     """
     write("task.py", task)
     resources = {"gpus_per_worker": 0.5, "cpus_per_worker": 0.5}
-    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"index": list(range(16))}, "resources": resources})
+    keys = {"parameters": {"index": list(range(16))}, "enqueue": [{"index": 1}], "resources": resources}
+    sweep = write("sweep.yaml", {"task": "task.py"} | keys)
     assert "ran out of memory in 0.5 of a GPU. Trying it again with 1." in run_on_ray(sweep, env=cluster).stderr
     trials = load_results(OUT).trials
     large = trials.set_index("index").loc[1]

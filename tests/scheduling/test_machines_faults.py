@@ -12,7 +12,7 @@ from sweeps.messages import Failed, Report
 from sweeps.record import folder
 from sweeps.reporting.summary import summary
 from sweeps.spec.checking import read_draft
-from tests.helpers import BOWL, read_sweep, write
+from tests.helpers import BLOBS, BOWL, read_sweep, write
 from trainables.failures import Failure
 
 OUT = Path("results/sweep")
@@ -174,3 +174,34 @@ def test_a_share_of_a_gpu_grows_until_the_trial_fits_or_has_it_all():
     reports = launch_on(lambda *_: backend, read_draft(sweep), Options(), time.time(), _write_reports)
     assert shares == {0.1: [0.15], 0.3: [0.15, 0.3333], 2: [0.15, 0.3333, 1]}
     assert reports.evidence.results.trials.status.tolist() == ["completed", "completed", "out_of_memory"]
+
+
+def test_with_no_budget_left_a_failed_trial_keeps_its_error(without_ray):
+    def train(report, x):
+        for epoch in range(9):
+            assert x > 1 or epoch < 2
+            report({"val_loss": x})
+
+    sweep = {"task": train, "parameters": {"x": [1, 2]}, "enqueue": [{"x": 1}], "epoch_budget": 6}
+    run_sweep(sweep)
+    assert run_sweep(sweep, retry_failed=True).trials.status.tolist() == ["stopped", "failed"]
+
+
+def test_confirmation_spends_no_time_budget(monkeypatch):
+    passed, clock = [0], folder.Clock.__call__
+    monkeypatch.setattr(folder.Clock, "__call__", lambda own: clock(own) + passed[0])
+
+    def behaviour(job, x, _):
+        passed[0] += 3600 * (job.purpose == "confirm")
+        return x
+
+    keys = {"time_budget": "1h", "confirm": True}
+    assert len(sweep_on(behaviour, epoch_budget=4, **keys).evidence.results.trials) < 12
+    assert len(sweep_on(behaviour, epoch_budget=99, **keys).evidence.results.trials) == 12
+
+
+def test_trials_that_an_edit_reopens_end_as_stopped_once_the_budget_is_spent(without_ray):
+    sweep = {"task": BLOBS, "parameters": {"lr": [0.003, 0.01, 0.03, 0.1, 0.3]}, "training": {"epochs": 9}}
+    spent = len(run_sweep(sweep | {"early_terminate": True}).epochs)
+    trials = run_sweep(sweep | {"early_terminate": {"min_iter": 4}, "epoch_budget": spent + 1}).trials
+    assert set(trials.status) == {"completed", "stopped"}

@@ -213,3 +213,23 @@ def test_a_limits_metric_that_is_given_only_once():
     """
     results = run_sweep({"task": write("task.py", task), "parameters": {"x": [0, 1]}, "require": "latency <= 5"})
     assert (results.best.x, results.trials.meets_require.all()) == (1, True)
+
+
+def test_a_baseline_that_is_a_twin_takes_no_finalists_place():
+    def train(seed, x=0.51):
+        return {"val_loss": 0 if seed and x == 0.9 else {0.5: 1, 0.51: 2, 0.1: 3, 0.9: 4}[x]}
+
+    keys = {"enqueue": [{"x": x} for x in (0.5, 0.1, 0.9)], "run_cap": 3, "baseline": True, "confirm": True}
+    assert run_sweep({"task": train, "parameters": {"x": {"min": 0.0, "max": 1.0}}} | keys).best.x == 0.9
+
+
+def test_a_fold_that_always_fails_ends_the_launch_and_is_tried_again(monkeypatch):
+    task = write(
+        "task.py",
+        "import os\ndef train(x, fold):\n    assert not fold or os.getenv('MENDED')\n    return {'val_loss': x}",
+    )
+    sweep = {"task": str(task), "parameters": {"x": list(range(8))}, "average_over": {"fold": [0, 1]}}
+    with pytest.raises(SweepError, match="Giving up"):
+        run_sweep(sweep)
+    monkeypatch.setenv("MENDED", "1")
+    assert run_sweep(sweep).trials.status.tolist() == ["completed"] * 8
