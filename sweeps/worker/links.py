@@ -15,10 +15,11 @@ def linked(workdir: str, trial_dir: str, outputs: Container[str]) -> Iterator[No
     """`outputs` are the files that trials wrote, of which weights are left out. The links go again at the end."""
     links, folders = list[str](), list[str]()
 
-    def mirror(relative: str) -> None:
+    def mirror(relative: str, follows_links: bool) -> None:
+        """Links inside a linked folder are not followed, since they may form a circle."""
         for entry in os.scandir(os.path.join(workdir, relative)):
             name = os.path.join(relative, entry.name)
-            target, is_folder = os.path.join(trial_dir, name), entry.is_dir(follow_symlinks=False)
+            target, is_folder = os.path.join(trial_dir, name), entry.is_dir(follow_symlinks=follows_links)
             is_result = name in outputs and may_hold_weights(name)
             if is_result or entry.name == "__pycache__" or os.path.exists(f"{entry.path}/record/format.json"):
                 continue
@@ -26,7 +27,7 @@ def linked(workdir: str, trial_dir: str, outputs: Container[str]) -> Iterator[No
                 if not os.path.lexists(target):
                     os.mkdir(target)
                     folders.append(target)
-                mirror(name)
+                mirror(name, follows_links and not entry.is_symlink())
             elif os.path.islink(target) or not os.path.lexists(target):  # a killed attempt leaves its links
                 with contextlib.suppress(FileExistsError):
                     os.symlink(entry.path, target)
@@ -34,7 +35,7 @@ def linked(workdir: str, trial_dir: str, outputs: Container[str]) -> Iterator[No
 
     os.makedirs(trial_dir, exist_ok=True)
     try:
-        mirror("")
+        mirror("", follows_links=True)
         yield
     finally:
         for link in filter(os.path.islink, links):

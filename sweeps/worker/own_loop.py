@@ -77,7 +77,8 @@ class OwnLoopWatch:
             yield from [*self._release(ended), *saved, *others]
         else:
             yield from saved
-            yield from self._release(ended) if watch.covers_last_report or waited_in_vain or ended or others else ()
+            if waited_in_vain or ended or others or (watch.covers_last_report and watch.has_finished_saving):
+                yield from self._release(ended)
             yield from others
 
     def _release(self, ended: bool) -> list[Report]:

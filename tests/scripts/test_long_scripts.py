@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import os
 import re
+import time
+import types
 from pathlib import Path
 
 import pytest
@@ -16,6 +19,7 @@ from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.worker.resuming.copies import checkpoints_in
+from sweeps.worker.resuming.watch import CheckpointWatch
 from tests.helpers import LOCAL_SWEEP, events, free_port, refusal, run, run_on_ray, wait_until, write
 from tests.scripts.test_running import OUT, curves, sweep
 from tests.scripts.test_series import HEAD
@@ -171,7 +175,7 @@ def pausing(flags=(), **keys):
 
 def test_a_script_pauses_and_its_checkpoints_are_pruned():
     said, results = pausing()
-    assert "starts over" not in said.stderr and len(begun(Path(), "save")) <= len(results.epochs) + 2
+    assert "starts over" not in said.stderr and [epoch for _, epoch, _ in begun(Path(), "epoch")].count("1") == 4
     assert {path.parent for path in OUT.glob("trials/*/checkpoint-*")} == {results.best_dir.relative_to(Path.cwd())}
     assert not list(OUT.glob("checkpoints/*"))
     assert (
@@ -193,6 +197,48 @@ def test_a_script_pauses_and_its_checkpoints_are_pruned():
 )
 def test_a_paused_script_that_cannot_go_on_starts_over(keys, notice):
     assert notice in pausing(**keys)[0].stderr
+
+
+SAVES_TWICE = """
+import argparse, json, os, time
+parser = argparse.ArgumentParser()
+parser.add_argument("--x", type=float), parser.add_argument("--epochs", type=int), parser.add_argument("--resume")
+given = parser.parse_args()
+log = open("log.txt", "a")
+for epoch in range(json.load(open(given.resume or "last.pt")) + 1 if os.path.exists("last.pt") else 1, given.epochs + 1):
+    time.sleep(0.5)
+    print(f"epoch={epoch} val_loss={given.x + abs(epoch - 2)}"), print(epoch, file=log, flush=True)
+    with open("last.pt", "w") as last:
+        json.dump(epoch, last)
+    if epoch == 2:
+        with open("best.pt", "w") as best:
+            best.write("two "), best.flush(), time.sleep(1), best.write("halves")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "resume",
+    [{"checkpoint": "last.pt"}, {"checkpoint": "*.pt", "args": "--resume=${checkpoint}"}, True],
+    ids=["last", "both", "any_file"],
+)
+def test_a_pause_waits_for_a_second_save_and_goes_on_from_the_first(resume):
+    keys = {"early_terminate": {"min_iter": 2}, "resources": {"max_concurrent": 1}, "cwd": "trial", "resume": resume}
+    said = sweep(SAVES_TWICE, parameters={"x": [1, 2], "epochs": 5}, enqueue=[{"x": 1}], **keys).stderr
+    assert (load_results(OUT).best_dir / "best.pt").read_text() == "two halves"
+    assert len(events(OUT, "start")) > 2 and events(OUT, "saved") and "starts over" not in said
+
+
+def test_one_ranks_file_is_no_whole_checkpoint():
+    job = types.SimpleNamespace(trial_id="t0001", workers=2, checkpoint_shape=["stepN_rank0.pt", "stepN_rank1.pt"])
+    watch = CheckpointWatch(job, "step*.pt", "trial", Folder("results"), os.getpid())
+
+    watch.on_report(1), write("trial/step5_rank0.pt", "weights")
+    for _ in range(8):
+        time.sleep(0.05)
+        assert not list(watch.poll())
+    write("trial/step5_rank1.pt", "weights")
+    wait_until(lambda: [saved.shape for saved in watch.poll()] == [job.checkpoint_shape])
 
 
 def test_a_function_pauses_with_the_checkpoints_that_it_hands_over(without_ray):

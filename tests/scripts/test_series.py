@@ -151,6 +151,13 @@ def test_a_save_from_outside_python_leaves_a_linked_file_alone(save):
     assert Path("model.bin").read_text() == "mine" and len(list(OUT.glob("trials/*/model.bin"))) == 2
 
 
+def test_a_linked_folder_is_each_trials_own_too(tmp_path_factory):
+    Path("saved").symlink_to(scratch := tmp_path_factory.mktemp("scratch"))
+    write("saved/best.pt", "mine"), Path("saved/circle").symlink_to(scratch)
+    sweep(HEAD + "open('saved/best.pt', 'w').write(str(x))\nprint('val_loss =', x)", **IN_TRIAL)
+    assert [(top / "saved/best.pt").read_text() for top in (Path(), load_results(OUT).best_dir)] == ["mine", "1.0"]
+
+
 def test_a_list_with_no_epochs_is_refused():
     source = "import json\nprint(json.dumps([{'val_loss': 1}, {'val_loss': 2}], indent=2))"
     assert "the order of its curve is unknown" in sweep(source, status=2).stderr

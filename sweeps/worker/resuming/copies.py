@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,7 @@ from sweeps.record.checkpoints import Checkpoint
 from sweeps.record.storage import Folder, is_inside
 
 _MANIFEST, _FILES = "manifest.json", "files/"
-_NO_CHECKPOINT = (".log", ".csv", ".tsv", ".jsonl", ".out", ".err")
+_LOG = re.compile(r"\.(log|csv|tsv|jsonl|out|err)$|tfevents|(log|std(out|err)|output).*\.txt$")
 
 
 class Manifest(NamedTuple):
@@ -27,11 +28,11 @@ def checkpoints_in(folder: str, pattern: str | None) -> list[Path]:
         found = [path for path in Path(folder).glob(pattern or "**/*") if is_inside(path, folder)]
     except OSError:  # the script has just deleted a folder
         return []
-    return sorted(found if pattern else (path for path in found if not _is_log(path.relative_to(folder))))
+    return sorted(found if pattern else (path for path in found if not is_log(path.relative_to(folder))))
 
 
-def _is_log(path: Path) -> bool:
-    return path.suffix in _NO_CHECKPOINT or "tfevents" in path.name or bool({"wandb", ".hydra"} & set(path.parts))
+def is_log(path: Path) -> bool:
+    return bool(_LOG.search(path.name) or {"wandb", ".hydra"} & set(path.parts))
 
 
 def files_in(path: Path) -> list[Path]:

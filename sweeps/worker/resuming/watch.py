@@ -5,7 +5,7 @@ the same as one after it. So a save counts only once its files are closed, and o
 
 - a torch optimizer has made a step since;
 - it has all the files that every earlier save of this script had, and the same one came last;
-- the pattern names a single file, and this is that file;
+- the pattern names a single file, and this is that file. One with a wildcard may do, where no optimizer is seen;
 - the next save has begun. The copy that was made in the meantime then counts.
 """
 
@@ -24,9 +24,11 @@ from sweeps.errors import StorageError
 from sweeps.messages import Job, Saved
 from sweeps.record.checkpoints import CHECKPOINTS, Checkpoint, new_checkpoint
 from sweeps.record.storage import Folder
-from sweeps.worker.resuming.copies import Manifest, checkpoints_in, files_in, write_copy
+from sweeps.worker.resuming.copies import Manifest, checkpoints_in, files_in, is_log, write_copy
 
 _SECONDS_OF_QUIET = 0.1
+_LAST, _BEST = (re.compile(rf"(^|[^a-z])({words})", re.IGNORECASE) for words in ("last|latest", "best"))
+_COUNT = re.compile(r"(?<!rank)(?<!rank[_-])(?<!\d)\d+")
 Stamps = dict[Path, tuple[int, int]]
 
 
@@ -67,6 +69,14 @@ class CheckpointWatch:
             self._alternates and self._saves >= self._reports
         ) or self._kept_at >= self._reported - _SECONDS_OF_QUIET
 
+    @property
+    def has_finished_saving(self) -> bool:
+        """Also what the pattern does not match, such as best.pt after last.pt. A resumed script would not repeat it."""
+        if self._stepped:
+            return self._stepped > max(self._kept_at, self._reported)
+        top = Path(os.path.realpath(self._top))
+        return not any(path.is_relative_to(top) and not is_log(path.relative_to(top)) for path in self._being_written())
+
     def poll(self) -> Iterator[Saved]:
         if (began := time.time()) < self._next_look:
             return
@@ -79,6 +89,8 @@ class CheckpointWatch:
         files = [file for file, stamp in self._now.items() if self._kept.get(file) != stamp]
         if not files or time.time() - self._changed < _SECONDS_OF_QUIET:
             return
+        if all(_BEST.search(file.name) for file in files) and any(_LAST.search(file.name) for file in self._now):
+            return  # a script does not go on from these
         is_over = self._is_over(files)
         if not (self._copy and self._copy.stamps == self._now) and (is_over or not self._stepped):
             self._make_copy(files)
@@ -112,7 +124,8 @@ class CheckpointWatch:
     def _is_a_checkpoint(self, file: Path) -> bool:
         """As `last.pt` is, or a match of `epoch-*.pt`. A match of `*.pt` may be one of several parts."""
         name = os.path.basename(self._pattern or "*")
-        return file.match(name) and ("*" not in name or (name[0] != "*" and bool(re.search(r"\d", file.name))))
+        may_be_a_part = self._stepped or self._job.workers > 1 or name[0] == "*" or not _COUNT.search(file.name)
+        return file.match(name) and not ("*" in name and may_be_a_part)
 
     def _is_superseded(self, copy: _Copy) -> bool:
         """Whether the script has begun another save, and is not just adding to this one."""
@@ -129,19 +142,19 @@ class CheckpointWatch:
     def _general_name(self, file: Path) -> str:
         """The same for a file of `checkpoint-10` and of `checkpoint-20`, but not for two shards of one of them."""
         parts = list(file.relative_to(self._top).parts)
-        for index in [index for index, part in enumerate(parts) if re.search(r"\d", part)][:1]:
-            parts[index] = re.sub(r"\d+", "N", parts[index])
+        for index in [index for index, part in enumerate(parts) if _COUNT.search(part)][:1]:
+            parts[index] = _COUNT.sub("N", parts[index])
         return "/".join(parts)
 
     def _make_copy(self, files: list[Path]) -> None:
         """Leaves none if the script is still writing."""
         self.close()
-        if self._are_open(files):
+        if not self._being_written().isdisjoint(Path(os.path.realpath(file)) for file in files):
             self._changed = time.time()
             return
         matches = checkpoints_in(str(self._top), self._pattern)
-        newest = max(files, key=lambda file: self._now[file][1])
-        path = next((match for match in matches[::-1] if newest.is_relative_to(match)), newest)
+        main = max(files, key=lambda f: (bool(_LAST.search(f.name)), not _BEST.search(f.name), self._now[f][1]))
+        path = next((match for match in matches[::-1] if main.is_relative_to(match)), main)
         manifest = Manifest(str(path.relative_to(self._top)), [str(match.relative_to(self._top)) for match in matches])
         saved = new_checkpoint(self._job.trial_id, self._step, plain=True)
         self._copy = _Copy(saved, 0, self._now, files, time.time())
@@ -151,14 +164,13 @@ class CheckpointWatch:
         if not self._copy.size or any(after.get(file) != self._now[file] for file in files):
             self.close()
 
-    def _are_open(self, files: list[Path]) -> bool:
-        paths = set(map(os.path.realpath, files))
+    def _being_written(self) -> set[Path]:
+        found = set()
         with contextlib.suppress(psutil.Error):
             for process in [root := psutil.Process(self._pid), *root.children(recursive=True)]:
                 with contextlib.suppress(psutil.Error):
-                    if any(file.path in paths and getattr(file, "mode", "w") != "r" for file in process.open_files()):
-                        return True
-        return False
+                    found |= {Path(file.path) for file in process.open_files() if getattr(file, "mode", "w") != "r"}
+        return found
 
     def _keep(self, copy: _Copy) -> Saved:
         names = list(dict.fromkeys(map(self._general_name, sorted(copy.files, key=lambda file: copy.stamps[file][1]))))
