@@ -1,5 +1,6 @@
 """Checks a sweep file: first alone, which gives a `Draft`, and then against its task, which gives a `Sweep`."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -26,7 +27,7 @@ from sweeps.spec.task.task_code import read_task_code
 from trainables.config.training import TrainingConfig
 from trainables.failures import TaskError
 from trainables.task.routing import BARE, FIELDS, Router, field_value
-from trainables.task.signatures import Signatures
+from trainables.task.signatures import Signature, Signatures
 
 SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -94,10 +95,22 @@ def _read_constraints(document: Document, file: SweepFile, space: Space, router:
                 fixed[meaning(name)] = (
                     field_value(TrainingConfig(), path) if value is None else convert(value, ("training", *path))
                 )
+        if own_loop := router.signatures.get("train"):
+            fixed = _without_our_defaults(fixed, file, own_loop)
     return [
         Constraint(document, ("constraints", index), text, space, fixed, BARE)
         for index, text in enumerate(file.constraints)
     ]
+
+
+def _without_our_defaults(fixed: dict[str, Any], file: SweepFile, own_loop: Signature) -> dict[str, Any]:
+    """A script or a `train` function has defaults of its own, and gets ours only for an argument with none."""
+    unset = {meaning(name) for name, path in FIELDS.items() if written_value(file.training, path) is None}
+    taken = {meaning(name): argument for name, argument in own_loop.arguments.items() if meaning(name) in unset}
+    kept = {
+        name: value for name, value in fixed.items() if name not in unset or (name in taken and taken[name].required)
+    }
+    return kept | {name: json.loads(argument.default) for name, argument in taken.items() if argument.default}
 
 
 def _check_grid(draft: Draft) -> None:

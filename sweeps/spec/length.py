@@ -14,11 +14,11 @@ def counts_epochs(step_name: str | None) -> bool:
 
 
 def named_length(arguments: Mapping[str, Any], step_name: str | None) -> int | None:
-    """In the units of `metric.step`."""
-    pattern = _EPOCHS if counts_epochs(step_name) else _STEPS
+    """In the units of `metric.step`. Of several, as `n_steps` beside `total_timesteps`, the largest is the whole."""
+    pattern, lengths = _EPOCHS if counts_epochs(step_name) else _STEPS, []
     for name, value in arguments.items():
-        if isinstance(value, dict) and (inner := named_length(value, step_name)):
-            return inner
-        if pattern.fullmatch(name.replace("-", "_")) and type(value) in (int, float) and 1 <= value < 2**63:
-            return int(value)
-    return None
+        if isinstance(value, dict):
+            lengths.append(named_length(value, step_name) or 0)
+        elif pattern.fullmatch(name.replace("-", "_")) and type(value) in (int, float) and 1 <= value < 2**63:
+            lengths.append(int(value))
+    return max(lengths, default=0) or None

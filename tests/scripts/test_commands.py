@@ -134,3 +134,36 @@ def test_a_refusal(keys, said):
 )
 def test_a_printed_line(text, metric, pattern, expected):
     assert read_line(text, metric, pattern)[0] == expected
+
+
+def program(overrides=(), **keys):
+    write("train.py", "")
+    return read_sweep({"program": "train.py"} | keys, overrides)
+
+
+def test_the_longest_of_several_lengths_is_the_whole():
+    found = program(parameters={"n_steps": 128, "total_timesteps": 9000}, metric={"step": "step"}, early_terminate=True)
+    assert list(found.rungs(found.survey.specs[0])) == [1000, 3000]
+
+
+def test_a_constraint_does_not_take_our_defaults_for_a_scripts():
+    keys = {"parameters": {"batch_size": [4, 64]}, "constraints": ["batch_size * accumulation_steps <= 64"]}
+    with pytest.raises(InputError, match="`accumulation_steps` is not a parameter"):
+        program(**keys)
+    write("task.py", "def train(batch_size, accumulation_steps=2): ...")
+    assert len(read_sweep({"task": "task.py"} | keys).survey.specs) == 1
+
+
+def test_what_a_program_would_not_get_as_meant_has_a_notice():
+    keys = {"command": ["echo", "${args_no_hyphens}"]}
+    assert "Hydra takes for text" in program(parameters={"clip": [None, 1]}, **keys).notices[0]
+    assert line(keys["command"], {"clip": "null"}) == ["echo", "clip=null"]
+    assert "as long as ever" in program(["training.epochs=3"]).notices[0]
+    assert not program(training={"epochs": 3}).notices
+
+
+def test_set_keeps_a_condition_and_opens_a_shorthand():
+    parameters = {"opt": ["sgd", "adam"], "decay": {"values": [0.5, 0.9], "when": {"opt": "sgd"}}}
+    found = program(["parameters.decay=0.8", "resume.args=--again"], parameters=parameters, resume="last.pt")
+    assert {spec.point["opt"]: spec.point.get("decay") for spec in found.survey.specs} == {"sgd": 0.8, "adam": None}
+    assert found.file.resume.checkpoint == "last.pt"

@@ -113,9 +113,24 @@ def test_print_among_bars(curve, line, chunk):
         ("loss=0.51234\nNew best model! loss=0.51\nloss=0.4", [0.51234, 0.4]),
         ("Step 50/50 (global step 50) loss=3\nStep 50/50 (global step 100) loss=2", [3, 2]),
         ("valid/epoch=1 loss=3\nvalid/epoch=2 loss=2\nvalid/epoch=2 loss=1", [3, 2]),
+        ("Epoch 1 loss=1 (1 at epoch 1)\nEpoch 2 loss=2 (1 at epoch 1)", [1, 2]),
+        ("loss=2 n_epoch=2 tokens/step=9\nloss=1 n_epoch=2 tokens/step=9", [2, 1]),
+        ("val: val_acc=1 loss=2 test: test_acc=1 loss=1", [2]),
         ("train loss: 9 val loss: 2 test loss: 7\ntrain loss: 8 val loss: 1 test loss: 6", [2, 1]),
     ],
-    ids=["time_per_epoch", "best_epoch", "rate", "rounded", "rounded_best", "two_steps", "closing", "splits_on_a_line"],
+    ids=[
+        "time_per_epoch",
+        "best_epoch",
+        "rate",
+        "rounded",
+        "rounded_best",
+        "two_steps",
+        "closing",
+        "an_earlier_epoch",
+        "constants",
+        "joined_words",
+        "splits_on_a_line",
+    ],
 )
 def test_printed_lines_that_mislead(text, values):
     assert Reader(name="loss").read(text.encode(), ended=True).values == values
@@ -125,6 +140,7 @@ def test_printed_lines_that_mislead(text, values):
     ("words", "is_ambiguous"),
     [
         ("train val", True),
+        ("Train,train_acc Val,val_acc", True),
         ("train train test", True),
         ("val test val", True),
         ("epoch val epoch val", True),

@@ -94,6 +94,10 @@ class Document:
             self.sources.setdefault(at, Source(origin))
             block[key] = _opened(at, block.get(key), keys[0], origin)
             block = block[key]
+        is_conditional = at[-2:-1] == ("parameters",) and isinstance(block.get(key), dict) and "when" in block[key]
+        if is_conditional and not isinstance(value := YamlReader(text, origin, numbered=False).read(at), dict):
+            self._apply(f"{dotted.strip()}.{'values' if isinstance(value, list) else 'value'}={text}")
+            return
         self.sources = {each: source for each, source in self.sources.items() if each[: len(at)] != at}
         reader = YamlReader(text, origin, numbered=False)
         block[key] = reader.read(at)
@@ -136,6 +140,8 @@ def _opened(at: tuple[str, ...], value: Any, inner: str, origin: str) -> dict[st
         return {"name": value}
     if value is None or (as_switch(value) is not None and at[-1] != "validation"):
         return {}
+    if short_for := {"resume": "checkpoint", "early_terminate": "type"}.get(".".join(at)):
+        return {short_for: value}
     expanded = BLOCKS[at[-1]].expand(value) if at[-1] in BLOCKS else None
     if not isinstance(expanded, dict):
         raise InputError(f"{origin}: {'.'.join(at)} is not a block, so it has no `{inner}`. Set it whole.")

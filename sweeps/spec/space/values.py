@@ -114,7 +114,7 @@ class Converter:
         if number is not None:
             return number
         if typo := number_typo(text):
-            raise self._document.error(at, f"{typo}. If it is text, annotate the task's argument as str")
+            raise self._document.error(at, f"{typo}. If it is text, put it in quotes")
         if as_switch(text) is not None and (bare or "bool" in self.kinds):
             return as_switch(text)
         if "bool" in self.kinds:

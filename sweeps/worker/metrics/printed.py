@@ -15,7 +15,7 @@ _START = r"(?:(?<![\w/.@-])|(?<=\.\.))"  # of a name, which may follow a row of 
 _VALUE = rf"""['"]?\s*[:=]\s*(?:tensor\(|np\.float\d+\(|['"])?({NUMBER})(?![\w/:]|[.,]\d)"""
 _PAIR = re.compile(rf"{_START}([A-Za-z_][\w/.@-]{{0,80}}){_VALUE}", re.IGNORECASE)
 _COUNTER = re.compile(r"(?<![\w/])(epoch|step|global_step|iter|iteration)[\s:=\[]*(\d+(?:\.\d+)?)", re.IGNORECASE)
-_NO_COUNTER = re.compile(r"\b(per|best) (?=(epoch|step|iter|iteration)[\s:=]*\d)", re.IGNORECASE)
+_NO_COUNTER = re.compile(r"\b(per|best|avg) (?=(epoch|step|iter|iteration)[\s:=]*\d)", re.IGNORECASE)
 _SPLITS = {"train": "train|training", "validation": "val|valid|validation|eval|dev", "test": "test|testing"}
 _NO_SPLIT = re.compile(r"\b((before|after) training|training (finished|complete|done|ended)\w*|\w+[. ]py)\b", re.I)
 # tqdm's and rich's. A bar repeats a rounded value many times, and what is printed after it on its line still counts.
@@ -39,11 +39,23 @@ def without_bar(line: str) -> str:
 @functools.lru_cache(256)
 def split_in(text: str) -> tuple[str, str]:
     """The last split of the data that the text names, and its word for that. Both are empty if it names none."""
+    later = set[str]()
     for word in re.findall(r"\w+", _NO_SPLIT.sub("", text))[::-1]:
         head, joined, _ = word.partition("_")
-        if split := next((split for split, names in _SPLITS.items() if re.fullmatch(names, head, re.I)), None):
-            return ("", "") if joined else (split, word)  # after `val_loss`, an earlier `train` no longer holds
+        split = next((split for split, names in _SPLITS.items() if re.fullmatch(names, head, re.I)), None)
+        if split and not joined:
+            return (split, word) if later <= {split} else ("", "")  # after `val_loss`, `train` no longer holds
+        later |= {split} if split else set()
     return "", ""
+
+
+def _counters_on(line: str) -> dict[str, float]:
+    """The first of each name counts, as in `epoch 3 (lowest at epoch 2)`, unless a later one is for all of training."""
+    counters, line = dict[str, float](), _NO_COUNTER.sub(r"\1_", line)  # not `time per epoch: 12`
+    for found in _COUNTER.finditer(line):
+        if (name := found[1].lower()) not in counters or line[: found.start()].lower().endswith(("global ", "train ")):
+            counters[name] = float(found[2])
+    return counters
 
 
 def pairs_in(line: str) -> dict[str, float]:
@@ -131,8 +143,7 @@ class PrintedLines:
         if self._names_ranks and _OTHER_RANK.search(line):  # without a rank 0, it may be the rank of LoRA
             return
         origin = Origin("stdout", "best so far", Precedence.BEST_SO_FAR) if _BEST.search(before) else self._origin
-        counted = _COUNTER.findall(_NO_COUNTER.sub(r"\1_", without_bar(line)))  # not `time per epoch: 12`
-        counters = {name.lower(): float(text) for name, text in counted}
+        counters = _counters_on(without_bar(line))
         for _, name in _NO_COUNTER.findall(line):
             values.pop(name, None)
         wording = " ".join(re.findall(r"[^\W\d]+", before))

@@ -7,8 +7,8 @@ from enum import IntEnum
 NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?![\d,])|\d+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf(?:inity)?)"
 # Not just any name with such an ending: `acc_epoch`, `loss/step` and `sec_per_step` count nothing.
 _COUNTER = re.compile(
-    r"((?!.*(loss|acc|time|sec|best)).*[/.])?"
-    r"_?((train(er|ing)?|val(id(ation)?)?|eval|dev|test|global|cur(r|rent)?|n|num|total|env|update|opt(im(izer)?)?)_)*"
+    r"n_iter|_?((train(er|ing)?|val(id(ation)?)?|eval|dev|test|global|cur(r|rent)?|total|env|update|opt(im(izer)?)?"
+    r"|progress|charts|general|info|metrics|stats)[/._])*"
     r"(epoch|step|iter|iteration)",
     re.IGNORECASE,
 )

@@ -5,7 +5,7 @@ the same as one after it. So a save counts only once its files are closed, and o
 
 - a torch optimizer has made a step since;
 - it has all the files that every earlier save of this script had, and the same one came last;
-- the pattern names a single file, and this is that file. One with a wildcard may do, where no optimizer is seen;
+- the pattern names a single file, and this is that file;
 - the next save has begun. The copy that was made in the meantime then counts.
 """
 
@@ -72,8 +72,8 @@ class CheckpointWatch:
     @property
     def has_finished_saving(self) -> bool:
         """Also what the pattern does not match, such as best.pt after last.pt. A resumed script would not repeat it."""
-        if self._stepped:
-            return self._stepped > max(self._kept_at, self._reported)
+        if self._stepped and self._stepped < self._kept_at:
+            return False
         top = Path(os.path.realpath(self._top))
         return not any(path.is_relative_to(top) and not is_log(path.relative_to(top)) for path in self._being_written())
 
@@ -124,7 +124,7 @@ class CheckpointWatch:
     def _is_a_checkpoint(self, file: Path) -> bool:
         """As `last.pt` is, or a match of `epoch-*.pt`. A match of `*.pt` may be one of several parts."""
         name = os.path.basename(self._pattern or "*")
-        may_be_a_part = self._stepped or self._job.workers > 1 or name[0] == "*" or not _COUNT.search(file.name)
+        may_be_a_part = self._job.workers > 1 or "*" in (name[0], name[-1]) or not _COUNT.search(file.name)
         return file.match(name) and not ("*" in name and may_be_a_part)
 
     def _is_superseded(self, copy: _Copy) -> bool:
