@@ -1,9 +1,11 @@
 """The rules of docs/architecture.md about who imports whom. Imports inside functions count too."""
 
 import ast
+import sysconfig
 from graphlib import TopologicalSorter
 
 from benchmarks.harness import ROOT
+from sweeps import python_path
 
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -38,3 +40,9 @@ def test_the_layers_stay_apart():
     assert {name for name in importers_of("ray") if not name.startswith("sweeps.backends.ray")} == {
         "trainables.ray_train"
     }
+
+
+def test_site_packages_never_comes_before_the_standard_library(monkeypatch):
+    assert python_path.with_our_root("own") == f"{python_path._ROOT}:own"
+    monkeypatch.setattr(python_path, "_ROOT", sysconfig.get_path("purelib"))
+    assert python_path.with_our_root("own") == "own"

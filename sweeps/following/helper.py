@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
+
+from sweeps.python_path import with_our_root
 
 
 def start_helper(module: str, *arguments: str) -> subprocess.Popen[bytes]:
-    paths = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])])
+    paths = with_our_root(os.environ.get("PYTHONPATH"))
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,

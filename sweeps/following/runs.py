@@ -1,12 +1,13 @@
 """What a tracker is told: a trial's whole state, of which it sends what is new. So nothing is ever sent twice."""
 
+import math
 import os
 from dataclasses import dataclass
 from typing import Any
 
 from sweeps.digests import checksum
 from sweeps.record.state import Record
-from sweeps.record.trial import Trial
+from sweeps.record.trial import Trial, decode_metrics
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,11 @@ class Run:
             for epoch in trial.epochs
         ]
         own = "sweep_score" if any("score" in row for row in curve) else "score"
-        summary = {} if running or trial.score is None else {own: trial.score} | (trial.test or {})
+        summary: dict[str, float] = {}
+        if curve and not running:  # NaN takes the place of a score that was sent before the trial failed
+            closing = decode_metrics(trial.ending.get("metrics", {}))  # their row may have been sent already
+            summary = {name: value for name, value in closing.items() if name != trial.metric.name}
+            summary |= {own: math.nan if trial.score is None else trial.score} | (trial.test or {})
         status, error = "running" if running else trial.status, trial.ending.get("error", "")
         return cls(trial.id, trial.parameters, status, curve, summary, trial.counted_from, error)
 

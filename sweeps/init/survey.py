@@ -11,11 +11,11 @@ import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from sweeps.errors import InputError
 from sweeps.init.metric_names import likelihood
+from sweeps.python_path import with_our_root
 from sweeps.spec.checking import read_draft
 from sweeps.worker import hooks
 from sweeps.worker.endings import last_lines
@@ -95,7 +95,7 @@ def _run(survey: Survey, seconds: float, shown: str) -> Survey:
         environment = templates.environment() | {hooks.NOTES: notes, SURVEY: "1", WANDB_DIR: templates.scratch}
         environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(os.cpu_count()))
         if survey.task:
-            environment["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[2])
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment["PYTHONPATH"], with_our_root(None)]))
         sources = Sources(None, MetricFiles(None, os.getcwd(), f"{templates.scratch}/none", None))
         out, err = (stack.enter_context(open(path, "wb")) for path in streams)
         line = [sys.executable if is_this_python(word) else word for word in survey.command[:1]] + survey.command[1:]

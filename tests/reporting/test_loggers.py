@@ -1,6 +1,7 @@
 """The runs that real MLflow and real wandb are left with."""
 
 import json
+import math
 import socket
 import struct
 import sys
@@ -10,6 +11,9 @@ import pytest
 
 from benchmarks.harness import Launch
 from sweeps import SweepError, load_results, run_sweep
+from sweeps.collectors.results import read_record
+from sweeps.following.runs import Run
+from sweeps.record.storage import Folder
 from tests.helpers import BLOBS, BOWL, LOCAL_SWEEP, events, free_port, run, wait_until, write
 from tests.reporting.test_following import HELD
 
@@ -165,3 +169,14 @@ def test_a_wandb_run_that_cannot_be_resumed_gets_a_new_id(without_ray, monkeypat
     logger.end(Outcome(True, None, None))
     ((about, _, _, summary),) = wandb_runs("out")
     assert about.run_id.startswith("key-t1-") and summary["status"] == "completed"
+
+
+def test_a_runs_summary_has_closing_metrics_and_no_withdrawn_score(without_ray):
+    def train(report, x):
+        report({"val_loss": 1}), report({"val_loss": 2})
+        return {"test_accuracy": 1 / x}
+
+    run_sweep({"task": train, "parameters": {"x": [0, 2]}})
+    trials = read_record(Folder("results/sweep")).trials.values()
+    summaries = {trial.parameters["x"]: Run.of(trial, running=False).summary for trial in trials}
+    assert summaries == {2: {"test_accuracy": 0.5, "score": 1}, 0: {"score": pytest.approx(math.nan, nan_ok=True)}}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.harness import SWEEP, Launch
-from sweeps.worker.forking.scratch import PrivateFolder, remove_abandoned
+from sweeps.worker.forking.scratch import PrivateFolder, long_tmpdir_notice, remove_abandoned, short_temporary_folder
 from tests.helpers import BLOBS, BOWL, events, run, wait_until, write
 
 
@@ -55,3 +55,9 @@ def test_a_tmpdir_that_is_too_long_gets_a_notice(tmp_path):
         f"TMPDIR ({tmp_path}) is too long"
         in run(write("sweep.yaml", {"task": BOWL}), env={"TMPDIR": str(tmp_path)}).stderr
     )
+
+
+def test_a_short_link_to_a_long_tmpdir_is_passed_over(tmp_path, monkeypatch):
+    Path("t").symlink_to(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", "t")
+    assert short_temporary_folder() == "/tmp" and "is too long" in long_tmpdir_notice()

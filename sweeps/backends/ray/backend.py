@@ -17,7 +17,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 from sweeps.backends import Delivery
@@ -25,6 +24,7 @@ from sweeps.backends.ray import protocol
 from sweeps.backends.sizing import Sizing, may_need_groups, refusal
 from sweeps.errors import InputError, StorageError, SweepError
 from sweeps.messages import Ended, Failed, Job, Notice
+from sweeps.python_path import with_our_root
 from sweeps.record.storage import Folder
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Draft, Sweep
@@ -56,7 +56,6 @@ _PRIVATE_SETTINGS = {
     **ON_LOOPBACK,
 }
 _ENGINE_SETTINGS = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
-_ROOT = str(Path(__file__).parents[3])
 _MOST_RESTARTS, _MOST_REFUSALS, _SECONDS_BETWEEN_KNOCKS, _SECONDS_TO_FINISH, _SECONDS_TO_START = 2, 4, 2, 20, 180
 
 
@@ -89,7 +88,7 @@ class RayBackend:
 
     def _start_engine(self) -> None:
         self._scratch = PrivateFolder()
-        paths = os.pathsep.join([_ROOT, *filter(None, [os.environ.get("PYTHONPATH")])])
+        paths = with_our_root(os.environ.get("PYTHONPATH"))
         environment = self._environment | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
         environment |= _ENGINE_SETTINGS if self._address is None else {}
         if self._restarts and self._gcs is None:  # the last one never came up

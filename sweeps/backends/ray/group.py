@@ -19,7 +19,7 @@ from sweeps.backends.ranks import Rendezvous, as_rank, one_ending, seconds_for_t
 from sweeps.backends.ray import private
 from sweeps.backends.ray.hosting import gpu_ids, new_host, place
 from sweeps.backends.ray.mailbox import Mailbox
-from sweeps.backends.ray.protocol import Context
+from sweeps.backends.ray.protocol import NO_ROOM, Context
 from sweeps.messages import Ended, Failed, Job, Message, Report
 from sweeps.worker.assignment import Placement, free_port
 from sweeps.worker.endings import loss_of_worker
@@ -120,7 +120,7 @@ class _Group:
                 and not (started := bool(self.placement_group()))
             ):
                 # Raising ends this actor and Train's controller with it, which would otherwise try for ever.
-                raise TimeoutError(f"the worker group did not start within {START_SECONDS} s")
+                raise TimeoutError(NO_ROOM)
         rank, batch = ray.get(pending)
         if not self.nodes and (placed := self.placement_group()):
             self.nodes = list(ray.util.placement_group_table(placed)["bundles_to_node_id"].values())

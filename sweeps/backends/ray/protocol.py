@@ -8,6 +8,9 @@ from sweeps.spec.space.search_space import Point
 from sweeps.spec.space.trial_spec import TrialResources
 from sweeps.worker.provenance.code import Code, Output
 
+NO_ROOM = "its workers have found no room for a long time"
+"""The error of a worker group that did not start, as when others use the cluster. It costs the trial no retry."""
+
 
 @dataclass(frozen=True)
 class Context:

@@ -223,9 +223,11 @@ class SweepCallback(_OfSession, tune.Callback):
         session = self._session
         if (live := session.live.pop(trial.trial_id, None)) and not session.finishing:
             session.cluster.look_again()
-            failure = loss_of_worker(Path(trial.error_file).read_text(errors="replace"))
+            failure = loss_of_worker(error := Path(trial.error_file).read_text(errors="replace"))
             if session.cluster.is_drained(live.nodes):
                 failure = _DRAINED
+            elif protocol.NO_ROOM in error:
+                failure = Failure("moved", protocol.NO_ROOM)
             elif not live.began:  # Tune hands out idle actors without checking that they live
                 failure = replace(failure, kind="unstarted")
             session.deliver(live, [Failed(failure), Ended()])

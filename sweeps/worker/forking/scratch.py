@@ -16,16 +16,17 @@ _SECONDS_TO_SETTLE = 2  # between making a socket or a lock file and holding it
 
 
 def short_temporary_folder() -> str:
-    return os.path.realpath(tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp")
+    chosen = os.path.realpath(tempfile.gettempdir())
+    return chosen if len(chosen) <= _LONGEST_TMPDIR else os.path.realpath("/tmp")
 
 
 def long_tmpdir_notice() -> str | None:
     """macOS gives every user a long TMPDIR under /var/folders, which is nobody's choice and needs no notice."""
-    if len(chosen := tempfile.gettempdir()) <= _LONGEST_TMPDIR or chosen.startswith("/var/folders/"):
+    if len(chosen := os.path.realpath(tempfile.gettempdir())) <= _LONGEST_TMPDIR or "/var/folders/" in chosen:
         return None
     return (
         f"TMPDIR ({chosen}) is too long for the paths of sockets, so the sweep's temporary files go to /tmp. "
-        f"To move them, give a TMPDIR of at most {_LONGEST_TMPDIR} characters."
+        f"To move them, give a TMPDIR of at most {_LONGEST_TMPDIR} characters, with its links resolved."
     )
 
 
