@@ -104,10 +104,12 @@ def test_a_trial_that_outgrows_its_share_gets_a_whole_gpu_while_others_wait(clus
             if index == 1 and not os.path.exists("failed"):
                 open("failed", "w").close()
                 raise RuntimeError("CUDA out of memory")
-            while not os.path.exists("failed"):  # on a busy machine, its worker may be the last to start
-                time.sleep(0.05)
+            while open("results/sweep/record/launch-0001.jsonl").read().count('"runner"') < 5 and index != 1:
+                time.sleep(0.05)  # until the large one is tried again, after the four first starts
             began = time.time()
-            time.sleep(1)
+            open(f"began-{index}", "w").close()
+            while time.time() < began + (1 if os.path.exists("began-1") else 5):
+                time.sleep(0.05)
             return {"val_loss": index, "gpu": int(os.environ["CUDA_VISIBLE_DEVICES"]), "began": began, "ended": time.time()}
     """
     write("task.py", task)
