@@ -199,6 +199,7 @@ def test_a_paused_script_that_cannot_go_on_starts_over(keys, notice):
     assert notice in pausing(**keys)[0].stderr
 
 
+STEPS = "import torch\nstep = torch.optim.SGD([torch.zeros(1)]).step"
 SAVES_TWICE = """
 import argparse, json, os, time
 parser = argparse.ArgumentParser()
@@ -206,7 +207,8 @@ parser.add_argument("--x", type=float), parser.add_argument("--epochs", type=int
 given = parser.parse_args()
 log = open("log.txt", "a")
 for epoch in range(json.load(open(given.resume or "last.pt")) + 1 if os.path.exists("last.pt") else 1, given.epochs + 1):
-    time.sleep(0.5)
+    for _ in range(8):
+        time.sleep(0.12), step()
     print(f"epoch={epoch} val_loss={given.x + abs(epoch - 2)}"), print(epoch, file=log, flush=True)
     with open("last.pt", "w") as last:
         json.dump(epoch, last)
@@ -218,13 +220,17 @@ for epoch in range(json.load(open(given.resume or "last.pt")) + 1 if os.path.exi
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "resume",
-    [{"checkpoint": "last.pt"}, {"checkpoint": "*.pt", "args": "--resume=${checkpoint}"}, True],
-    ids=["last", "both", "any_file"],
+    ("resume", "head"),
+    [
+        ({"checkpoint": "last.pt"}, "step = int"),
+        ({"checkpoint": "*.pt", "args": "--resume=${checkpoint}"}, STEPS),
+        (True, STEPS),
+    ],
+    ids=["no_optimizer", "both_match", "any_file"],
 )
-def test_a_pause_waits_for_a_second_save_and_goes_on_from_the_first(resume):
+def test_a_pause_waits_for_a_second_save_and_goes_on_from_the_first(resume, head):
     keys = {"early_terminate": {"min_iter": 2}, "resources": {"max_concurrent": 1}, "cwd": "trial", "resume": resume}
-    said = sweep(SAVES_TWICE, parameters={"x": [1, 2], "epochs": 5}, enqueue=[{"x": 1}], **keys).stderr
+    said = sweep(head + SAVES_TWICE, parameters={"x": [1, 2], "epochs": 5}, enqueue=[{"x": 1}], **keys).stderr
     assert (load_results(OUT).best_dir / "best.pt").read_text() == "two halves"
     assert len(events(OUT, "start")) > 2 and events(OUT, "saved") and "starts over" not in said
 
