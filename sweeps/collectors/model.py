@@ -20,6 +20,7 @@ from sweeps.spec.task.functions import as_task
 from trainables.data.datasets import load_datasets
 from trainables.failures import TaskError
 from trainables.loop.checkpoint import Misfit, state_for
+from trainables.optim.frozen import forbid_repacking
 from trainables.runtime.randomness import OwnRandomness
 from trainables.saving import load
 from trainables.state.attributes import Attributes, model_namespaces
@@ -62,6 +63,7 @@ def load_model(folder: Folder, file: SweepFile, trial: Trial, functions: dict[st
         raise InputError(
             f"the weights of {trial.id} do not fit what build_model gives now ({error}). Undo the edit."
         ) from None
+    forbid_repacking(model)
     _restore_state(model, folder, trial)
     return model.eval()
 

@@ -65,6 +65,7 @@ def test_a_4_bit_lora_task_pauses_resumes_and_is_tested():
         DECODER, {"epochs": 3, "batch_size": 8, "verbose": 0}, parameters | {"learning_rate": best.learning_rate}
     )
     assert curves("paused", "learning_rate").val_loss[best.learning_rate].tolist() == curve(unbroken)
+    assert {vars(each).get("support_avx512bf16_for_cpu") for each in unbroken.model.modules()} == {None, False}
     best = check_the_winner("paused", module)
     sizes = [
         sum(file.stat().st_size for file in saved.iterdir()) for saved in Path("results/paused/checkpoints").iterdir()

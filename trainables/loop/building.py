@@ -9,6 +9,7 @@ from torch import nn
 from trainables.failures import TaskError, show
 from trainables.goal import Goal
 from trainables.hooks import Hook
+from trainables.optim.frozen import forbid_repacking
 from trainables.optim.lr_schedule import LrSchedule, TaskScheduler, built_in_lr_schedule
 from trainables.optim.optimizers import build_optimizer
 from trainables.optim.weight_average import OptimizerModes, WeightAverage, has_modes
@@ -30,6 +31,7 @@ def make_model(task: Task, settings: Settings, train_set: Any, process_group: Pr
         raise TaskError(f"{task.place('build_model')} returned {show(model)}. Return a torch.nn.Module.")
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise TaskError(f"{task.place('build_model')} returned a {type(model).__name__} with no parameter to train.")
+    forbid_repacking(model)
     if process_group.is_sharded:
         if problem := why_not_shardable(model):
             raise TaskError(f"{task.place('build_model')} returned a model that fsdp cannot shard: {problem}.")

@@ -56,6 +56,13 @@ class TrainingMode(Hook):
             module.training = False
 
 
+def forbid_repacking(model: nn.Module) -> None:
+    """On CPUs with AVX-512 BF16, bitsandbytes rounds and repacks a 4-bit layer for good when it is first scored."""
+    for module in model.modules():
+        if "support_avx512bf16_for_cpu" in vars(module):
+            vars(module)["support_avx512bf16_for_cpu"] = False
+
+
 def checksum_of(tensor: torch.Tensor) -> str:
     """A weighted sum of its bits, made on its own device, and the same on every device."""
     data = tensor.detach().reshape(-1).contiguous().view(torch.uint8)

@@ -124,7 +124,8 @@ class CheckpointWatch:
     def _is_a_checkpoint(self, file: Path) -> bool:
         """As `last.pt` is, or a match of `epoch-*.pt`. A match of `*.pt` may be one of several parts."""
         name = os.path.basename(self._pattern or "*")
-        may_be_a_part = self._job.workers > 1 or "*" in (name[0], name[-1]) or not _COUNT.search(file.name)
+        has_free_ending = name[-1] == "*" and not file.name[-1].isdigit()  # as `epoch-3.optimizer` has for `epoch-*`
+        may_be_a_part = self._job.workers > 1 or name[0] == "*" or has_free_ending or not _COUNT.search(file.name)
         return file.match(name) and not ("*" in name and may_be_a_part)
 
     def _is_superseded(self, copy: _Copy) -> bool:
