@@ -82,6 +82,7 @@ def test_synced_batch_norm_with_a_worker_that_would_get_no_example_is_refused():
         list(check_batch_norms(model, TrainingConfig(batch_size=8), 18, workers))
 
 
+@pytest.mark.skipif(not hasattr(torch.backends.cuda.matmul, "fp32_precision"), reason="needs torch 2.9")
 def test_tf32_beside_torchs_newer_switch():
     code = """
 import torch
