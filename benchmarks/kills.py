@@ -36,10 +36,11 @@ class Outcome:
     same_results: bool
     most_epochs_repeated: int
     processes_left: int
+    repeats_allowed: int = 2
 
     @property
     def passed(self) -> bool:
-        return self.same_results and self.most_epochs_repeated <= 2 and not self.processes_left
+        return self.same_results and self.most_epochs_repeated <= self.repeats_allowed and not self.processes_left
 
 
 def command(folder: Path, workers: int) -> list[object]:

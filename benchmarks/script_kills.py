@@ -11,29 +11,15 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from benchmarks.harness import SWEEP, TASKS, Launch, offline, timed
-from benchmarks.kills import VICTIMS
+from benchmarks.kills import VICTIMS, Outcome
 from sweeps import load_results
 
 RATES, EPOCHS = [0.1, 0.3], 5
-
-
-@dataclass(frozen=True)
-class Outcome:
-    what: str
-    same_results: bool
-    most_epochs_repeated: int
-    """Only epochs that were trained to their end twice count."""
-    processes_left: int
-
-    @property
-    def passed(self) -> bool:
-        return self.same_results and self.most_epochs_repeated <= 1 and not self.processes_left
 
 
 def sweep_file(flags: list[str]) -> dict[str, object]:
@@ -80,9 +66,11 @@ def kill_and_rerun(seed: int) -> Outcome:
         same = curves.to_dict() == {rate: true_curve(rate) for rate in RATES} and results.best_params["rate"] == max(
             RATES
         )
-        # A save follows each epoch that was trained to its end.
+        # Only epochs that were trained to their end twice count, and a save follows each of those.
         repeated = max(Counter(rate for rate, _, _ in begun(folder, "save")).values()) - EPOCHS
-        return Outcome(f"seed {seed}: {victim} in {cue} {after} {' '.join(flags)}", same, repeated, left)
+        return Outcome(
+            f"seed {seed}: {victim} in {cue} {after} {' '.join(flags)}", same, repeated, left, repeats_allowed=1
+        )
 
 
 if __name__ == "__main__":
