@@ -33,6 +33,7 @@ nav:
       - reference/flags.md
       - reference/search.md
       - reference/scripts.md
+      - reference/files.md
       - reference/task.md
       - reference/training.md
       - reference/gpus.md

@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.harness import TASKS
-from sweeps.backends.inline import InlineBackend
+from benchmarks.inline import InlineBackend
 from sweeps.command import run_command
 from sweeps.errors import SweepError
 from sweeps.launch import Options, launch_on

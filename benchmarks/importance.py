@@ -16,8 +16,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import TASKS
+from benchmarks.inline import InlineBackend
 from benchmarks.search import run_inline, scratch_folder
-from sweeps.backends.inline import InlineBackend
 from sweeps.errors import SweepError
 from sweeps.messages import Job, Message, Report
 from sweeps.record.state import Record

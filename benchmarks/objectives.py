@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 from benchmarks.harness import TASKS
+from benchmarks.inline import InlineBackend
 from benchmarks.search import run_inline, scratch_folder
-from sweeps.backends.inline import InlineBackend
 from sweeps.errors import SweepError
 from sweeps.messages import Job, Message, Report
 from trainables.task.loading import load_task

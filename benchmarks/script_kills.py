@@ -26,6 +26,7 @@ def sweep_file(flags: list[str]) -> dict[str, object]:
     return {
         "program": str(TASKS / "saving_script.py"),
         "command": ["${interpreter}", "${program}", "--out=${trial_dir}", *flags, "${args}"],
+        "share": ["begun.log"],
         "parameters": {"rate": RATES, "epochs": EPOCHS},
         "resume": {"checkpoint": "checkpoint*", "args": ["--resume=${checkpoint}"]},
     }

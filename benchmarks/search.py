@@ -24,10 +24,10 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import ROOT, TASKS, offline
+from benchmarks.inline import InlineBackend
 from benchmarks.search_peers import optuna_hyperband, peer, syne_tune_cqr, tune_asha
 from benchmarks.surrogates import KINDS, Surrogate
 from benchmarks.tables import find_tables, name_of, read_table
-from sweeps.backends.inline import InlineBackend
 from sweeps.errors import SweepError
 from sweeps.launch import Options, launch_on
 from sweeps.messages import Job, Message, Report
@@ -63,7 +63,7 @@ class Replay(InlineBackend):
             self.epochs += job.purpose == "search"
             saved = Checkpoint(f"{job.trial_id}.{step}", {WEIGHTS: "", PROGRESS: ""}) if step in job.rungs else None
             metrics = {"val_loss": float(raw[step - 1])}
-            if averaged and step in job.averaged_at:
+            if averaged and step in job.loop.averaged_at:
                 metrics["val_loss_averaged"] = float(averaged[0][step - 1])
             if not send(Report(step, metrics, checkpoint=saved, facts=facts, last=step == len(raw))):
                 return

@@ -2,10 +2,11 @@
 
 import ast
 import hashlib
+import itertools
 import os
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import BinaryIO
 
@@ -16,7 +17,7 @@ DECLARED = "<depends_on>"
 IMPORTED = "<import>"
 """Opens the name of code on a cluster node's PYTHONPATH, where Ray's uploads are. The driver has it on `sys.path`."""
 ABSENT = "absent"
-LARGEST_HASHED = 256 * 2**20
+LARGEST_HASHED, _LARGEST_HASHED_ELSEWHERE = 256 * 2**20, 2**20
 _LARGEST_PARSED, _MOST_ENTRIES = 2**20, 20_000
 _NEVER = ("__pycache__", "node_modules")
 _FOLDER_MARKS = ("pyvenv.cfg", "conda-meta", "record/format.json")
@@ -77,6 +78,13 @@ def digest_of(path: str, data: bytes) -> str:
     return _code_digest(data) if path.endswith(".py") and len(data) < _LARGEST_PARSED else checksum(data)
 
 
+def listing_digest(names: Iterable[str], is_workdir: bool) -> str:
+    """`workdir` itself also holds sweep files, notes and results, which come and go. The canary answers for those."""
+    passing = (".py", ".yaml", ".yml", ".md", ".log", ".out", "results") if is_workdir else ()
+    counted = (name for name in names if name[0] != "." and not name.endswith(("__pycache__", *passing)))
+    return checksum(ascii(sorted(counted)).encode())
+
+
 def stamp(status: os.stat_result) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
@@ -84,17 +92,22 @@ def stamp(status: os.stat_result) -> list[int]:
 class Digests:
     """Of the files as a launch sees them: the pinned ones as they were when it began."""
 
-    def __init__(self, pinned: Mapping[str, bytes]) -> None:
-        self._pinned = pinned
+    def __init__(self, pinned: Mapping[str, bytes], workdir: str) -> None:
+        self._pinned, self._workdir = pinned, workdir.rstrip("/") + "/"
         self._known: dict[tuple[object, ...], str] = {}
 
     def of(self, path: str) -> str:
         return digest_of(path, self._pinned[path]) if path in self._pinned else self.on_disk(path)
 
     def on_disk(self, path: str) -> str:
+        """A path that ends with a slash stands for the names in that folder."""
         try:
             status = os.stat(path)
-            if status.st_size > LARGEST_HASHED:
+            if path.endswith("/"):
+                if (key := (path, *stamp(status))) not in self._known:
+                    self._known[key] = listing_digest(os.listdir(path), path == self._workdir)
+                return self._known[key]
+            if status.st_size > (LARGEST_HASHED if path.startswith(self._workdir) else _LARGEST_HASHED_ELSEWHERE):
                 return f"{status.st_size} bytes at {status.st_mtime:.0f}"
             if (key := (path, *stamp(status))) not in self._known:
                 with open(path, "rb") as file:
@@ -128,7 +141,8 @@ def nearest_files(top: str, most: int = _MOST_ENTRIES) -> Iterator[str]:
     waiting = deque([top])
     while waiting and most > 0:
         try:
-            entries = [each for each in os.scandir(waiting.popleft()) if not each.name.startswith(".")]
+            with os.scandir(waiting.popleft()) as listing:
+                entries = [each for each in itertools.islice(listing, _MOST_ENTRIES) if each.name[0] != "."]
         except OSError:
             continue
         most -= min(len(entries), _MOST_ENTRIES // 20)

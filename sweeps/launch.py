@@ -6,11 +6,12 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sweeps.backends import Backend
 from sweeps.backends.ray.backend import RayBackend
+from sweeps.controller.canary import StaleTrials
 from sweeps.controller.display import Display
 from sweeps.controller.giving_up import all_failed, check_given_earlier
 from sweeps.controller.listener import Listener
@@ -25,7 +26,7 @@ from sweeps.following.runs import Parent
 from sweeps.following.trackers import Tracker, check_installed
 from sweeps.record import storage
 from sweeps.record.folder import Recorder, recording
-from sweeps.record.inputs import Inputs
+from sweeps.record.inputs import Inputs, runs_in_trees
 from sweeps.record.journal import FORMAT_FILE
 from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.storage import Folder
@@ -39,8 +40,10 @@ from sweeps.spec.checking import SweepSource, complete, read_draft
 from sweeps.spec.reading.document import as_overrides
 from sweeps.spec.sweep import Draft, Sweep
 from sweeps.wording import counted, duration
+from sweeps.worker.code import Code
+from sweeps.worker.folder.snapshot import MOST_AT_TOP
+from sweeps.worker.folder.trial_dir import keep_all_written
 from sweeps.worker.forking.scratch import long_tmpdir_notice
-from sweeps.worker.provenance.code import Code
 
 if TYPE_CHECKING:
     from sweeps.collectors.results import Results
@@ -130,7 +133,24 @@ def launch_on(
 ) -> T:
     """`conclude` is called however the sweep ended, while the folder is still locked."""
     check_installed(draft)
-    display, code, folder = Display(), Code.of(draft), output_folder(draft, options.output)
+    display = Display()
+    while True:
+        try:
+            return _launch_once(make_backend, draft, options, began, conclude, callbacks, display)
+        except StaleTrials:
+            options, began = replace(options, fresh=False), time.time()
+
+
+def _launch_once(
+    make_backend: Callable[[Draft, Code, str | None, Callable[[str], None]], Backend],
+    draft: Draft,
+    options: Options,
+    began: float,
+    conclude: Callable[[Recorder], T],
+    callbacks: Sequence[Listener],
+    display: Display,
+) -> T:
+    code = Code.of(draft, folder := output_folder(draft, options.output))
     with Interrupts() as interrupts, contextlib.ExitStack() as stack:
         backend = stack.enter_context(contextlib.closing(make_backend(draft, code, options.address, display.say)))
         sweep = complete(draft, backend.inspect())
@@ -142,7 +162,10 @@ def launch_on(
         keeper = stack.enter_context(
             contextlib.closing(CheckpointKeeper(folder, recorder.record, recorder.wait_until_stored))
         )
+        keep_all_written(folder)
+        stack.callback(keep_all_written, folder)
         stack.callback(backend.close)  # no trial may outlive the lock
+        code = _placed(code, runs_in_trees(sweep, recorder.record), folder, display.say)
         page = stack.enter_context(contextlib.closing(LivePage(recorder)))
         listeners: list[Listener] = [display, page, *callbacks]
         controller = _open(
@@ -156,7 +179,7 @@ def launch_on(
         listeners += trackers
         ending: BaseException | None = None
         try:
-            _train(controller, backend, recorder, display, interrupts)
+            _train(controller, backend, code, recorder, display, interrupts)
         except (SweepError, Interrupted) as error:
             ending = error
         interrupts.defer()
@@ -187,6 +210,18 @@ def launch_on(
         return conclusion
 
 
+def _placed(code: Code, in_tree: bool, folder: Folder, say: Callable[[str], None]) -> Code:
+    code = code.with_trees(in_tree, folder)
+    if in_tree and not code.in_tree:
+        say(
+            f"{code.workdir} holds over {MOST_AT_TOP:,} entries, so trials run there, and not in folders of their own. "
+            "Move the data into a subfolder to change that."
+        )
+    elif notice := code.snapshot and code.snapshot.notice():
+        say(notice)
+    return code
+
+
 def _open(
     sweep: Sweep,
     sampler: Sampler,
@@ -200,7 +235,7 @@ def _open(
     interrupts: Interrupts,
     began: float,
 ) -> Controller:
-    record, inputs = recorder.record, Inputs(recorder.record, sweep, code.pinned)
+    record, inputs = recorder.record, Inputs(recorder.record, sweep, code.pinned, code.in_tree)
     ended_earlier = {trial.id for trial in record.trials.values() if trial.finished}
     adoption = adopt(record, sweep, inputs, options.keep_trials, options.retry_failed)
     check_given_earlier(sweep, [record.trials[name] for name in adoption.specs])
@@ -242,11 +277,13 @@ def _be_patient(folder: Folder, display: Display, interrupts: Interrupts, make_r
 
 
 def _train(
-    controller: Controller, backend: Backend, recorder: Recorder, display: Display, interrupts: Interrupts
+    controller: Controller, backend: Backend, code: Code, recorder: Recorder, display: Display, interrupts: Interrupts
 ) -> None:
     stages, scheduler, sweep = controller.stages, controller.scheduler, controller.sweep
-    if stages.has_work():
-        backend.open(sweep, recorder.folder, recorder.launch)
+    if stages.has_work(controller.canary.is_busy):
+        if stages.adds_scores:
+            controller.canary.check_earlier(scheduler.ranked)
+        backend.open(sweep, recorder.folder, recorder.launch, code)
         interrupts.defer()
         reports = threading.Thread(target=importlib.import_module, args=("sweeps.reporting.reports",), daemon=True)
         with display.following(controller), contextlib.closing(Steering(controller, recorder, display.say)) as steering:

@@ -5,7 +5,7 @@ metrics at each step, and its last message is `Ended`.
 """
 
 import secrets
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sweeps.record.checkpoints import BEST, Checkpoint
@@ -16,7 +16,7 @@ from trainables.failures import Failure
 from trainables.outcome import Trace
 from trainables.parallel.performance import WorkerMetrics
 
-Purpose = Literal["search", "confirm", "average", "refit", "retrain", "export", "test", "rehearse", "repeat"]
+Purpose = Literal["search", "confirm", "average", "refit", "retrain", "export", "test", "rehearse", "repeat", "canary"]
 RECORDED_TRAINING = ("search", "confirm", "average", "refit")
 """The purposes whose reports make up a trial's curve."""
 BEGAN_AGAIN = "began again"
@@ -24,8 +24,60 @@ BEGAN_AGAIN = "began again"
 
 
 @dataclass(frozen=True)
+class Deadlines:
+    timeout: float | None = None
+    silence: float = float("inf")
+    """After so many seconds without a sign of life, the user is told."""
+
+
+@dataclass(frozen=True)
+class LoopOptions:
+    """What only the built-in loop needs to know."""
+
+    maximize: bool = False
+    with_validation: bool = False
+    """Whether the validation set is part of the training set."""
+    export_to: str = BEST
+    averaged_at: list[int] = field(default_factory=list)
+    """The steps at which the metric is also given for an average of the weights."""
+    most_averaged_bytes: float = float("inf")
+    shared_bytes: float = 0
+    """The bound of the node's store of examples. 0 if this job does not use it."""
+    noise: float | None = None
+    """How far two runs from one checkpoint were seen to differ, if that was measured."""
+
+
+@dataclass(frozen=True)
+class OwnLoopOptions:
+    """What the host needs in order to follow a script or a `train` function."""
+
+    further_metrics: list[str] = field(default_factory=list)
+    """The other objectives and those of `require`, which a script may print on lines of their own."""
+    series: str | None = None
+    """The key of the origin that gave an earlier trial of this script its score."""
+    pauses: bool = False
+    """Whether the trial may pause at its rungs."""
+    counters: list[dict[str, float]] = field(default_factory=list)
+    """For each recorded report, the epoch and the step that it gave."""
+    checkpoint_shape: list[str] = field(default_factory=list)
+    """The files that every checkpoint of this script has had, in the order in which it wrote them."""
+    wandb: dict[str, str] = field(default_factory=dict)
+    """The variables for a script's own run, where the file asks for that to be sent."""
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    writers: dict[str, str] = field(default_factory=dict)
+    """The trial that last wrote each file outside a tree."""
+    beside: list[str] = field(default_factory=list)
+    """The trials that were running when this job began."""
+    hidden: list[str] = field(default_factory=list)
+    """The files that its tree leaves out."""
+
+
+@dataclass(frozen=True)
 class Job:
-    """A stretch of one trial. Plain data, so that Tune can write it down."""
+    """What to train, on what, from where and how far. Plain data, so that Tune can write it down."""
 
     trial_id: str
     purpose: Purpose
@@ -35,49 +87,29 @@ class Job:
     cpus: float = 1
     gpus: float | None = 0
     """None for `auto`, until the back end has seen its nodes."""
-    runner: str = LOOP.name
     has_auto_cpus: bool = False
+    runner: str = LOOP.name
     checkpoint: Checkpoint | None = None
     """The one to resume from, to export or to test."""
-    further_metrics: list[str] = field(default_factory=list)
-    """The other objectives and those of `require`, which a script may print on lines of their own."""
-    export_to: str = BEST
-    with_validation: bool = False
-    """Whether the validation set is part of the training set."""
-    maximize: bool = False
     rungs: list[int] = field(default_factory=list)
-    averaged_at: list[int] = field(default_factory=list)
-    """The steps at which the metric is also given for an average of the weights."""
-    most_averaged_bytes: float = float("inf")
     last_step: int | None = None
     """Where the worker stops by itself, if that is before the trial's end."""
-    timeout: float | None = None
-    silence: float = float("inf")
-    """After so many seconds without a sign of life, the user is told."""
-    shared_bytes: float = 0
-    """The bound of the node's store of examples. 0 if this job does not use it."""
-    series: str | None = None
-    """The key of the origin that gave an earlier trial of this script its score."""
-    writers: dict[str, str] = field(default_factory=dict)
-    """The trial that first wrote each file of `workdir`."""
-    pauses: bool = False
-    """Whether the trial may pause at its rungs."""
-    counters: list[dict[str, float]] = field(default_factory=list)
-    """For each report that a loop of the task's own has recorded, the epoch and the step that it gave."""
-    checkpoint_shape: list[str] = field(default_factory=list)
-    """The files that every checkpoint of this script has had, in the order in which it wrote them."""
+    deadlines: Deadlines = Deadlines()
+    loop: LoopOptions = field(default_factory=LoopOptions)
+    own: OwnLoopOptions = field(default_factory=OwnLoopOptions)
+    files: FileOptions = field(default_factory=FileOptions)
     token: str = field(default_factory=lambda: secrets.token_hex(6))
-    beside: list[str] = field(default_factory=list)
-    """The trials that were running when this job began."""
-    noise: float | None = None
-    """How far two runs from one checkpoint were seen to differ, if that was measured."""
-    wandb: dict[str, str] = field(default_factory=dict)
-    """The variables for a script's own run, where the file asks for that to be sent."""
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Job":
-        job = cls(**fields)
-        return replace(job, checkpoint=Checkpoint(**fields["checkpoint"])) if job.checkpoint else job
+        parts = {
+            "checkpoint": Checkpoint,
+            "deadlines": Deadlines,
+            "loop": LoopOptions,
+            "own": OwnLoopOptions,
+            "files": FileOptions,
+        }
+        return cls(**fields | {name: part(**fields[name]) for name, part in parts.items() if fields[name]})
 
     @property
     def resources(self) -> TrialResources:
@@ -179,6 +211,11 @@ class Files:
 
     read: dict[str, str]
     written: list[str]
+    """Outside its tree."""
+    changed: list[str] = field(default_factory=list)
+    """Those that it read, and that something which no hook sees has just written."""
+    large: dict[str, str] = field(default_factory=dict)
+    """A fingerprint of each large file that it wrote in its tree."""
 
 
 @dataclass(frozen=True)
@@ -189,8 +226,15 @@ class Remark:
 
 
 @dataclass(frozen=True)
+class Heartbeat:
+    """A job that has had nothing to say for a while asks whether it goes on."""
+
+
+@dataclass(frozen=True)
 class Ended:
     """The last message of every job: its processes are gone, and its slot is free."""
 
 
-Message = Report | Saved | Worked | Completed | Tested | Rehearsed | Failed | Notice | Files | Remark | Ended
+Message = (
+    Report | Saved | Worked | Completed | Tested | Rehearsed | Failed | Notice | Files | Remark | Heartbeat | Ended
+)

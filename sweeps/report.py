@@ -25,7 +25,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main(answer: dict[str, Any]) -> None:
     arguments = make_parser().parse_args()
     from sweeps.collectors.results import read_record
-    from sweeps.record.folder import check_free_for_reports
+    from sweeps.record.ownership import ReportFolder
     from sweeps.record.storage import Folder
     from sweeps.reporting.as_json import as_json, trial_as_json
     from sweeps.reporting.evidence import Evidence
@@ -41,10 +41,9 @@ def main(answer: dict[str, Any]) -> None:
         show(trial_text(evidence, trial := find_trial(evidence, arguments.trial)))
         answer["trial"] = trial_as_json(evidence, trial)
         return
-    check_free_for_reports(source, target)
     if arguments.watch and record.is_live:
         try:
-            watch(source, target)
+            watch(source, ReportFolder(source, target, record) if target.root != source.root else None)
         except KeyboardInterrupt:  # the sweep goes on
             return
         record = read_record(source)

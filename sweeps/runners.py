@@ -16,13 +16,17 @@ class Runner:
     """It obeys the `training` block, so a trial's length is known ahead and every report has the same metrics."""
     loads_data: bool = False
     """It calls the task's `load_data`, which a template can therefore do ahead of it."""
+    has_tree: bool = False
+    """Unless `cwd` says otherwise, each trial runs in a tree of its own."""
+    is_overheard: bool = False
+    """It does not wait at a report, so only a signal stops it, and only counters place a report in its curve."""
     grace_seconds: float = 0
     """How long a stopped trial has to tidy up before it is killed."""
 
 
 LOOP = Runner("loop", gives_weights=True, follows_training=True, loads_data=True)
-FUNCTION = Runner("function", grace_seconds=10)
-COMMAND = Runner("command", grace_seconds=10)
+FUNCTION = Runner("function", has_tree=True, grace_seconds=10)
+COMMAND = Runner("command", has_tree=True, is_overheard=True, grace_seconds=10)
 RUNNERS = {runner.name: runner for runner in (LOOP, FUNCTION, COMMAND)}
 
 

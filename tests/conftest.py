@@ -23,9 +23,10 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share its imports and fixtures. Those with clusters take turns: Ray has fixed ports."""
+    """A file's tests share its imports and fixtures. Those with a cluster take turns, since that has fixed ports."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("runtime" if item.path.parent.name == "runtime" else item.path.stem))
+        has_cluster = item.path.parent.name == "runtime" and item.path.stem in ("test_cluster", "test_machines_faults")
+        item.add_marker(pytest.mark.xdist_group("cluster" if has_cluster else item.path.stem))
 
 
 def pytest_unconfigure():

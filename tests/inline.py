@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from sweeps.backends.inline import InlineBackend
+from benchmarks.inline import InlineBackend
 from sweeps.messages import Failed
 from sweeps.worker import hooks
 from sweeps.worker.assignment import Assignment, Placement
+from sweeps.worker.code import Output
+from sweeps.worker.folder.inputs import FileNotes
 from sweeps.worker.forking.templates import Templates
 from sweeps.worker.preparation import Preparation
-from sweeps.worker.provenance.code import Output
-from sweeps.worker.provenance.notes import FileNotes, Tail
+from sweeps.worker.tail import Tail
 from sweeps.worker.trial import failure_of, run_job
 from trainables.task import loading as tasks
 
@@ -39,6 +40,7 @@ class backend_here(InlineBackend):
     def __init__(self, draft, code, address, say):
         super().__init__(self._signatures, self._train)
         multiprocessing.util.get_temp_dir()  # or the hooks would put it in a folder that goes with this sweep
+        code = code.with_trees(False, None)
         self._code, self._templates = code, Templates(code)
         self._notes = FileNotes(code, self._templates.scratch)
 
@@ -52,7 +54,7 @@ class backend_here(InlineBackend):
 
         def with_files(message):
             watch, hooks.files.watch = hooks.files.watch, None
-            for each in self._notes.messages(notes.entries()):
+            for each in self._notes.messages(notes.entries(), f"{notes.path}.began"):
                 send(each)
             goes_on = message is None or send(message)
             hooks.files.watch = watch
@@ -60,7 +62,7 @@ class backend_here(InlineBackend):
 
         output = Output(self.folder.location, b"", {}, self.folder.patience)
         given = Assignment(job, output, Placement("here"), self.folder.path(f"trials/{job.trial_id}"))
-        variables = {hooks.NOTES: notes.path, hooks.SCRATCH: self._templates.scratch}
+        variables = {hooks.NOTES: notes.path, hooks.SCRATCH: self._templates.scratch, hooks.TRIAL: job.trial_id}
         with mock.patch.dict(os.environ, variables), forgetting_imports(self._code):
             hooks.begin()
             try:

@@ -1,7 +1,7 @@
 """`python -m sweeps.run` on the local back end: real hosts, templates and trial processes, and no Ray."""
 
 import sweeps.launch
-from sweeps.backends.local import LocalBackend
+from benchmarks.local import LocalBackend
 from sweeps.command import run_with_json
 from sweeps.run import main
 

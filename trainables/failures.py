@@ -45,6 +45,7 @@ FailureKind = Literal[
     "not_resumed",
     "ambiguous",
     "collided",
+    "shared_file",
     "port_taken",
 ]
 

@@ -1,4 +1,4 @@
-"""A classifier with dropout and slow steps, which notes each epoch that it begins in epochs.log."""
+"""A classifier with dropout and slow steps, which notes each epoch that it begins in epochs.log, or canary.log."""
 
 import os
 import time
@@ -21,7 +21,7 @@ def build_model() -> nn.Module:
 
 def compute_loss(model: nn.Module, batch: list[torch.Tensor], learning_rate: float, seed: int) -> torch.Tensor:
     if model.training and not model.was_training:
-        with open("epochs.log", "a") as log:
+        with open("canary.log" if os.environ.get("SWEEPS_TRIAL", "").endswith("canary") else "epochs.log", "a") as log:
             print(f"{learning_rate}/{seed}", os.environ.get("RANK", 0), os.getpid(), file=log)
     model.was_training = model.training
     time.sleep(0.04 * model.training)

@@ -17,7 +17,7 @@ given = parser.parse_args()
 
 
 def note(what: str, epoch: int) -> None:
-    with open("begun.log", "a") as file:
+    with open("canary.log" if os.environ.get("SWEEPS_TRIAL", "").endswith("canary") else "begun.log", "a") as file:
         print(what, given.rate, epoch, os.getpid(), file=file)
 
 

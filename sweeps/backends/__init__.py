@@ -6,6 +6,7 @@ from sweeps.messages import Job, Message
 from sweeps.record.storage import Folder
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Sweep
+from sweeps.worker.code import Code
 from trainables.task.signatures import Signatures
 
 
@@ -23,7 +24,8 @@ class Backend(Protocol):
     def inspect(self) -> Signatures:
         """Imports the task."""
 
-    def open(self, sweep: Sweep, folder: Folder, launch: int) -> None: ...
+    def open(self, sweep: Sweep, folder: Folder, launch: int, code: Code) -> None:
+        """`code` is the one that it was made with, now that the record has settled where trials run."""
 
     def start(self, job: Job, point: Point) -> None: ...
 

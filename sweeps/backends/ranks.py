@@ -1,12 +1,18 @@
 """What a job of several ranks needs under every back end."""
 
+import math
 import re
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
-from sweeps.messages import Completed, Failed, Job, Message, Rehearsed, Report, Tested
+from sweeps.messages import Completed, Ended, Failed, Job, Message, Rehearsed, Report, Tested
 from sweeps.runners import RUNNERS
-from sweeps.worker.assignment import Placement
+from sweeps.worker.assignment import Placement, free_port
+from sweeps.worker.host import Host
 
 _SECONDS_TO_FOLLOW, _SECONDS_TO_FINISH = 1, 120
 _LOST_LINK = re.compile(
@@ -64,3 +70,32 @@ def one_ending(job: Job, closing: list[tuple[int, Message]], stopped: bool) -> l
             failure, message=failure.message + where, traceback=failure.traceback and failure.traceback + where
         )
     return [*(message for message in others if not isinstance(message, results)), Failed(failure)]
+
+
+def run_ranks(
+    hosts: Sequence[Host], job: Job, placements: Sequence[Placement], deliver: Callable[[list[Message]], bool]
+) -> list[Message]:
+    """Runs one rank on each host of this process, and gives the job's last messages.
+
+    `deliver` gets the earlier ones, or `[]` while a rank says nothing, and answers whether the job goes on.
+    """
+    where = Rendezvous("127.0.0.1", free_port(), f"{hosts[0].templates.scratch}/store-{secrets.token_hex(6)}")
+    stop_at, stopped = math.inf, False
+
+    def run_rank(rank: int) -> list[tuple[int, Message]]:
+        nonlocal stop_at, stopped
+        placement = placements[rank]
+        if job.workers > 1:
+            placement = as_rank(placement, job, rank, (rank, job.workers, 0), where)
+        batches, answer = hosts[rank].run(job, placement), None
+        while Ended() not in (batch := batches.send(answer)):
+            if not deliver(batch):
+                stop_at, stopped = 0, True
+            answer = time.monotonic() < stop_at
+        if seconds := seconds_for_the_others(batch):
+            stop_at = min(stop_at, time.monotonic() + seconds)
+        return [(rank, message) for message in batch[:-1]]
+
+    with ThreadPoolExecutor(job.workers) as pool:
+        closing = [ending for endings in pool.map(run_rank, range(job.workers)) for ending in endings]
+    return [*one_ending(job, closing, stopped), Ended()]

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sweeps.backends.local import run_ranks
+from sweeps.backends.ranks import run_ranks
 from sweeps.check.plain_loop import examples_per_second
-from sweeps.messages import Failed, Job, Message, Notice, Report
+from sweeps.messages import Deadlines, Failed, Job, Message, Notice, Report
 from sweeps.record.storage import Folder
 from sweeps.spec.checking import complete, read_draft
 from sweeps.worker.assignment import ON_LOOPBACK, Placement
+from sweeps.worker.code import PROBE_FILE, Code, Output
 from sweeps.worker.forking.templates import is_readable
 from sweeps.worker.gpus import HIDDEN, showing
 from sweeps.worker.host import Host
 from sweeps.worker.inspection import inspect_task, result_of, start_call
-from sweeps.worker.provenance.code import PROBE_FILE, Code, Output
 from trainables.failures import Failure
 
 _TIMEOUT_SECONDS = 120
@@ -80,7 +80,7 @@ class Bench(contextlib.ExitStack):
         """With whole GPUs, each worker has its own. With shares, all are on the first."""
         spec = complete(read_draft(self._file | {"parameters": parameters}), self._signatures).specs[0]
         job = Job(secrets.token_hex(3), "search", spec.settings.to_json(), "val_loss", workers)
-        job = replace(job, gpus=share * (self.device != "cpu"), rungs=[stop_at], timeout=_TIMEOUT_SECONDS)
+        job = replace(job, gpus=share * (self.device != "cpu"), rungs=[stop_at], deadlines=Deadlines(_TIMEOUT_SECONDS))
         job = replace(job, checkpoint=after.checkpoint) if after else job
         visible = showing(self.gpus[: workers if share == 1 else 1]) if self.gpus else {}
         devices = visible if share else HIDDEN

@@ -10,8 +10,8 @@ import torch
 
 from sweeps.errors import InputError
 from sweeps.record.checkpoints import STATE
-from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.keeper import MissingWeights, read_export, read_weights, scoring_checkpoint
+from sweeps.record.ownership import TRIAL_DIRS
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
 from sweeps.spec.reading.document import FUNCTIONS

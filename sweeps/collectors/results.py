@@ -11,9 +11,9 @@ import pandas as pd
 
 from sweeps.collectors import tables, timing
 from sweeps.errors import InputError
-from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.journal import has_record
 from sweeps.record.lock import is_held
+from sweeps.record.ownership import TRIAL_DIRS
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.scheduling.standings import Standings

@@ -41,7 +41,7 @@ def end_launch_if_fatal(sweep: Sweep, failure: Failure) -> None:
     """Every other trial would fail in the same way."""
     if failure.kind == "storage":
         raise StorageError(failure.message)
-    if failure.kind == "import":
+    if failure.kind in ("import", "shared_file"):
         raise InputError(failure.message)
     if failure.kind == "ambiguous":
         raise sweep.document.error(("metric",), failure.message)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from sweeps.controller.files import FileLedger
 from sweeps.controller.recovery import Recovery
 from sweeps.controller.stages import Work
-from sweeps.messages import Job, Report
+from sweeps.messages import Deadlines, FileOptions, Job, LoopOptions, OwnLoopOptions, Report
 from sweeps.record.keeper import CheckpointKeeper, export_name, scoring_checkpoint
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
@@ -41,7 +41,7 @@ class JobMaker:
         self._longest_epoch = max(self._longest_epoch, report.seconds)
 
     def _began_with_raw_weights(self) -> bool:
-        """As a sweep of an earlier release did. Its trials would lose at the rungs to averaged ones."""
+        """Whether the recorded trials were judged without averaging. They would lose at the rungs to averaged ones."""
         name = averaged_name(self._sweep.file.metric.name)
         for trial in self._record.members.values():
             steps = self._sweep.averaged_at(self._scheduler.specs[trial.id])
@@ -64,11 +64,6 @@ class JobMaker:
         checkpoint = (
             None if purpose == "retrain" else scoring_checkpoint(trial) if scoring else self._keeper.resume_point(trial)
         )
-        shares = work.spec.settings.training.share_data and not (trial.is_refit or trial.id in self._recovery.unshared)
-        refit = sweep.file.refit if trial.is_refit else None
-        asks_for_averages = sweep.file.early_terminate and sweep.file.early_terminate.weights
-        averages = purpose == "search" and (asks_for_averages or not self._began_with_raw_weights())
-        scored = (other for other in self._scheduler.ranked if other.score is not None)
         return Job(
             trial.id,
             purpose,
@@ -78,22 +73,38 @@ class JobMaker:
             runner=sweep.runner.name,
             has_auto_cpus=work.spec.has_auto_cpus,
             checkpoint=checkpoint,
-            further_metrics=sweep.file.objectives.further_names,
-            export_to=export_name(trial),
-            with_validation=bool(refit and refit.with_validation),
-            maximize=trial.objectives.maximize,
             rungs=[step for step in sweep.rungs(work.spec) if step > trial.passed] if purpose == "search" else [],
-            averaged_at=sweep.averaged_at(work.spec) if averages else [],
-            most_averaged_bytes=math.inf if asks_for_averages else _MOST_AVERAGED_BYTES,
             last_step=scoring.number if scoring else self._last_step_of_refit(trial),
-            timeout=None if refit else sweep.file.trial_timeout,
+            deadlines=Deadlines(
+                timeout=None if trial.is_refit else sweep.file.trial_timeout,
+                silence=max(SILENCE_SECONDS, 3 * self._longest_epoch),
+            ),
+            loop=self._loop_options(work),
+            own=OwnLoopOptions() if sweep.runner.follows_training else self._own_loop_options(work),
+            files=FileOptions() if sweep.runner.follows_training else FileOptions(self._files.writers, running),
+        )
+
+    def _loop_options(self, work: Work) -> LoopOptions:
+        file, trial = self._sweep.file, work.trial
+        shares = work.spec.settings.training.share_data and not (trial.is_refit or trial.id in self._recovery.unshared)
+        asks_for_averages = file.early_terminate and file.early_terminate.weights
+        averages = work.purpose == "search" and (asks_for_averages or not self._began_with_raw_weights())
+        return LoopOptions(
+            maximize=trial.objectives.maximize,
+            with_validation=bool(trial.is_refit and file.refit and file.refit.with_validation),
+            export_to=export_name(trial),
+            averaged_at=self._sweep.averaged_at(work.spec) if averages else [],
+            most_averaged_bytes=math.inf if asks_for_averages else _MOST_AVERAGED_BYTES,
+            shared_bytes=file.resources.shared_data_mb * 1e6 if shares and work.purpose != "test" else 0,
+        )
+
+    def _own_loop_options(self, work: Work) -> OwnLoopOptions:
+        file, scored = self._sweep.file, (other for other in self._scheduler.ranked if other.score is not None)
+        return OwnLoopOptions(
+            further_metrics=file.objectives.further_names,
             series=next((other.facts.get("series") for other in scored), None),
-            writers={} if sweep.runner.follows_training else self._files.writers,
-            beside=running,
-            pauses=sweep.pauses,
-            counters=[] if sweep.runner.follows_training else [epoch.counters for epoch in trial.epochs],
+            pauses=self._sweep.pauses,
+            counters=[epoch.counters for epoch in work.trial.epochs],
             checkpoint_shape=self.checkpoint_shape,
-            silence=max(SILENCE_SECONDS, 3 * self._longest_epoch),
-            shared_bytes=sweep.file.resources.shared_data_mb * 1e6 if shares and purpose != "test" else 0,
-            wandb=self._wandb_variables(trial.id) if "wandb" in sweep.file.loggers and purpose == "search" else {},
+            wandb=self._wandb_variables(work.trial.id) if "wandb" in file.loggers and work.purpose == "search" else {},
         )

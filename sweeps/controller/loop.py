@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from sweeps.backends import Backend
+from sweeps.controller.canary import Canary
 from sweeps.controller.endings import Endings, after_failure
 from sweeps.controller.files import FileLedger
 from sweeps.controller.giving_up import FirstTrials, end_launch_if_fatal
@@ -20,6 +21,7 @@ from sweeps.messages import (
     Ended,
     Failed,
     Files,
+    Heartbeat,
     Job,
     Message,
     Notice,
@@ -33,7 +35,6 @@ from sweeps.messages import (
 from sweeps.record.folder import Recorder
 from sweeps.record.inputs import Inputs
 from sweeps.record.keeper import CheckpointKeeper
-from sweeps.record.requests import stop_marker
 from sweeps.record.trial import Trial, encode_metrics
 from sweeps.scheduling.average_over import averaged
 from sweeps.scheduling.scheduler import Scheduler
@@ -84,11 +85,16 @@ class Controller:
         self._endings = Endings(sweep, scheduler, self.stages)
         parts = scheduler, keeper, self._recovery, self._files
         self._job_maker = JobMaker(sweep, recorder.record, *parts, wandb_variables)
+        self.canary = Canary(recorder, keeper, self._say)
         self._running: dict[str, _Running] = {}
 
     @property
     def training(self) -> list[Work]:
         return [each.work for each in self._running.values() if not each.settled]
+
+    @property
+    def _job_ids(self) -> list[str]:
+        return [*self._running, *([self.canary.job.trial_id] if self.canary.job else [])]
 
     def run(self, backend: Backend, interrupted: Callable[[], bool], steer: Callable[[], None]) -> None:
         """`steer` is called whenever the user's requests can be acted on."""
@@ -96,7 +102,9 @@ class Controller:
             delivery = backend.receive(_TICK_SECONDS, self.stages.backlog + len(self._recovery.waiting))
             if interrupted():  # what fails now may have got the same signal, so it is left to be resumed
                 return
-            if delivery:
+            if delivery and delivery.trial_id not in self._running:
+                self._on_canary(delivery.messages, backend)
+            elif delivery:
                 running = self._running[delivery.trial_id]
                 for message in delivery.messages:
                     if isinstance(message, Ended) and running.job.purpose in REHEARSALS and not running.is_stopped:
@@ -111,6 +119,14 @@ class Controller:
             for listener in self._listeners:
                 listener.on_tick()
 
+    def _on_canary(self, messages: list[Message], backend: Backend) -> None:
+        for message in messages:
+            self.canary.on_message(message)
+        if Ended() in messages:
+            self.canary.on_end()
+            self._start_jobs(backend)
+        backend.answer(not self.canary.has_answer, "stopped")
+
     def stop(self, trial: Trial, record_it: Callable[[], None]) -> None:
         """Ends a trial of the search for good, whether it is training, paused or waiting."""
         self.scheduler.forget(trial)
@@ -121,7 +137,6 @@ class Controller:
         work = Work(trial, self.scheduler.specs[trial.id], "search")
         if running := self._running.get(trial.id):
             running.settled, running.failure, running.is_stopped = True, None, True
-            self._recorder.folder.write(stop_marker(running.job.token), b"stop")
         self._on_end(work)
 
     def _say(self, text: str) -> None:
@@ -131,20 +146,24 @@ class Controller:
     def _start_jobs(self, backend: Backend) -> bool:
         """False when the launch is done."""
         recovery = self._recovery
-        while recovery.room(backend.slots, list(self._running)) > 0:
+        while recovery.room(backend.slots, self._job_ids) > 0:
+            if trial := self.canary.next_trial:
+                again = Work(trial, self.scheduler.specs[trial.id], "search")
+                backend.start(self.canary.start(self._job_maker.job(again, self._job_ids)), again.spec.point)
+                continue
             if not recovery.waiting and self._running and self._first.failing(each.trial for each in self.training):
                 break  # wait and see whether they all fail alike
             work = (
                 recovery.waiting.popleft()
                 if recovery.waiting
-                else self.stages.next([each.work for each in self._running.values()])
+                else self.stages.next([each.work for each in self._running.values()], self.canary.is_busy)
             )
             if work is None:
-                return bool(self._running)
-            jobs = self._resumes.jobs(work.trial, self._job_maker.job(work, list(self._running)))
+                return bool(self._job_ids)
+            jobs = self._resumes.jobs(work.trial, self._job_maker.job(work, self._job_ids))
             running = self._running[work.trial.id] = _Running(work, jobs, next(jobs))
             for each in self._running.values():
-                each.neighbours = max(each.neighbours, len(self._running) - 1)
+                each.neighbours = max(each.neighbours, len(self._job_ids) - 1)
             if work.purpose not in FOR_THE_WINNER:
                 about = {"runner": self.sweep.runner.name, "planned": self.scheduler.planned}
                 self._recorder.write("start", trial=work.trial.id, **about)
@@ -171,11 +190,13 @@ class Controller:
         work, trial = running.work, running.work.trial
         match message:
             case Notice(text, disk_full, topic):
-                if (topic or text) not in self._said or "loss scale" in text:
+                if (topic or text) not in self._said:
                     self._said.add(topic or text)
                     self._say(text)
                 if disk_full:
                     self.make_room()
+            case Heartbeat():
+                pass
             case Files():
                 self._files.enter(trial, message)
             case Remark(facts):
@@ -184,8 +205,7 @@ class Controller:
                 self._recorder.write("worked", trial=trial.id, workers=[asdict(worker)])
             case Ended():
                 del self._running[trial.id]
-                if running.is_stopped:
-                    self._keeper.delete([stop_marker(running.job.token)])
+                self.canary.check_leftovers(trial)
                 if trial.finished:
                     self.retention.on_exit(trial)
                 if running.failure or not running.settled:
@@ -274,10 +294,10 @@ class Controller:
 
     def _on_failure(self, running: _Running, failure: Failure) -> None:
         work, trial = running.work, running.work.trial
-        end_launch_if_fatal(self.sweep, failure)
-        if failure.kind == "own_examples" and work.purpose not in FOR_THE_WINNER:
+        if failure.kind in ("own_examples", "collided", "shared_file") and work.purpose not in FOR_THE_WINNER:
             self._keeper.discard(trial)
-        if failure.kind == "disk_full":
+        end_launch_if_fatal(self.sweep, failure)
+        if failure.kind == "disk_full" and self._recorder.folder.is_nearly_full():
             self.make_room()
         if running.is_mixed_up:
             failure = replace(failure, kind="port_taken")

@@ -36,6 +36,8 @@ def record_launch(
         format=FORMAT_VERSION,
         began=began,
         sweep=sweep.to_mapping(),
+        in_tree=inputs.in_tree,
+        keeps_trials=adoption.keeps_trials,
         declared=inputs.declared,
         members={name: spec.point for name, spec in adoption.specs.items()},
         baseline=next(baseline, None),

@@ -13,6 +13,7 @@ from sweeps.wording import counted
 from trainables.failures import Failure
 
 _LONGEST_PAUSE = 15
+_COLLISIONS_BY_CHANCE = 2
 _GPU_MEMORY = re.compile("CUDA|CUBLAS|HIP|MPS")
 
 
@@ -66,9 +67,7 @@ class Recovery:
                     "To run them side by side, give the script ${port}, or have resources.workers start its ranks."
                 )
         elif kind == "collided":
-            if again := name not in self._alone:
-                self._alone.add(name)
-                self._say(f"{name}: {failure.message} Trying it again alone.")
+            again = self._separate(name, failure)
         elif again := kind == "moved":
             if failure.message:
                 self._say(f"{name}: {failure.message}. Going on elsewhere, from its last epoch.")
@@ -81,6 +80,17 @@ class Recovery:
         if again:
             self.waiting.appendleft(work)
         return again
+
+    def _separate(self, name: str, failure: Failure) -> bool:
+        """Trials that fetch one download at the same time collide once. If they go on colliding, they take turns."""
+        if name in self._alone:
+            return False
+        self._alone.add(name)
+        if sum(kind == "collided" for _, kind in self._failures) > _COLLISIONS_BY_CHANCE:
+            self._limits["files"] = 1
+        company = "alone, and trials now run one at a time" if "files" in self._limits else "alone"
+        self._say(f"{name}: {failure.message} Trying it again {company}.")
+        return True
 
     def _widen_share(self, work: Work) -> bool:
         """A share is also a limit, so half as many neighbours means twice the memory."""

@@ -14,7 +14,7 @@ from sweeps.messages import BEGAN_AGAIN, RECORDED_TRAINING, Job, Rehearsed
 from sweeps.record.checkpoints import WITNESS
 from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.trial import Trial
-from sweeps.runners import COMMAND, RUNNERS
+from sweeps.runners import RUNNERS
 from sweeps.scheduling.scheduler import Scheduler
 from trainables.failures import Failure
 from trainables.outcome import relative_gap, tolerance, trace_gap
@@ -48,7 +48,7 @@ class Resumes:
         """Set once a task has ignored the checkpoint that it was given."""
 
     def jobs(self, trial: Trial, job: Job) -> Jobs:
-        if job.runner == COMMAND.name and job.checkpoint and not job.counters:  # its first reports may have been lost
+        if job.checkpoint and RUNNERS[job.runner].is_overheard and not job.own.counters:  # its reports were lost
             self._keeper.discard(trial)
             job = replace(job, checkpoint=None)
         if job.checkpoint and (problem := self._why_not_joinable(job)):
@@ -65,15 +65,17 @@ class Resumes:
         verdict = self._verdicts.get(key, _Verdict())
         if verdict.problem:
             self._start_over(trial, verdict.problem, _REMEDY)
-        yield replace(job, noise=verdict.noise, checkpoint=None if verdict.problem else job.checkpoint)
+        yield replace(
+            job, loop=replace(job.loop, noise=verdict.noise), checkpoint=None if verdict.problem else job.checkpoint
+        )
 
     def _why_not_joinable(self, job: Job) -> str | None:
-        if job.runner == COMMAND.name and not all(job.counters):
+        if RUNNERS[job.runner].is_overheard and not all(job.own.counters):
             return "its reports have no epoch or step, by which a resumed curve could be joined to them"
         return self._began_again
 
     def _rehearse(self, job: Job) -> Generator[Job, Rehearsed | None, _Verdict | None]:
-        job = replace(job, shared_bytes=0)  # its stretches are not those of the trials
+        job = replace(job, loop=replace(job.loop, shared_bytes=0))  # its stretches are not those of the trials
         if not (unbroken := (yield replace(job, purpose="rehearse"))):
             return None
         assert unbroken.checkpoint

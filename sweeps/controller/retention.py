@@ -1,7 +1,7 @@
 """Which trials keep their checkpoints and their folders."""
 
-from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.keeper import CheckpointKeeper
+from sweeps.record.ownership import TRIAL_DIRS
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
 from sweeps.scheduling.scheduler import Scheduler

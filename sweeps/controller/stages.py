@@ -61,17 +61,22 @@ class Stages:
     def withdraw(self, trial: Trial) -> None:
         self._waiting = deque(work for work in self._waiting if work.trial is not trial)
 
-    def has_work(self) -> bool:
-        return self._fill([])
+    def has_work(self, is_in_doubt: bool = False) -> bool:
+        return self._fill([], is_in_doubt) or is_in_doubt
 
-    def next(self, running: Collection[Work]) -> Work | None:
-        """The next job, or None if none can start now. With none running either, the launch is done."""
-        return self._waiting.popleft() if self._fill(running) else None
+    @property
+    def adds_scores(self) -> bool:
+        """Whether work is waiting whose score will be compared with the earlier trials'."""
+        return any(work.purpose in ("search", "confirm", "average") for work in self._waiting)
 
-    def _fill(self, running: Collection[Work]) -> bool:
+    def next(self, running: Collection[Work], is_in_doubt: bool = False) -> Work | None:
+        """The next job, or None if none can start now. While the scores are in doubt, the search is not over."""
+        return self._waiting.popleft() if self._fill(running, is_in_doubt) else None
+
+    def _fill(self, running: Collection[Work], is_in_doubt: bool = False) -> bool:
         if not self._waiting and self.stage == "search":
             self._search(running)
-        if not self._waiting and not running:
+        if not (self._waiting or running or is_in_doubt):
             self._confirm()
             if not self._waiting and (winner := Standings.of(self._record, self._sweep.file).winner):
                 self._see_to_winner(self._record.trials[winner.id])

@@ -9,7 +9,7 @@ from typing import Any
 
 from sweeps.digests import checksum
 from sweeps.following.runs import Outcome, Parent, Run, wandb_project
-from sweeps.record.folder import TRIAL_DIRS
+from sweeps.record.ownership import TRIAL_DIRS
 from sweeps.record.storage import Folder
 
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")

@@ -57,7 +57,7 @@ def main() -> None:
     if not os.access(os.path.dirname(output) or ".", os.W_OK):
         raise InputError(f"{output} cannot be written. Choose a file in a folder that exists, with --output.")
     seen = survey_task(arguments.task, seconds) if arguments.task else survey_command(arguments.command, seconds)
-    show("\n".join(inventory(seen)))
+    show(seen.mask("\n".join(inventory(seen))))
     entries = guess(seen, os.path.relpath(".", os.path.dirname(output) or "."))
     with open(output, "x", encoding="utf-8") as file:
         file.write(sweep_text(entries))

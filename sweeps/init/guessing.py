@@ -13,8 +13,6 @@ from sweeps.init.survey import Survey, is_this_python
 from sweeps.init.writing import Entry
 from sweeps.spec.length import named_length
 from sweeps.spec.task.command import LAUNCHERS
-from sweeps.worker.endings import last_lines
-from sweeps.worker.hooks.files import may_hold_weights
 from sweeps.worker.metrics.rows import NUMBER, Origin
 from trainables.config.fields import parse_number
 
@@ -129,7 +127,7 @@ def _metric(survey: Survey) -> tuple[dict[str, Any], str]:
         )
         raise InputError(
             f"no metric was seen. {cause or 'Have it print `val_loss=VALUE`, or log to wandb or TensorBoard.'}\n"
-            + last_lines(survey.output)
+            + survey.last_lines
         )
     (origin, name), about = best, likelihood(best[1])
     metric: dict[str, Any] = {"name": name, "goal": "maximize" if about.is_higher_better else "minimize"}
@@ -175,7 +173,7 @@ def _program(survey: Survey, options: dict[str, Any], swept: list[str]) -> list[
     output = None if survey.style == "wandb" else next(used, next((name for name in outputs if "out" in name), None))
     seed = [name for name in _named(options, "seed") if survey.style != "wandb" and not isinstance(options[name], bool)]
     ours = ({output: _in_trial_dir(options[output])} if output else {}) | dict.fromkeys(seed[:1], "${seed}")
-    words = _without(survey, [*swept, *ours])
+    words = survey.mask(_without(survey, [*swept, *ours]))
     if is_hydra:
         ours = {
             name: f"'{value}'" if "dir" in value else value
@@ -190,16 +188,14 @@ def _program(survey: Survey, options: dict[str, Any], swept: list[str]) -> list[
     words = ["${env}", *words] if re.match(r"\w+=", words[0]) else words
     entries = [Entry("program", script, "The script.")] * bool(script)
     moved = f", with {output} pointed at the trial's own folder" * bool(output)
-    entries.append(Entry("command", words, f"Your command{moved}. Each trial's values go at its end.", bool(output)))
+    unset = [name for name in survey.secrets if name not in os.environ]
+    comment = f"Your command{moved}. Each trial's values go at its end." + f" Export {', '.join(unset)} first." * bool(
+        unset
+    )
+    entries.append(Entry("command", words, comment, bool(output or unset)))
     if launcher := next((word for word in words if word in LAUNCHERS), None):
         comment = f"The command starts its ranks by {launcher}. Better, run the script itself and set workers here."
         entries.append(Entry("resources", {"workers": 1}, comment, is_guess=True))
-    left = [path for path in survey.written if not (output and _is_under(path, options[output] or "."))]
-    if own := [
-        path for path in left if may_hold_weights(path) or re.search(r"tfevents|\.(csv|tsv|jsonl|ndjson)$", path)
-    ]:
-        comment = f"It writes {own[0]}, so each trial runs in a folder of its own, where no path may start with `..`."
-        entries.append(Entry("cwd", "trial", comment, is_guess=True))
     return entries
 
 

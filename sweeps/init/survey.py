@@ -1,6 +1,7 @@
 """Running a command once, and seeing which options it has, which metrics it gives and which files it writes."""
 
 import contextlib
+import json
 import os
 import re
 import shlex
@@ -11,25 +12,29 @@ import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from sweeps.errors import InputError
 from sweeps.init.metric_names import likelihood
+from sweeps.masking import SECRET_NAME, Mask, may_be_secret
 from sweeps.python_path import with_our_root
 from sweeps.spec.checking import read_draft
 from sweeps.worker import hooks
+from sweeps.worker.code import Code
 from sweeps.worker.endings import last_lines
+from sweeps.worker.folder.tree import Tree
 from sweeps.worker.forking.server import kill_group
 from sweeps.worker.forking.templates import Templates
 from sweeps.worker.hooks.options import SURVEY
 from sweeps.worker.hooks.wandb_calls import WANDB_DIR
+from sweeps.worker.inspection import temporary_tree
 from sweeps.worker.metrics.files import MetricFiles
 from sweeps.worker.metrics.rows import Origin, Row
 from sweeps.worker.metrics.sources import Sources
 from sweeps.worker.metrics.tables import TableFile
-from sweeps.worker.provenance.code import Code
-from sweeps.worker.provenance.notes import Tail
 from sweeps.worker.stopping import Termination
+from sweeps.worker.tail import Tail
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _SECONDS_TO_TIDY, _SECONDS_FOR_OTHER_SOURCES, _MOST_OUTPUT = 10, 3, 2**16
@@ -49,6 +54,22 @@ class Survey:
     output: bytes = b""
     """The end of what it printed."""
     timed_out: bool = False
+
+    @cached_property
+    def secrets(self) -> dict[str, str]:
+        """The tokens in the command, each under the name of a variable that holds it, or should."""
+        pairs = re.findall(r"(?=(?:^|\0)-*\+*([\w.-]+)[=\0]([^\0-][^\0]*))", "\0".join(self.command))
+        found = {name: value for name, value in pairs if SECRET_NAME.search(name) and may_be_secret(value)}
+        exported = {value: name for name, value in os.environ.items()}
+        return {exported.get(value) or re.sub(r"\W", "_", name).upper(): value for name, value in found.items()}
+
+    @cached_property
+    def mask(self) -> Mask:
+        return Mask(self.secrets, os.environ)
+
+    @property
+    def last_lines(self) -> str:
+        return self.mask(last_lines(self.output))
 
     def add(self, row: Row) -> None:
         for name, value in row.values.items():
@@ -87,32 +108,58 @@ def is_this_python(word: str) -> bool:
 
 
 def _run(survey: Survey, seconds: float, shown: str) -> Survey:
+    shown = survey.mask(shown)
     print(f"Running {shown}, for at most {seconds:g} s.", file=sys.stderr, flush=True)
     with contextlib.ExitStack() as stack:
-        templates = Templates(Code.of(read_draft({"command": ["true"]})))
+        templates = Templates(code := Code.of(read_draft({"command": ["true"]})))
         stack.callback(templates.remove)
+        if (tree := stack.enter_context(temporary_tree(templates))) is None:
+            raise InputError(f"{code.workdir} holds too many entries to copy. Move the data into a subfolder.")
         notes, streams = f"{templates.scratch}/notes", [f"{templates.scratch}/{name}" for name in ("out", "err")]
         environment = templates.environment() | {hooks.NOTES: notes, SURVEY: "1", WANDB_DIR: templates.scratch}
         environment["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(os.cpu_count()))
+        environment |= {hooks.FOLDERS: json.dumps(code.folders_of(tree) | {"protected": "/"}), "PWD": tree.cwd}
         if survey.task:
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment["PYTHONPATH"], with_our_root(None)]))
-        sources = Sources(None, MetricFiles(None, os.getcwd(), f"{templates.scratch}/none", None))
+        sources = Sources(None, MetricFiles(None, tree.cwd, f"{templates.scratch}/none", None))
         out, err = (stack.enter_context(open(path, "wb")) for path in streams)
-        line = [sys.executable if is_this_python(word) else word for word in survey.command[:1]] + survey.command[1:]
+        line = [sys.executable if is_this_python(word) else word for word in survey.command[:1]]
+        line += [_pointed_into(tree, word) for word in survey.command[1:]]
         process = subprocess.Popen(
-            ["env", *line], env=environment, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
+            ["env", *line],
+            cwd=tree.cwd,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+            start_new_session=True,
         )
         stack.callback(kill_group, process.pid, signal.SIGKILL)
-        stopped = _follow(survey, process, sources, [Tail(path) for path in (*streams, notes)], seconds)
+        stopped = _follow(survey, process, sources, [Tail(path) for path in (*streams, notes)], seconds, tree)
+        survey.written = [os.path.relpath(path, tree.cwd) for path in tree.written()]
+        survey.options = {
+            name: each.replace(tree.root, "") if isinstance(each, str) else each
+            for name, each in survey.options.items()
+        }
+        survey.output = survey.output.replace(os.fsencode(tree.root), b"")
     if process.returncode and not stopped:
-        raise InputError(
-            f"{shown} exited with status {process.returncode}. Make it run first.\n{last_lines(survey.output)}"
-        )
+        raise InputError(f"{shown} exited with status {process.returncode}. Make it run first.\n{survey.last_lines}")
     return survey
 
 
+def _pointed_into(tree: Tree, word: str) -> str:
+    """An absolute path may be an output. The tree stands for `/`, so there it reads the same and writes its own."""
+    path = word.rpartition("=")[2]
+    is_in_tree = os.path.isabs(path) and os.path.lexists(tree.root + "/".join(path.split("/")[:2]))
+    if not is_in_tree or path.startswith("/dev/") or (os.access(path, os.X_OK) and os.path.isfile(path)):
+        return word
+    if os.path.exists(path) != os.path.exists(tree.root + path):
+        return word
+    return word.removesuffix(path) + tree.root + path
+
+
 def _follow(
-    survey: Survey, process: subprocess.Popen[bytes], sources: Sources, tails: list[Tail], seconds: float
+    survey: Survey, process: subprocess.Popen[bytes], sources: Sources, tails: list[Tail], seconds: float, tree: Tree
 ) -> bool:
     """Says whether the command had to be stopped."""
     limit = deadline = time.monotonic() + seconds
@@ -125,10 +172,15 @@ def _follow(
         for kind, *details in notes:
             if kind == "options":
                 survey.add_options(*details)
-            elif kind == "written":
-                survey.written.append(os.path.relpath(details[0]))
+            elif kind == "refused":
+                raise InputError(
+                    f"the command tried to change {details[0]}, which is left as it is. Give the script a relative "
+                    "path for its outputs, or name that path in the command."
+                )
             elif kind == "metrics_file" and details[0].endswith(_TABLES) and details[1]:
-                tables.setdefault(details[0], TableFile(details[0], Origin("file", os.path.relpath(details[0])), False))
+                tables.setdefault(
+                    details[0], TableFile(details[0], Origin("file", os.path.relpath(details[0], tree.cwd)), False)
+                )
         for row in [
             *sources.rows((out, err), notes, ended),
             *(row for table in tables.values() for _, row in table.rows(ended)),

@@ -20,18 +20,18 @@ from sweeps.preview.forecast import MOST_PROBES, Prober, forecast, is_sharded, s
 from sweeps.preview.probe import Probe, Sample, check_gpu
 from sweeps.preview.search import left_to_train, planned_trials, sample_lines, search_lines
 from sweeps.preview.speedups import speedup_lines
-from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.journal import has_record
+from sweeps.record.ownership import TRIAL_DIRS
 from sweeps.record.state import Record
 from sweeps.spec.checking import complete
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Draft, Sweep
 from sweeps.wording import counted, duration, settings_text, size_text
+from sweeps.worker.code import Code
 from sweeps.worker.forking.scratch import short_temporary_folder
 from sweeps.worker.forking.templates import Templates, is_readable
 from sweeps.worker.gpus import own_gpus, showing
 from sweeps.worker.inspection import inspect_task, result_of, start_call
-from sweeps.worker.provenance.code import Code
 from trainables.data.cache.store import bound_on_this_node
 from trainables.failures import Failure
 from trainables.goal import Goal
@@ -42,7 +42,7 @@ def show_plan(draft: Draft, options: Options, show: Callable[[str], None]) -> di
     check_installed(draft)
     began, on_cluster = time.perf_counter(), cluster_address(options.address) is not None
     with contextlib.ExitStack() as stack:
-        templates = Templates(Code.of(draft))
+        templates = Templates(Code.of(draft, output_folder(draft, options.output)))
         stack.callback(templates.remove)
         sweep = complete(draft, inspect_task(draft, templates, on_cluster))
         return _show(sweep, options, templates, time.perf_counter() - began, show)
@@ -82,10 +82,13 @@ def _show(
         settings = (left or specs)[0].settings
         trial_dir = output_folder(sweep, options.output).path(f"{TRIAL_DIRS}/TRIAL_ID")
         line = command.line(settings.arguments.get("train", {}), settings.seed, trial_dir, "ARGS.json")
-        lines += [f"In {templates.code.cwd_of(trial_dir)}, a trial runs:", f"  {shlex.join(line)}"]
+        place = f"its own copy of {sweep.workdir}" if templates.code.in_tree else sweep.workdir
+        lines += [f"In {place}, a trial runs:", f"  {shlex.join(templates.code.mask(line))}"]
         if command.resume_words:
             resumed = command.line({}, settings.seed, trial_dir, "ARGS.json", checkpoint="CHECKPOINT")
-            lines.append(f"To go on, it also gets: {shlex.join(resumed[-len(command.resume_words) :])}")
+            lines.append(
+                f"To go on, it also gets: {shlex.join(templates.code.mask(resumed[-len(command.resume_words) :]))}"
+            )
     elif not sweep.runner.follows_training:
         lines.append("Forecast: none. The task's `train` is its own loop, so a few steps of it cannot be timed.")
     elif not left:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from sweeps.controller.opening import capped_notice
 from sweeps.errors import InputError, StorageError
 from sweeps.launch import Options, output_folder
-from sweeps.record.inputs import Inputs
+from sweeps.record.inputs import Inputs, runs_in_trees
 from sweeps.record.journal import has_record
 from sweeps.record.state import Record
 from sweeps.scheduling.adoption import adopt
@@ -16,7 +16,7 @@ from sweeps.scheduling.warm_start import picked_in_file
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
 from sweeps.wording import aligned, counted, duration, settings_text, value_text
-from sweeps.worker.provenance.code import Code
+from sweeps.worker.code import Code
 
 _SAMPLES_SHOWN = 5
 _MOST_DRAWN = 200
@@ -49,7 +49,13 @@ def left_to_train(
         record = Record.read(folder, options.salvage) if has_record(folder) and not options.fresh else Record()
     except StorageError as error:
         raise InputError(str(error)) from None
-    adoption = adopt(record, sweep, Inputs(record, sweep, code.pinned), options.keep_trials, options.retry_failed)
+    adoption = adopt(
+        record,
+        sweep,
+        Inputs(record, sweep, code.pinned, runs_in_trees(sweep, record)),
+        options.keep_trials,
+        options.retry_failed,
+    )
     done = {
         spec.identity
         for name, spec in adoption.specs.items()

@@ -7,37 +7,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sweeps.errors import InputError, StorageError
-from sweeps.record.checkpoints import CHECKPOINTS
-from sweeps.record.journal import RECORD, Journal, Line, has_record, open_journal, read_journals
+from sweeps.record.journal import Journal, Line, has_record, open_journal, read_journals
 from sweeps.record.lock import lock
-from sweeps.record.requests import REQUESTS
+from sweeps.record.ownership import refuse_to_overwrite, results_in
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 
 SET_ASIDE = "set-aside"
-TRIAL_DIRS = "trials"
 _MOVING = f"{SET_ASIDE}/.moving"  # names the folder that --fresh is moving the results to
-_REPORTS = (
-    "trials.csv",
-    "epochs.csv",
-    "runs.csv",
-    "workers.csv",
-    "confirmation.csv",
-    "best.yaml",
-    "best.pt",
-    "refit.pt",
-    "report.html",
-    "next.yaml",
-)
-_OURS = (
-    *_REPORTS,
-    CHECKPOINTS,
-    "tune",
-    TRIAL_DIRS,
-    "logs",
-    REQUESTS,
-    RECORD,
-)  # the record last: it vouches for the others
 _UNSYNCED = (
     "trial",
     "start",
@@ -99,7 +76,7 @@ def recording(folder: Folder, fresh: bool, salvage: bool, say: Callable[[str], N
     with contextlib.ExitStack() as stack:
         try:
             if not has_record(folder) and folder.read(_MOVING) is None:
-                _refuse_to_overwrite(folder)
+                refuse_to_overwrite(folder)
             still_ours = stack.enter_context(lock(folder))
             if folder.read(_MOVING) is not None or (fresh and has_record(folder)):
                 say(f"The earlier results are now in {folder.show(_set_aside(folder))}.")
@@ -113,15 +90,6 @@ def recording(folder: Folder, fresh: bool, salvage: bool, say: Callable[[str], N
         yield recorder
 
 
-def _refuse_to_overwrite(folder: Folder) -> None:
-    present = folder.list("")
-    for name in (*_REPORTS, CHECKPOINTS, "tune"):
-        if name in present and (name in _REPORTS or folder.list(name)):
-            raise InputError(
-                f"{folder.shown} holds a {name} that no sweep wrote. Choose an empty folder with --output."
-            )
-
-
 def _unused(folder: Folder, prefix: str = "") -> str:
     taken = folder.list(SET_ASIDE)
     return f"{SET_ASIDE}/{prefix}{next(number for number in itertools.count(1) if f'{prefix}{number}' not in taken)}"
@@ -131,10 +99,8 @@ def _set_aside(folder: Folder) -> str:
     """Moves the earlier results aside, or finishes such a move that a kill cut short."""
     target = (folder.read(_MOVING) or b"").decode() or _unused(folder)
     folder.write(_MOVING, target.encode(), durable=True)
-    present = folder.list("")
-    for name in _OURS:
-        if name in present:
-            folder.move(name, f"{target}/{name}")
+    for name in results_in(folder, Record.read(folder, salvage=True)):
+        folder.move(name, f"{target}/{name}")
     folder.delete(_MOVING, durable=True)
     return target
 
@@ -155,8 +121,3 @@ def _cut_at(folder: Folder, damage: Line) -> str:
         f"The record is cut before {folder.show(damage.file)}:{damage.number}, and what came after is trained again. "
         f"The original is in {folder.show(copy)}."
     )
-
-
-def check_free_for_reports(source: Folder, target: Folder) -> None:
-    if target.root != source.root and has_record(target):
-        raise InputError(f"{target.shown} holds another sweep's results. Choose another folder with --output.")

@@ -11,7 +11,7 @@ from sweeps.digests import DECLARED, IMPORTED, TASK, Digests, Versions, checksum
 from sweeps.record import format_1
 from sweeps.record.state import Record
 from sweeps.record.trial import Trial
-from sweeps.spec.sweep import Draft
+from sweeps.spec.sweep import Draft, Sweep
 from trainables.task.loading import BUILT_IN, is_path
 
 _MOST_NAMED = 200
@@ -22,10 +22,11 @@ _DATA_SUFFIXES = (  # of formats that libraries read in C code, or behind a cach
 
 
 class Inputs:
-    def __init__(self, record: Record, draft: Draft, pinned: Mapping[str, bytes]) -> None:
-        self._record, self._draft, self._digests = record, draft, Digests(pinned)
+    def __init__(self, record: Record, draft: Draft, pinned: Mapping[str, bytes], in_tree: bool) -> None:
+        self._record, self._draft, self._digests = record, draft, Digests(pinned, str(draft.workdir))
         self.today: Versions = {}
-        self.declared = {TASK: draft.code.digest}
+        self.declared = {TASK: draft.code.digest_in_tree if in_tree else draft.code.digest}
+        self.in_tree = in_tree
         for entry in draft.file.depends_on:
             self.declared |= self._declare(entry)
 
@@ -50,14 +51,16 @@ class Inputs:
         if name.startswith(IMPORTED):
             paths = (os.path.abspath(os.path.join(each, name.removeprefix(IMPORTED))) for each in sys.path)
             return next(filter(os.path.exists, paths), "")
-        return os.path.normpath(self._draft.workdir / name)
+        return os.path.normpath(self._draft.workdir / name) + "/" * name.endswith("/")
 
     def is_out_of_sight(self, name: str) -> bool:
-        """Of a file that a trial read: whether it is code that only the nodes have."""
+        """Of a file that a trial read: whether only the nodes have it."""
         return name.startswith((IMPORTED, "../")) and not os.path.exists(self._path_of(name))
 
     def change_since(self, trial: Trial) -> str | None:
         """What is no longer as the trial had it."""
+        if trial.is_stale:
+            return "something that they depend on"
         changes = [self._change(version) for version in reversed(trial.versions)]
         if None in changes or (not changes and self._had_format_1_code(trial)):
             return None
@@ -86,6 +89,8 @@ class Inputs:
     @property
     def _task(self) -> str:
         code = self._draft.code
+        if self._record.launches and self._record.launches[-1].in_tree != self.in_tree:
+            return "cwd"
         if code.command:
             return f"{code.name} or its command"
         return f"the task's code ({code.file.name})" if code.file else "the task's code"
@@ -95,7 +100,9 @@ class Inputs:
             if name.startswith((TASK, DECLARED)):
                 if self.declared.get(name, digest) != digest:
                     return self._task if name == TASK else name.removeprefix(DECLARED)
-            elif name not in self._record.written and self.digest(name) != digest:
+            elif name.startswith("../") and not name.endswith(".py") and self.is_out_of_sight(name):
+                continue  # as when the project has moved. The canary shows whether that matters
+            elif not self._record.is_output(name) and self.digest(name) != digest:
                 return name.removeprefix(IMPORTED)
         return None
 
@@ -121,3 +128,11 @@ class Inputs:
             if not trial.versions:
                 names |= {os.path.relpath(each, self._draft.workdir) for each in self._format_1[1][1:]}
         return {name: self.digest(name) for name in sorted(names)}
+
+
+def runs_in_trees(sweep: Sweep, record: Record) -> bool:
+    """With no `cwd`, a sweep goes on as it began."""
+    if sweep.file.cwd or not sweep.runner.has_tree:
+        return sweep.runner.has_tree and sweep.file.cwd == "trial"
+    has_begun = any(trial.attempts and trial.runner.has_tree for trial in record.trials.values())
+    return record.launches[-1].in_tree if has_begun else True

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from sweeps.errors import InputError, StorageError
 from sweeps.record.storage import Folder, sync_folder
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORD = "record"
 FORMAT_FILE = f"{RECORD}/format.json"
 

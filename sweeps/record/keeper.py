@@ -65,6 +65,11 @@ class CheckpointKeeper:
             self._files.setdefault(name.partition(".")[0], set()).add(f"{CHECKPOINTS}/{name}")
         self.delete(name for name in self._files.pop("", ()) if name.endswith(".partial"))
 
+    def delete_unrecorded(self, job_id: str) -> None:
+        """Deletes the checkpoints of a job that the record does not know."""
+        self.delete(f"{CHECKPOINTS}/{name}" for name in self._folder.list(CHECKPOINTS) if name.startswith(f"{job_id}."))
+        self._deleter.submit(int).result()  # its next job has the same folder
+
     def incomplete(self, ended: Container[str]) -> Iterator[str]:
         """A notice for each trial that would go on from a checkpoint, if that had not lost a file.
 

@@ -60,8 +60,3 @@ def take_answer(folder: Folder, name: str) -> Answer | None:
         return None
     folder.delete(path)
     return Answer.model_validate_json(data)
-
-
-def stop_marker(job_token: str) -> str:
-    """The file by which the driver stops a job between two of its reports."""
-    return f"{REQUESTS}/{job_token}.stop"

@@ -1,5 +1,6 @@
 """What the events add up to. A running sweep and a reader of its folder apply the same events in the same way."""
 
+import os
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from sweeps.digests import Versions
 from sweeps.errors import InputError
-from sweeps.record import format_1, format_2
+from sweeps.record import format_1, format_2, format_3
 from sweeps.record.checkpoints import Checkpoint
 from sweeps.record.journal import Event, Line, decode, read_lines
 from sweeps.record.storage import Folder
@@ -36,6 +37,8 @@ class Launch:
     search_began: float | None = None
     """When the search began, on the launch's own clock."""
     notices: list[str] = field(default_factory=list)
+    in_tree: bool = False
+    """Whether each trial ran in a tree of its own."""
     planned: int | None = None
     """How many trials the search meant to have, when it last started one."""
 
@@ -52,7 +55,9 @@ class Record:
     members: dict[str, Trial] = field(default_factory=dict)
     """Those of the search that the latest launch's file could have produced."""
     written: dict[str, str] = field(default_factory=dict)
-    """The files of `workdir` that trials wrote, which never count as their input, each with the first to do so."""
+    """The files outside a tree that trials wrote, which never count as their input, each with the first to do so."""
+    cleared: set[str] = field(default_factory=set)
+    """The files that looked like an earlier run's checkpoints, and that no trial goes on from."""
     file_sets: list[Versions] = field(default_factory=list)
     """Most trials read the same files, so an event may name an earlier one's by their number."""
     requests: dict[str, Event] = field(default_factory=dict)
@@ -73,6 +78,18 @@ class Record:
         runs = [each for each in begun if self.is_live and not each.finished]
         return {run.id for run in runs} | {run.confirms for run in runs if run.confirms and run.counts}
 
+    def is_output(self, name: str) -> bool:
+        """A folder's name ends with a slash. It is an output if trials write there."""
+        if not name.endswith("/"):
+            return name in self.written
+        return any(each.startswith(name) or (name == "./" and not each.startswith("../")) for each in self.written)
+
+    def leftovers_of(self, trial: Trial) -> list[str]:
+        """The files of an earlier run that the trial may have gone on from, unless the user has named them."""
+        meant = [os.path.normpath(each) for each in self.launches[-1].file.depends_on]
+        suspects = (name for name in trial.facts.get("leftovers", ()) if name not in self.cleared)
+        return [name for name in suspects if not any(Path(name).is_relative_to(each) for each in meant)]
+
     @classmethod
     def read(cls, folder: Folder, salvage: bool = False) -> "Record":
         record, sealed, version = cls(), False, 2
@@ -86,7 +103,8 @@ class Record:
                 if event.get("workdir") and not folder.remote:
                     event["sweep"] = _in_this_copy(event["sweep"], Path(folder.root, event["workdir"]).resolve())
                 event = event if sealed else format_1.upgrade(event)
-                record.apply(format_2.upgrade(event) if version == 2 else event)
+                event = format_2.upgrade(event) if version <= 2 else event
+                record.apply(format_3.upgrade(event) if version <= 3 else event)
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
                 if not salvage:
                     raise InputError(
@@ -108,7 +126,7 @@ class Record:
         declared = event.get("declared", {})
         about = event["sweep"], declared, event.get("code"), list(event["members"])
         self.members = {name: self.trials[name] for name in event["members"]}
-        self.launches.append(Launch(event["launch"], event["began"], event["time"], *about))
+        self.launches.append(Launch(event["launch"], event["began"], event["time"], *about, in_tree=event["in_tree"]))
         file = self.launches[-1].file
         for name, parameters in event["members"].items():
             self.trials[name].parameters = parameters
@@ -117,10 +135,12 @@ class Record:
         for name in event["reopened"]:
             self.trials[name].reopen()
         for name in event.get("kept", ()):
+            self.trials[name].is_stale = False
             versions, today = self.trials[name].versions, event["files"]
             paths = set().union(*versions) if versions else today
             versions.append({path: today[path] for path in paths if path in today} | declared)
         for trial in self.trials.values():
+            trial.checked_in = event["launch"] if event.get("keeps_trials") else trial.checked_in
             trial.limits, trial.other_metrics = file.limits, file.objectives.others
             trial.is_baseline = trial.id == event.get("baseline")
             trial.predates_edit = trial.id in event["edited"] if "edited" in event else len(trial.versions) > 1
@@ -159,6 +179,16 @@ class Record:
         trial = self.trials[event["trial"]]
         trial.versions = [read | version for version in trial.versions]
 
+    def _on_canary(self, event: Event) -> None:
+        launch = self.trials[event["trial"]].checked_in
+        for trial in self.trials.values():
+            if trial.checked_in == launch and (trial.confirms or trial.id) in self.members:
+                trial.is_stale = event["differs"]
+                trial.checked_in = launch if trial.is_stale else self.launches[-1].number
+
+    def _on_cleared(self, event: Event) -> None:
+        self.cleared.update(event["files"])
+
     def _on_facts(self, event: Event) -> None:
         self.trials[event["trial"]].facts |= event["facts"]
 
@@ -192,6 +222,7 @@ class Record:
                 counters=event.get("counters", {}),
             )
         )
+        trial.checked_in = launch.number if event["step"] == 1 else trial.checked_in
         trial.facts |= event.get("facts", {})
         trial.epochs_spent += 1 / trial.per_epoch
         trial.arrivals += [self.events] * (len(trial.epochs) - len(trial.arrivals))

@@ -18,6 +18,7 @@ from sweeps.errors import InputError, StorageError
 T = TypeVar("T")
 PATIENCE_SECONDS = 180
 _SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 4, 20
+_ROOM_TO_SPARE = 2**30
 _LONGEST_PAUSE, _CHUNK = 5, 8 * 2**20
 
 Content = bytes | BinaryIO | Callable[[BinaryIO], None]
@@ -176,6 +177,13 @@ class Folder:
         paths = ((entry.path.removeprefix(top), entry.is_file) for entry in self._entries(name, recursive=True))
         return {path for path, is_file in paths if is_file or not ("/" in path or files_only)}
 
+    def is_nearly_full(self) -> bool:
+        """Whether this is the disk that a trial found full. What it was writing may be gone again by now."""
+        if self.remote:
+            return False
+        usage = shutil.disk_usage(self.root)
+        return usage.free < max(_ROOM_TO_SPARE, usage.total / 50)
+
     def exists(self, name: str) -> bool:
         return bool(self.patiently("read", name, lambda: self.filesystem.get_file_info(self.path(name)).is_file))
 
@@ -201,7 +209,7 @@ class Folder:
 
 
 def is_inside(path: str | Path, folder: str) -> bool:
-    """False for what only a link leads to. Under `cwd: trial`, that is a file of the user's."""
+    """False for what only a link leads to, which may be a file of the user's."""
     return Path(os.path.realpath(path)) == Path(os.path.realpath(folder), os.path.relpath(path, folder))
 
 

@@ -106,6 +106,10 @@ class Trial:
     """Why the model that was tested may not be the one that was scored."""
     predates_edit: bool = False
     """Whether it trained on an earlier version of the code or the data, and counts only by --keep-trials."""
+    checked_in: int = 0
+    """The last launch that is known to give its first report: its own, or one in which a canary stood for it."""
+    is_stale: bool = False
+    """Whether a canary showed that something has changed since."""
     scoring_epoch: Epoch | None = None
     counted_from: int = 0
     """The first attempt whose epochs still stand."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from sweeps.collectors.csv_files import to_csv
 from sweeps.record.checkpoints import WEIGHTS
-from sweeps.record.folder import TRIAL_DIRS
 from sweeps.record.keeper import MissingWeights, matches_in, needs_export, read_export, read_weights, scoring_checkpoint
+from sweeps.record.ownership import TRIAL_DIRS, ReportFolder
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
@@ -41,7 +41,7 @@ def _lost_own_files(folder: Folder, trial: Trial, file: SweepFile) -> bool:
 
 
 def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
-    evidence = Evidence(record, source)
+    destination, evidence = ReportFolder(source, target, record), Evidence(record, source)
     results, winner, advice = evidence.results, evidence.standings.winner, with_caveats(evidence, advise(evidence))
     weights, gaps, refit = None, [], evidence.standings.refit
     if winner and needs_export(winner):
@@ -82,7 +82,7 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
         "runs.csv": lambda: to_csv(results.runs) if evidence.file.average_over else None,
         "workers.csv": lambda: to_csv(results.workers),
         "confirmation.csv": lambda: to_csv(results.confirmation) if evidence.standings.finalists else None,
-        "best.yaml": lambda: replay_file(evidence, winner) if winner else None,
+        "best.yaml": lambda: replay_file(evidence, winner, folder=target) if winner else None,
         "best.pt": lambda: weights,
         "refit.pt": lambda: read_export(source, refit) if refit else None,
         "next.yaml": lambda: next_file(evidence, advice, target),
@@ -91,8 +91,8 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
     written = []
     for name, make in makers.items():
         if (content := make()) is not None:
-            target.write(name, content)
+            destination.write(name, content)
             written.append(name)
-        elif target.root == source.root and name in target.list(""):
-            target.delete(name)  # it describes an earlier winner, whose weights stay under checkpoints/
+        else:
+            destination.withdraw(name)
     return Reports(evidence, advice, target, written, gaps)

@@ -63,9 +63,9 @@ _Representer.add_representer(str, _Representer.represent_text)
 
 
 def dump_sweep(sweep: dict[str, Any], comments: list[str], folder: Folder | None = None) -> bytes:
-    """In a `folder` inside `workdir`, paths are relative, so that a copy of the project runs its own code."""
+    """In a `folder` in or near `workdir`, paths are relative, so that a copy of the project runs its own code."""
     workdir, root = sweep["workdir"], folder and not folder.remote and os.path.realpath(folder.root)
-    if root and Path(root).is_relative_to(workdir):
+    if root and (Path(root).is_relative_to(workdir) or Path(workdir).is_relative_to(Path(root).parent.parent)):
         sweep = sweep | {"workdir": os.path.relpath(workdir, root)}
         if Path(task := sweep.get("task", "")).is_relative_to(workdir) and task.endswith(".py"):
             sweep["task"] = os.path.relpath(task, workdir)
@@ -81,13 +81,13 @@ def dump_yaml(data: dict[str, Any]) -> str:
     return text.getvalue()
 
 
-def replay_file(evidence: Evidence, trial: Trial, suffix: str = "best") -> bytes:
+def replay_file(evidence: Evidence, trial: Trial, suffix: str = "best", folder: Folder | None = None) -> bytes:
     sweep = {key: value for key, value in evidence.sweep.items() if key not in _SEARCH_KEYS}
     names = evidence.space.parameters | trial.parameters  # a baseline may set more than is swept
     values = {name: {"value": trial.parameters[name]} for name in names if name in trial.parameters}
     parameters = evidence.space.block(values, nested=evidence.file.task is None)
     sweep |= {"name": f"{sweep['name'][:48]}-{suffix}", "parameters": parameters}
-    return dump_sweep(sweep, [f"Replays {trial.id}, which scored {trial.score!r}."])
+    return dump_sweep(sweep, [f"Replays {trial.id}, which scored {trial.score!r}."], folder)
 
 
 def _keep_baseline(evidence: Evidence, sweep: dict[str, Any], parameter: Parameter, fixed: list[Any]) -> bool:

@@ -166,11 +166,15 @@ def _doubts(evidence: Evidence) -> Iterator[str]:
     if borrowers := [
         trial for trial in evidence.standings.ranked if "borrowed" in trial.facts and trial.score is not None
     ]:
-        remedy = "have it write into trial_dir" if evidence.file.task else "set `cwd: trial`"
         more = f" ({counted(len(borrowers), 'trial')} did the like)" * (len(borrowers) > 1)
         yield (
-            f"{borrowers[0].id} read {borrowers[0].facts['borrowed']}{more}. That is harmless for a download or a "
-            f"cache. Otherwise the scores are mixed up: {remedy}."
+            f"{borrowers[0].id} read {borrowers[0].facts['borrowed']}{more}. If what that file holds depends on a "
+            "parameter, as a cache of features may, these scores are wrong."
+        )
+    if doubted := [trial for trial in evidence.standings.ranked if evidence.record.leftovers_of(trial)]:
+        yield (
+            f"{doubted[0].id} may have gone on from {evidence.record.leftovers_of(doubted[0])[0]}, which an earlier "
+            "run left in the project. Run the sweep again to have that checked."
         )
 
 

@@ -11,6 +11,7 @@ from sweeps.collectors.results import read_record
 from sweeps.command import show
 from sweeps.errors import StorageError
 from sweeps.following.live_page import LEAST_SECONDS
+from sweeps.record.ownership import ReportFolder
 from sweeps.record.storage import PATIENCE_SECONDS, Folder
 from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.page import render_page
@@ -19,8 +20,8 @@ from sweeps.reporting.summary import progress
 _LOOK_SECONDS, _REST = 2, 5
 
 
-def watch(source: Folder, target: Folder) -> None:
-    """Until no launch is running. Another `target` gets the page, as the sweep's own folder does from the sweep."""
+def watch(source: Folder, target: ReportFolder | None) -> None:
+    """Until no launch is running. A `target` gets the page, as the sweep's own folder does from the sweep."""
     shown, page_due, source.patience = None, 0.0, PATIENCE_SECONDS
     with Live(auto_refresh=False, transient=True) if sys.stdout.isatty() else contextlib.nullcontext() as live:
         while True:
@@ -33,7 +34,7 @@ def watch(source: Folder, target: Folder) -> None:
                     live.update(Text(progress(evidence)), refresh=True)
                 else:
                     show(f"{progress(evidence)}\n")
-                if target.root != source.root and began >= page_due:
+                if target and began >= page_due:
                     with contextlib.suppress(StorageError):
                         target.write("report.html", render_page(evidence, advice=[]))
                     page_due = began + LEAST_SECONDS

@@ -30,6 +30,8 @@ class Adoption:
     """Trials that from now on also count for today's files."""
     dropped: list[str] = field(default_factory=list)
     """Reruns that no longer fit, though their finalist does."""
+    keeps_trials: bool = False
+    """Whether the user vouches for them all, so that no canary is needed."""
     set_aside: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -48,7 +50,7 @@ class Adoption:
 def adopt(
     record: Record, sweep: Sweep, inputs: Inputs, keep_trials: bool = False, retry_failed: bool = False
 ) -> Adoption:
-    adoption, identities = Adoption(), set()
+    adoption, identities = Adoption(keeps_trials=keep_trials), set()
     changes = {name: inputs.change_since(trial) for name, trial in record.trials.items()}
     searched = [trial for trial in record.trials.values() if trial.confirms is None]
     for trial in sorted(searched, key=lambda each: (changes[each.id] is not None, each.id not in record.members)):
@@ -64,7 +66,8 @@ def adopt(
     adoption.specs = {trial.id: adoption.specs[trial.id] for trial in searched if trial.id in adoption.specs}
     nothing_scored = all(averaged(record.trials[name], record, sweep.file).score is None for name in adoption.specs)
     fruitless = {launch.number for launch in record.launches if launch.search_began is None}
-    misjudged = _misjudged([record.trials[name] for name in adoption.specs], adoption.specs, sweep)
+    lost_rivals = any(trial.is_stale for trial in record.members.values())
+    misjudged = _misjudged([record.trials[name] for name in adoption.specs], adoption.specs, sweep, lost_rivals)
     for trial in record.trials.values():
         if (adopted := adoption.specs.get(trial.confirms or trial.id)) is None:
             continue
@@ -153,10 +156,10 @@ def _value_then(parameter: Parameter, then: Point, recorded: TrialSpec, sweep: S
     return sweep.maker.value_in(recorded, name).get(name, _MISSING)
 
 
-def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep) -> set[str]:
-    """The trials that other objectives or other limits stopped, and that the present ones let go on."""
+def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep, lost_rivals: bool) -> set[str]:
+    """The trials that were stopped by other objectives, other limits or stale rivals, and that now go on."""
     stopper, found = EarlyStopper(bool(sweep.file.metrics)), set[str]()
-    if all(repr(trial.objectives) == repr(sweep.file.objectives) for trial in trials):
+    if not lost_rivals and all(repr(trial.objectives) == repr(sweep.file.objectives) for trial in trials):
         return found
     for _ in range(2):  # the first round only fills the rungs
         found.clear()

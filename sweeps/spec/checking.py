@@ -43,6 +43,10 @@ def read_draft(source: SweepSource, overrides: Iterable[str] = ()) -> Draft:
     for index, path in enumerate(file.depends_on):
         if not os.path.exists(workdir / os.path.expanduser(path)):
             raise document.error(("depends_on", index), f"there is no {path} in {workdir}. Check the path")
+    for index, path in enumerate(file.share):
+        if workdir not in Path(os.path.normpath(workdir / os.path.expanduser(path))).parents:
+            remedy = "Trials already share what they reach by an absolute path, or by a link that you name here"
+            raise document.error(("share", index), f"{path} is not inside {workdir}. {remedy}")
     name = file.name or (document.file.stem if document.file else "sweep")
     draft = Draft(document, file, name, workdir, code, read_space(document, file.parameters, router=None), notices)
     _check_grid(draft)
@@ -141,6 +145,8 @@ def _check_trials(sweep: Sweep) -> None:
         raise document.error(("resources", "workers"), f"{problem}. Run the script itself, or set workers to 1")
     if workers > 1 and file.resources.executor == "tune":
         raise document.error(("resources", "executor"), f"a Tune actor is one worker, not {workers}. Use auto or train")
+    if file.cwd == "trial" and not sweep.runner.has_tree:
+        raise document.error(("cwd",), "the built-in loop keeps its own files apart, and runs in workdir. Delete this")
     if file.metric.step and sweep.runner.follows_training:
         raise document.error(("metric", "step"), "the built-in loop counts its own evaluations. Delete this")
     validates = not sweep.runner.follows_training or all(spec.settings.training.validation.enabled for spec in specs)

@@ -200,8 +200,11 @@ class SweepFile(Block):
     """Files and folders that count as the task's code, beside those that trials are seen to read."""
     workdir: Annotated[str, Field(max_length=1000)] = "."
     """Where relative paths start, in this file and in your code. It is itself relative to the file's folder."""
-    cwd: Annotated[Literal["workdir", "trial"], one_of("workdir", "trial")] = "workdir"
-    """Where a program runs. In its trial's folder, the files of workdir are linked and what it writes is its own."""
+    cwd: Annotated[Literal["trial", "workdir"], one_of("trial", "workdir")] | None = None
+    """Where a script or a `train` function runs. The default is `trial`, a copy of workdir for each trial. A sweep that
+    began in `workdir` goes on there."""
+    share: Annotated[list[Annotated[str, Field(min_length=1, max_length=1000)]], BeforeValidator(_as_list)] = []  # noqa: RUF012
+    """Paths of workdir that are one place for all trials and stay after the sweep, such as a download."""
     seed: Seed = 0
     """It seeds the search and every trial."""
     metric: Metric = Metric()

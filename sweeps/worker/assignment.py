@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sweeps.messages import Job, Message
-from sweeps.worker.provenance.code import Output
+from sweeps.worker.code import Output
 
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
@@ -46,6 +46,14 @@ class Placement:
     def local_rank(self) -> int:
         return int(self.rank_variables.get("LOCAL_RANK", 0))
 
+    @property
+    def local_ranks(self) -> int:
+        return int(self.rank_variables.get("LOCAL_WORLD_SIZE", 1))
+
+    @property
+    def node_rank(self) -> int:
+        return int(self.rank_variables.get("NODE_RANK", 0))
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -53,6 +61,8 @@ class Assignment:
     output: Output
     placement: Placement
     trial_dir: str
+    folders: dict[str, Any] = field(default_factory=dict)
+    """What `hooks.enter` takes."""
 
     @property
     def threads(self) -> float:
@@ -65,3 +75,4 @@ class Call:
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
+    folders: dict[str, Any] = field(default_factory=dict)

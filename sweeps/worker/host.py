@@ -6,27 +6,30 @@ import select
 import signal
 import time
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import Any
 
 from sweeps.errors import StorageError
-from sweeps.messages import Ended, Failed, Job, Message, Notice, Remark, Report, Saved
+from sweeps.messages import Completed, Ended, Failed, Heartbeat, Job, Message, Notice, Remark, Report, Saved
 from sweeps.record.storage import Folder
 from sweeps.runners import RUNNERS
 from sweeps.wording import duration
 from sweeps.worker.assignment import Assignment, Placement
+from sweeps.worker.code import Code, Output
 from sweeps.worker.endings import oom_kills, unexpected_end
+from sweeps.worker.folder.inputs import FileNotes
+from sweeps.worker.folder.trial_dir import TrialDir
 from sweeps.worker.forking.server import STACKS_SIGNAL, kill_group, receive_number
 from sweeps.worker.forking.templates import Process, Templates, is_readable
 from sweeps.worker.gpu_health import blame
 from sweeps.worker.log import TrialLog, log_name
 from sweeps.worker.own_loop import OwnLoopWatch
-from sweeps.worker.provenance.code import Code, Output
-from sweeps.worker.provenance.notes import FileNotes, Tail
-from sweeps.worker.stopping import Termination, watching_for_stop
-from sweeps.worker.trial_dir import TrialDir
+from sweeps.worker.stopping import Termination
+from sweeps.worker.tail import Tail
 from trainables.failures import Failure, TrialEnded
 
 _EXIT_SECONDS, LEAST_PREPARATION_SECONDS, _TICK = 30, 30, 0.05
+_SECONDS_BETWEEN_HEARTBEATS = 1.5
 
 Batches = Generator[list[Message], bool | None, None]
 """Gives what a job has to say, or `[]` now and then while it says nothing. Is sent False to stop the job."""
@@ -56,12 +59,13 @@ class Host:
 class _Run:
     def __init__(self, host: Host, job: Job, placement: Placement, folder: Folder) -> None:
         self._host, self._job, self._folder, self._templates = host, job, folder, host.templates
-        self._trial_dir = TrialDir(job, placement, self._templates.code, folder, self._templates.scratch)
+        self._trial_dir = TrialDir(job, placement, self._templates.code, folder)
         self._given = Assignment(job, host.output, placement, self._trial_dir.path)
+        self._mask, self._spoke = self._templates.code.mask, time.monotonic()
         self._is_own_loop = not RUNNERS[job.runner].follows_training
         # Libraries read a script's rank as they are imported, so each rank has templates of its own.
         self._variables = placement.devices | (placement.rank_variables if self._is_own_loop else {})
-        self._log = TrialLog(folder, log_name(job.trial_id, placement.rank))
+        self._log = TrialLog(folder, log_name(job.trial_id, placement.rank), self._mask)
         self._pending: list[Message] = []  # these go with the next report
         self._heard, self._said_silent = time.monotonic(), False
         self._stopped, self._kill_at = False, float("inf")
@@ -74,7 +78,7 @@ class _Run:
             inherited = yield from self._prepare()
             while not (self._stopped or self._closing or self._trial_dir.is_ready):
                 time.sleep(_TICK)
-                self._stopped = (yield []) is False
+                self._stopped = not (yield from self._say([]))
             if not (self._stopped or self._closing):
                 yield from self._follow(inherited)
             self._trial_dir.upload(last=True)
@@ -84,7 +88,28 @@ class _Run:
         finally:
             self._log.flush(last=True)
             self._trial_dir.close()
-        yield [*self._closing, Ended()]
+        yield [*map(self._presentable, self._closing), Ended()]
+
+    def _say(self, batch: list[Message]) -> Generator[list[Message], bool | None, bool]:
+        """Whether the job goes on. Every stop arrives as this answer, so a silent job asks now and then."""
+        is_due = time.monotonic() - self._spoke > _SECONDS_BETWEEN_HEARTBEATS
+        if not batch and is_due and self._given.placement.rank == 0 and not (self._stopped or self._closing):
+            batch.append(Heartbeat())
+        goes_on = (yield list(map(self._presentable, batch))) is not False
+        self._spoke = time.monotonic() if batch else self._spoke
+        return goes_on
+
+    def _presentable(self, message: Message) -> Message:
+        """With no secret, and with the paths of the user's own files in place of the tree's."""
+        if isinstance(message, Failed) and (tree := self._trial_dir.tree):
+            texts = {
+                name: getattr(message.failure, name).replace(tree.root, "")
+                for name in ("message", "traceback", "origin")
+            }
+            message = Failed(replace(message.failure, **texts))
+        if isinstance(message, Report):
+            return replace(message, metrics=self._mask(message.metrics), facts=self._mask(message.facts))
+        return self._mask(message) if isinstance(message, Failed | Notice | Remark | Completed) else message
 
     def _with_gpu_examined(self, message: Message) -> Message:
         if not (isinstance(message, Failed) and self._job.gpus):
@@ -97,7 +122,7 @@ class _Run:
         job, outputs = self._job, dict[str, Tail]()
         data = job.settings["arguments"].get("load_data", {}) if RUNNERS[job.runner].loads_data else None
         self._templates.compiler |= job.workers > 1 and not self._is_own_loop
-        deadline = time.monotonic() + max(job.timeout or float("inf"), LEAST_PREPARATION_SECONDS)
+        deadline = time.monotonic() + max(job.deadlines.timeout or float("inf"), LEAST_PREPARATION_SECONDS)
         for template in self._templates.prepare(self._variables, data):
             is_readable(template.sock, _TICK)
             for each in self._templates.warm:
@@ -109,26 +134,32 @@ class _Run:
                 template.signal(signal.SIGKILL)
                 self._templates.release(1)
                 self._closing.append(self._timed_out())
-            self._stopped = late or (yield list(self._silence(template.signal))) is False
+            self._stopped = late or not (yield from self._say([*self._silence(template.signal)]))
             if self._stopped:
                 return []
         for each in self._templates.warm:
             self._printed(outputs.setdefault(each.address, Tail(f"{each.address}.output")).read())
         return [note for each in self._templates.warm for note in Tail(f"{each.address}.notes").entries()]
 
+    @property
+    def _began_of_templates(self) -> str:
+        return f"{self._templates.warm[0].address}.notes.began" if self._templates.warm else ""
+
     def _follow(self, inherited: list[Any]) -> Batches:
         kills, process = oom_kills(), self._templates.start(self._variables, ahead=True)
-        with contextlib.closing(process), watching_for_stop(self._folder, self._job) as stop_asked:
+        with contextlib.closing(process):
             code, file_notes, watch = self._templates.code, self._host.file_notes, None
+            tree, began = self._trial_dir.tree, f"{process.notes}.began"
             if self._is_own_loop:
-                watch = OwnLoopWatch(self._given, code, file_notes.ledger, self._folder, process.pid)
+                self._given = replace(self._given, folders=self._trial_dir.folders)
+                watch = OwnLoopWatch(self._given, code, file_notes.ledger, tree, self._folder, process.pid)
             with contextlib.suppress(OSError):  # it has ended already, which shows next
                 process.channel.send(self._given)
             notes, muted = Tail(process.notes), Tail(f"{process.notes}.muted")
             ended, status, said_goodbye = False, None, False
-            deadline = time.monotonic() + (self._job.timeout or float("inf"))
+            deadline = time.monotonic() + (self._job.deadlines.timeout or float("inf"))
             sources = {process.sock.fileno(), process.channel.fileno(), *process.outputs}
-            self._pending = [*file_notes.messages(inherited), *self._obstacles()]
+            self._pending = [*file_notes.messages(inherited, self._began_of_templates), *self._obstacles()]
             while not ended:
                 if ended := process.sock.fileno() in _wait(sources):
                     status = receive_number(process.sock)
@@ -138,14 +169,12 @@ class _Run:
                 self._printed(b"".join([muted.read() if watch else b"", *printed]))
                 noted = notes.entries()
                 self._templates.compiler |= ["compiler"] in noted
-                self._pending += file_notes.messages(noted) if noted else ()
+                self._pending += file_notes.messages(noted, began, tree) if noted else ()
                 said_goodbye |= Ended() in sent
                 if watch and not self._stopped:
                     sent = list(watch.messages(printed, noted, sent, ended))
                 for message in sent:
                     yield from self._pass_on(process, message)
-                if stop_asked.is_set():
-                    self._stop(process, by_signal=True)
                 if not ended:
                     deadline = self._watch(process, deadline)
                     yield from self._pass_on_notices(process)
@@ -167,7 +196,7 @@ class _Run:
             pass
         elif isinstance(message, Saved) or (isinstance(message, Report) and not (message.last or self._closing)):
             batch, self._pending = [*self._pending, message], []
-            goes_on = (yield batch) is not False
+            goes_on = yield from self._say(batch)
             if isinstance(message, Report) or not goes_on:
                 self._answer(process, goes_on)
         else:
@@ -181,8 +210,8 @@ class _Run:
         self._pending += self._silence(lambda number: kill_group(process.pid, number))
         notices: list[Message] = [message for message in self._pending if isinstance(message, Notice)]
         self._pending = [message for message in self._pending if not isinstance(message, Notice)]
-        if (yield notices) is False:
-            self._stop(process)
+        if not (yield from self._say(notices)):
+            self._stop(process, by_signal=Heartbeat() in notices)
 
     def _answer(self, process: Process, goes_on: bool) -> None:
         with contextlib.suppress(OSError):
@@ -193,7 +222,7 @@ class _Run:
     def _stop(self, process: Process, by_signal: bool = False) -> None:
         """The built-in loop has nothing to tidy. `report` raises in a function, and a script gets a signal."""
         if not self._stopped:
-            if self._templates.code.command or by_signal:
+            if RUNNERS[self._job.runner].is_overheard or by_signal:
                 self._termination = Termination(process.pid)
             self._stopped, self._kill_at = True, time.monotonic() + RUNNERS[self._job.runner].grace_seconds
 
@@ -212,13 +241,13 @@ class _Run:
         return deadline
 
     def _timed_out(self) -> Failed:
-        message = f"it ran past trial_timeout ({duration(self._job.timeout or 0)}), and was killed"
+        message = f"it ran past trial_timeout ({duration(self._job.deadlines.timeout or 0)}), and was killed"
         self._log.write(f"\n[ray-sweeps: {message}. Its stacks:]\n".encode())
         return Failed(Failure("timeout", f"{message}. Its log has the stacks", origin="timeout"))
 
     def _silence(self, send_signal: Any) -> Iterator[Notice]:
-        if time.monotonic() - self._heard > self._job.silence and not (self._said_silent or self._stopped):
-            self._said_silent, silent = True, f"has been silent for {duration(self._job.silence)}"
+        if time.monotonic() - self._heard > self._job.deadlines.silence and not (self._said_silent or self._stopped):
+            self._said_silent, silent = True, f"has been silent for {duration(self._job.deadlines.silence)}"
             self._log.write(f"\n[ray-sweeps: the trial {silent}. Its stacks:]\n".encode())
             send_signal(STACKS_SIGNAL)
             if self._given.placement.rank == 0:

@@ -5,6 +5,7 @@ import os
 import time
 
 from sweeps.errors import StorageError
+from sweeps.masking import Mask
 from sweeps.record.storage import Folder
 
 HEAD_BYTES, TAIL_BYTES = 4 * 2**20, 2**20
@@ -18,9 +19,10 @@ def log_name(trial_id: str, rank: int = 0) -> str:
 class TrialLog:
     """A trial that goes on appends to its log. No trouble with the log ends a trial."""
 
-    def __init__(self, folder: Folder, name: str) -> None:
+    def __init__(self, folder: Folder, name: str, mask: Mask) -> None:
         self._folder, self._name = Folder(folder.location) if folder.remote else folder, name  # with no patience
         self._head, self._tail, self._cut = bytearray(), bytearray(), 0
+        self._mask, self._held = mask, b""
         self.recent = b""
         """The end of what this job printed."""
         with contextlib.suppress(StorageError):
@@ -31,6 +33,10 @@ class TrialLog:
         self.flush()
 
     def write(self, data: bytes) -> None:
+        data, self._held = self._mask.split(self._held + data)
+        self._add(data)
+
+    def _add(self, data: bytes) -> None:
         if not data:
             return
         room = max(HEAD_BYTES - len(self._head), 0)
@@ -44,6 +50,9 @@ class TrialLog:
 
     def flush(self, last: bool = False) -> None:
         """Appending to a file is cheap. Rewriting the tail, or an object, is done only now and then."""
+        if last:
+            held, self._held = self._held, b""
+            self._add(held)
         cheap = not (self._folder.remote or self._tail)
         if not self._dirty or not (last or cheap or time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES):
             return

@@ -1,6 +1,5 @@
 """The host's watch over a script or a `train` function, which tells the host nothing of its own accord."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,25 +7,34 @@ from typing import Any
 from sweeps.messages import Completed, Failed, Message, Notice, Report, Worked
 from sweeps.record.storage import Folder
 from sweeps.worker.assignment import Assignment
+from sweeps.worker.code import Code
+from sweeps.worker.folder.leftovers import Leftovers
+from sweeps.worker.folder.sharing import Ledger, SharedFiles
+from sweeps.worker.folder.tree import Tree
 from sweeps.worker.metrics.script import ScriptMetrics
 from sweeps.worker.metrics.stopwatch import Stopwatch
-from sweeps.worker.provenance.code import Code
-from sweeps.worker.provenance.notes import Ledger
-from sweeps.worker.provenance.sharing import SharedFiles
+from sweeps.worker.resuming.copies import OwnFiles
 from sweeps.worker.resuming.watch import CheckpointWatch
 
 _MOST_LISTED = 10
 
 
 class OwnLoopWatch:
-    def __init__(self, given: Assignment, code: Code, ledger: Ledger, folder: Folder, pid: int) -> None:
+    def __init__(
+        self, given: Assignment, code: Code, ledger: Ledger, tree: Tree | None, folder: Folder, pid: int
+    ) -> None:
         """It must be made before the task starts, since it notes which files are there already."""
-        self._given, self._job, self._code, self._ledger = given, given.job, code, ledger
-        self._leads, self._shared = given.placement.rank == 0, SharedFiles(given.job, code, ledger)
-        self._script = ScriptMetrics(given, code, self._shared, pid) if code.command and self._leads else None
+        self._given, self._job, self._code = given, given.job, code
+        self._leads, self._shared = given.placement.rank == 0, SharedFiles(given.job, code, ledger, tree)
+        self._own, self._leftovers = OwnFiles(given.trial_dir, tree), Leftovers(tree) if tree and self._leads else None
+        self._script = (
+            ScriptMetrics(given, code.in_folder(tree.cwd) if tree else code, self._shared, pid)
+            if code.command and self._leads
+            else None
+        )
         self._checkpoints = None
         if self._script and code.resume:
-            self._checkpoints = CheckpointWatch(given.job, code.resume.checkpoint, given.trial_dir, folder, pid)
+            self._checkpoints = CheckpointWatch(given.job, code.resume.checkpoint, self._own, folder, pid)
         self._stopwatch = Stopwatch(given, pid)
         self._held: list[Report] = []
         self._position, self._has_joined, self._has_passed_a_rung = 0.0, given.job.workers == 1, False
@@ -37,9 +45,12 @@ class OwnLoopWatch:
         self._has_joined |= ["joined"] in notes
         if self._script:
             sent = [*sent, *self._script.take((printed[0], printed[-1]), notes, ended)]
-        if notes or sent:
-            self._ledger.update()
-            yield from self._shared.messages(notes, self._script.files.paths if self._script else [])
+        if notes or sent or ended:
+            yield from self._shared.messages(
+                notes, self._script.files.paths if self._script else [], bool(sent) or ended
+            )
+        if self._leftovers:
+            self._leftovers.take(notes)
         if not self._has_joined and any(isinstance(message, Report) for message in sent):
             self._has_joined = True
             yield Notice(
@@ -73,7 +84,7 @@ class OwnLoopWatch:
         self._held += reports
         saved = [] if ended else list(watch.poll())
         others = [message for message in sent if not isinstance(message, Report)]
-        if not (waits and self._job.pauses):
+        if not (waits and self._job.own.pauses):
             yield from [*self._release(ended), *saved, *others]
         else:
             yield from saved
@@ -87,14 +98,15 @@ class OwnLoopWatch:
 
     def _never_matched(self) -> Notice:
         assert self._code.resume
-        top, pattern = self._given.trial_dir, self._code.resume.checkpoint
-        paths = (os.path.join(parent, name) for parent, _, files in os.walk(top) for name in files)
-        names = sorted(os.path.relpath(path, top) for path in paths if not os.path.islink(path))
+        pattern, names = (
+            self._code.resume.checkpoint,
+            sorted(str(self._own.relative(path)) for path in self._own.files()),
+        )
         holds = ", ".join(names[:_MOST_LISTED]) + ", ..." * bool(names[_MOST_LISTED:]) or "nothing"
         lack = f"Nothing matches resume.checkpoint ({pattern})" if pattern else "There is no checkpoint"
         text = (
             f"{lack} in the folder of {self._job.trial_id}, which holds {holds}. A trial without a checkpoint starts "
-            "over when it goes on. Have the script save under ${trial_dir}, and give the pattern from there."
+            "over when it goes on. The pattern starts at workdir, or at ${trial_dir} if the script saves there."
         )
         return Notice(text, topic="no checkpoint")
 
@@ -106,4 +118,5 @@ class OwnLoopWatch:
         """The reports of rank 0 hold its own clocks."""
         if self._checkpoints:
             self._checkpoints.close()
-        return [] if self._leads else [Worked(self._stopwatch.report(0, {}).workers[0])]
+        worked = [] if self._leads else [Worked(self._stopwatch.report(0, {}).workers[0])]
+        return [*self._shared.changed_originals(), *(self._leftovers.messages() if self._leftovers else ()), *worked]

@@ -6,18 +6,18 @@ import ctypes
 import gc
 import importlib
 import importlib.util
+import itertools
 import os
 import random
 import sys
 import warnings
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from sweeps.runners import runner_for
 from sweeps.worker import hooks
-from sweeps.worker.provenance.code import Code
+from sweeps.worker.code import Code
 from trainables.task.loading import IMPORT_SEED, Task, load_task
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -86,6 +86,7 @@ class Preparation:
     def __init__(self, code: Code) -> None:
         self.code = code
         self._lasting = contextlib.ExitStack()
+        self._in_tree: Callable[[str], str] = str
         os.chdir(code.workdir)
         _keep_freed_blocks()
 
@@ -93,7 +94,7 @@ class Preparation:
     def task(self) -> Task:
         """The task comes before torch, as in a script of its own, so that the variables that it sets count."""
         code = self.code
-        sys.path += [path for path in code.paths if path not in sys.path]
+        sys.path += [path for path in map(self._in_tree, code.paths) if path not in sys.path]
         sys.argv[:] = [code.file or code.task]
         seed_everything(IMPORT_SEED)
         hooks.after_import("torch", _prefer_determinism)
@@ -106,9 +107,8 @@ class Preparation:
                 task = as_task(pickle.loads(code.functions))
             else:
                 task = load_task(code.task, Path(code.workdir))
-            if code.start_method != "spawn":
-                self._import_ahead(_lazy_imports(self._tree()))
-            importlib.import_module(f"sweeps.worker.runners.{runner_for(task.signatures).name}")
+            if code.start_method != "spawn" and not code.in_tree:
+                self._import_ahead(_lazy_imports(self._syntax(code.file)))
         hooks.after_import("torch", self._set_numerics)
         return task
 
@@ -117,37 +117,57 @@ class Preparation:
 
         self._lasting.enter_context(trial_numerics())
 
-    def import_task(self) -> None:
-        if self.code.command is None:
+    def import_shared(self) -> None:
+        """A script, and a task that runs in a tree, are run anew by each trial. Only their libraries are shared."""
+        code = self.code
+        if not (code.command or code.in_tree):
             _ = self.task
-            return
-        importlib.import_module("sweeps.worker.runners.command")
-        if self.code.start_method != "spawn":
+        elif code.start_method != "spawn":
+            if not code.command:
+                hooks.after_import("torch", _prefer_determinism)
             with _importing():
-                self._import_ahead(_leading_imports(self._tree()))
+                syntax = self._syntax(code.file)
+                is_whole = self._import_ahead(itertools.chain(code.libraries, _leading_imports(syntax)))
+                if is_whole and not code.command and "environ" not in ast.unparse(syntax):
+                    self._import_ahead(itertools.chain(_top_imports(syntax), _lazy_imports(syntax)))
+
+    def enter(self, folders: dict[str, Any]) -> None:
+        """Moves this process to its trial's tree, if it has one."""
+        places = hooks.enter(folders)
+        if places.root:
+            self.code, self._in_tree = self.code.in_folder(places.cwd), partial(hooks.tree.in_tree, places)
 
     def load_data(self, arguments: dict[str, Any]) -> None:
         from trainables.data.datasets import call_load_data
 
         call_load_data(self.task, arguments)
 
-    def _tree(self) -> ast.Module:
+    def _syntax(self, path: str | None) -> ast.Module:
         with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-            return ast.parse(self.code.pinned.get(self.code.file or "", b""))
+            return ast.parse(self.code.pinned.get(path or "", b""))
         return ast.Module([], [])
 
-    def _import_ahead(self, names: Iterator[str]) -> None:
-        """Installed libraries only, up to a module of the user's own that may set variables for the later ones."""
-        folder = Path(self.code.file or self.code.workdir).parent
+    def _import_ahead(self, names: Iterator[str], seen: set[str] | None = None) -> bool:
+        """Installed libraries only, also those that the user's modules begin with.
+
+        False if it stopped at a module of the user's that may set variables for the later ones.
+        """
+        folder, seen = Path(self.code.file or self.code.workdir).parent, set() if seen is None else seen
         for name in names:
             top = name.partition(".")[0]
             own = [path for path in self.code.pinned if path.startswith((f"{folder}/{top}.py", f"{folder}/{top}/"))]
             if any(word in self.code.pinned[path] for path in own for word in (b"environ", b"putenv", b"dotenv")):
-                return
+                return False
+            stem = f"{folder}/{name.replace('.', '/')}"
+            for path in sorted({f"{stem}.py", f"{stem}/__init__.py"}.intersection(own) - seen):
+                seen.add(path)
+                if not self._import_ahead(_leading_imports(self._syntax(path)), seen):
+                    return False
             with contextlib.suppress(Exception):  # the trial meets the error itself
                 spec = None if own else importlib.util.find_spec(top)
                 if spec and hooks.is_installed(spec.origin or ""):
                     importlib.import_module(name)
+        return True
 
 
 @contextlib.contextmanager
@@ -173,6 +193,10 @@ def _leading_imports(tree: ast.Module) -> Iterator[str]:
         if any(isinstance(each, ast.Call | ast.Subscript) for each in ast.walk(node)):
             return
         yield from _imported_by(node)
+
+
+def _top_imports(tree: ast.Module) -> Iterator[str]:
+    return (name for node in tree.body for name in _imported_by(node))
 
 
 def _lazy_imports(tree: ast.Module) -> Iterator[str]:

@@ -11,16 +11,17 @@ import os
 import pickle
 import sys
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from sweeps.worker import hooks
+from sweeps.worker.code import write_whole
 from sweeps.worker.forking import fork_safety
 from sweeps.worker.forking.server import STACKS_SIGNAL, Server, SpawnRequest, adopt_orphans
 from sweeps.worker.preparation import Preparation, import_compiler, release_freed_blocks
-from sweeps.worker.provenance.code import write_whole
-from sweeps.worker.trial import run_trial
+from sweeps.worker.trial import import_ahead, run_trial
 from trainables.runtime.open_files import descriptors
 
 _status = 1
@@ -32,7 +33,8 @@ def main() -> None:
     atexit.register(_leave)
     faulthandler.enable()
     faulthandler.register(STACKS_SIGNAL)
-    preparation = Preparation(pickle.loads(Path(os.environ[hooks.SCRATCH], "code").read_bytes()))
+    code = pickle.loads(Path(os.environ[hooks.SCRATCH], "code").read_bytes())
+    preparation = Preparation(replace(code, in_tree=request["in_tree"]))
     inherited = descriptors()
     hooks.begin()
     while request["role"] == "template":
@@ -63,7 +65,7 @@ def _serve_as_template(
     address = request["address"]
     Path(f"{address}.pid").write_text(str(os.getpid()))
     try:
-        preparation.import_task()
+        import_ahead(preparation)
         if request["data"] is not None:
             preparation.load_data(request["data"])
         obstacle = fork_safety.obstacle(inherited, request["gpu"])

@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 
 from sweeps.errors import SweepError
 from sweeps.messages import Ended, Failed, Message, Report
+from sweeps.runners import runner_for
 from sweeps.worker import hooks
 from sweeps.worker.assignment import Assignment, Call, Send
 from sweeps.worker.gpus import claim_gpu, earlier_error
@@ -20,7 +21,7 @@ def run_trial(channel: Connection, preparation: Preparation) -> int:
     """Waits for a job or a call, carries it out, and gives the process's exit status."""
     failure = None
     try:
-        preparation.import_task()  # a process that is started ahead of time does this while it waits
+        import_ahead(preparation)  # a process that is started ahead of time does this while it waits
     except BaseException as error:
         failure = failure_of(error)
     try:
@@ -40,7 +41,11 @@ def run_trial(channel: Connection, preparation: Preparation) -> int:
     try:
         if failure:
             raise TrialEnded(failure)
+        if given.folders:
+            preparation.enter(given.folders)
         if isinstance(given, Assignment):
+            if not preparation.code.command:
+                _ = preparation.task  # first, since it may choose which GPUs torch sees
             claim_gpu(given.job.gpus or 0, given.placement.gpu_index)
         if isinstance(given, Call):
             channel.send(given.function(preparation, *given.arguments))
@@ -59,6 +64,14 @@ def run_trial(channel: Connection, preparation: Preparation) -> int:
             hooks.note("compiler")
     channel.send(Ended())
     return 0
+
+
+def import_ahead(preparation: Preparation) -> None:
+    """All that can be imported before a job is known."""
+    preparation.import_shared()
+    is_command = preparation.code.command is not None
+    functions = ["train"] if is_command or preparation.code.in_tree else preparation.task.signatures
+    importlib.import_module(f"sweeps.worker.runners.{runner_for(functions, is_command).name}")
 
 
 def run_job(given: Assignment, preparation: Preparation, send: Send) -> None:

@@ -78,7 +78,9 @@ def test_a_power_cut_costs_at_most_two_epochs_a_trial(monkeypatch):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
         write("epochs.log", f"{log}\n".lstrip())
+        write("canary.log", "")
         again = run_sweep(sweep)
+        assert len(Path("canary.log").read_text().splitlines()) <= 1
         assert again.epochs.equals(whole.epochs)
         assert again.confirmation.equals(whole.confirmation)
         assert (OUT / "best.pt").read_bytes() == weights

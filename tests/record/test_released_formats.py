@@ -11,7 +11,7 @@ import pytest
 from benchmarks.harness import Launch
 from sweeps import load_results, run_sweep
 from sweeps.record.journal import FORMAT_VERSION, encode
-from tests.helpers import events, finish, report, snapshot, started_in_last_launch, write
+from tests.helpers import events, finish, report, run, snapshot, started_in_last_launch, write
 
 KEPT = Path(__file__).parent / "kept"
 FOLDERS = [KEPT / f"format-{version}" for version in range(1, FORMAT_VERSION + 1)]
@@ -44,6 +44,7 @@ def test_it_resumes_and_unpickles_nothing_to_open(kept, without_ray, monkeypatch
     [
         ("format-1", "sweep.yaml", "unbroken.csv", ["completed", "interrupted"]),
         ("format-2", "sweep.yaml", "unbroken.csv", ["interrupted"]),
+        ("format-3", "sweep.yaml", "unbroken.csv", ["interrupted"]),
         ("paused-format-2", "paused.yaml", "paused-unbroken.csv", ["stopped"] * 5 + ["interrupted"]),
     ],
 )
@@ -62,6 +63,15 @@ def test_a_killed_folder_goes_on_from_its_checkpoints(name, sweep, unbroken, sta
     said = capsys.readouterr().err
     assert f"{len(results.trials)} earlier trials were set aside, and stay on disk: layers.py changed" in said
     assert "starts over" not in said
+
+
+@pytest.mark.parametrize(("cwd", "writes_in_workdir"), [("workdir", True), ("trial", False)])
+def test_a_scripts_sweep_of_format_3_goes_on_where_it_ran(cwd, writes_in_workdir):
+    shutil.copytree(KEPT / "script", "project")
+    run("project/sweep.yaml", f"--output=project/in-{cwd}", "--set=parameters.x=[1, 2, 3]")
+    assert load_results(f"project/in-{cwd}").trials.score.tolist() == [1, 2, 3]
+    assert started_in_last_launch(f"project/in-{cwd}") == ["t0003"]
+    assert Path("project/last.txt").exists() == writes_in_workdir
 
 
 @pytest.mark.parametrize("program", ["program", "program_2"])

@@ -46,8 +46,8 @@ def test_best_yaml_replays_the_winner_from_anywhere(monkeypatch):
     first = run_sweep(
         write("home/sweep.yaml", {"task": "task.py", "parameters": parameters, "run_cap": 3, "confirm": True})
     )
-    monkeypatch.chdir(write("elsewhere/best.yaml", (OUT / "best.yaml").read_text()).parent)
-    again = run_sweep("best.yaml")
+    monkeypatch.chdir(write("elsewhere/notes.txt", "").parent)
+    again = run_sweep(".." / OUT / "best.yaml")
     assert (len(again.trials), again.best.score, again.best.label) == (1, first.best.score, "1.10")
 
 
@@ -102,9 +102,9 @@ def test_formulas_are_made_harmless_and_the_true_values_stay():
 def test_the_report_command_writes_the_same_files_elsewhere():
     results = run_sweep(OVERFITS)
     assert f"Winner: {results.best.trial_id}" in report(OUT, "--output", "copy").stdout
-    for path in Path("copy").iterdir():
+    for path in Path("copy").glob("[!.]*"):
         assert path.read_bytes() == (OUT / path.name).read_bytes().replace(b'workdir: "../.."', b'workdir: ".."')
-    assert len(list(Path("copy").iterdir())) == 7
+    assert len(list(Path("copy").glob("[!.]*"))) == 7
     assert "holds no sweep's results" in report("nowhere", status=2).stderr
 
 

@@ -62,7 +62,10 @@ def on(cluster, script):
 def test_each_trial_gets_its_own_gpu_or_its_share(cluster, resources, gpus):
     write("task.py", GPU_TASK), write("together", str(len(gpus)))
     run_on_ray(
-        write("sweep.yaml", {"task": "task.py", "parameters": {"index": list(range(6))}, "resources": resources}),
+        write(
+            "sweep.yaml",
+            {"task": "task.py", "cwd": "workdir", "parameters": {"index": list(range(6))}, "resources": resources},
+        ),
         env=cluster,
     )
     trials = load_results(OUT).trials.sort_values("began")
@@ -84,7 +87,7 @@ def test_gpus_that_torch_cannot_use_are_refused_or_with_auto_left_for_every_cpu(
         ),
     )
     write("together", "4")
-    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"index": list(range(4))}})
+    sweep = write("sweep.yaml", {"task": "task.py", "cwd": "workdir", "parameters": {"index": list(range(4))}})
     refused = run_on_ray(sweep, "--set=resources.gpus_per_worker=1", "--output=asked", status=2, env=cluster).stderr
     assert "is built without CUDA. Install a build of torch" in refused
     assert (
@@ -115,7 +118,7 @@ def test_a_trial_that_outgrows_its_share_gets_a_whole_gpu_while_others_wait(clus
     write("task.py", task)
     resources = {"gpus_per_worker": 0.5, "cpus_per_worker": 0.5}
     keys = {"parameters": {"index": list(range(16))}, "enqueue": [{"index": 1}], "resources": resources}
-    sweep = write("sweep.yaml", {"task": "task.py"} | keys)
+    sweep = write("sweep.yaml", {"task": "task.py", "cwd": "workdir"} | keys)
     assert "ran out of memory in 0.5 of a GPU. Trying it again with 1." in run_on_ray(sweep, env=cluster).stderr
     trials = load_results(OUT).trials
     large = trials.set_index("index").loc[1]
@@ -286,5 +289,5 @@ def test_a_library_that_ray_uploads_is_held_to_the_drivers_copy(cluster):
         write("mine/__init__.py", f"VALUE = {value}")
         said = on(cluster, script)
         assert (started_in_last_launch(OUT), load_results(OUT).trials.score.tolist()) == (trained, [value])
-        assert ("Trials import unseen/__init__.py, which the driver cannot find" in said) == bool(trained)
+        assert ("Trials read unseen/__init__.py, which the driver cannot find" in said) == bool(trained)
     assert "mine/__init__.py changed" in said

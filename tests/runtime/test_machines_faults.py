@@ -71,7 +71,12 @@ def test_a_killed_loader_and_a_full_trial_dir_are_tried_again():
     run_on_ray(
         write(
             "sweep.yaml",
-            {"task": "task.py", "parameters": {"fault": ["disk", "loader"]}, "resources": {"max_concurrent": 1}},
+            {
+                "task": "task.py",
+                "cwd": "workdir",
+                "parameters": {"fault": ["disk", "loader"]},
+                "resources": {"max_concurrent": 1},
+            },
         )
     )
     assert load_results(OUT).trials.score.tolist() == [6, 6]
@@ -135,7 +140,7 @@ def test_a_node_that_is_lost_with_its_idle_actor_costs_no_retry():
             return {"val_loss": x + seed % 7 / 100}
     """
     write("task.py", task)
-    sweep = {"task": "task.py", "parameters": {"x": [1, 2]}, "retries": 0, "confirm": True}
+    sweep = {"task": "task.py", "parameters": {"x": [1, 2]}, "retries": 0, "confirm": True, "cwd": "workdir"}
     with small_cluster() as (cluster, environment):
         launch = Launch([*SWEEP, write("sweep.yaml", sweep)], env=environment)
         wait_until(lambda: events(OUT, "epoch") and Path("ran-2").exists(), launch)

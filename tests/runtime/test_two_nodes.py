@@ -195,7 +195,10 @@ def test_half_a_minute_without_the_object_store_costs_nothing(hosts, signs):
 SCRIPT = """
     import os, pathlib, sys, time, torch, torch.distributed as dist
     out, signs, resumed = pathlib.Path(sys.argv[1]), pathlib.Path(sys.argv[2]), sys.argv[4:]
-    node = "head" if os.getcwd() == open("origin.txt").read() else "second"
+    node = "head" if os.path.exists(open("origin.txt").read() + "/train.py") else "second"
+    assert open("../" + os.path.basename(os.getcwd()) + "/origin.txt").read() and os.path.exists(__file__)
+    print(file=open("own.txt", "a"))
+    assert "RANK" in os.environ or len(open("own.txt").read()) == 1 + bool(resumed)
     if "RANK" in os.environ:
         dist.init_process_group("gloo")
     done = int(pathlib.Path(resumed[0]).read_text()) if resumed else 0

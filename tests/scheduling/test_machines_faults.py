@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.inline import InlineBackend
 from sweeps import SweepError, run_sweep
-from sweeps.backends.inline import InlineBackend
 from sweeps.launch import Options, _write_reports, launch_on
 from sweeps.messages import Failed, Report
 from sweeps.record import folder

@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 
 from benchmarks import search
+from benchmarks.inline import InlineBackend
 from benchmarks.surrogates import Surrogate
 from benchmarks.tables import read_table
 from sweeps import load_results, run_sweep
-from sweeps.backends.inline import InlineBackend
 from sweeps.controller.display import Display
 from sweeps.errors import Interrupted
 from sweeps.launch import Options, launch_on

@@ -80,7 +80,7 @@ def test_nested_parameters_stay_nested_and_dotted_ones_flat():
         ("command: [python, -u, trian.py]", "there is no file trian.py .*Did you mean `train.py`"),
         ("program: train.py\nmetric: {source: file}", "`source: file` and `file` go together"),
         ("program: train.py\nmetric: {file: '${trail_dir}/a.csv'}", "has no meaning here"),
-        ("task: digits\ncwd: trial", "only a `program`"),
+        ("task: digits\ncwd: trial", "runs in workdir"),
         ("task: digits\nmetric: {step: epoch}", "counts its own evaluations"),
         ("program: train.py\nresume: {args: ['${checkpoint}']}", "needs a pattern"),
         ("program: train.py\nresume: ../last.pt", "not a glob under the trial's folder"),

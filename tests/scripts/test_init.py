@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from benchmarks.harness import ROOT, Launch
 from sweeps import load_results
-from tests.helpers import BLOBS, finish, run, write
+from tests.helpers import BLOBS, finish, run, snapshot, write
 
 ARGPARSE = """
     import argparse, os, time
@@ -119,3 +119,25 @@ def test_a_command_that_runs_for_ever_is_ended():
 )
 def test_a_refusal(arguments, said):
     assert said in init(*arguments, status=2).stderr and not Path("sweep.yaml").exists()
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_it_changes_no_file_and_writes_a_macro_for_a_token(is_absolute):
+    source = """
+        import argparse, os
+        parser = argparse.ArgumentParser()
+        for name in ("--out", "--hub-token"):
+            parser.add_argument(name)
+        parser.add_argument("--lr", type=float, default=0.1)
+        given = parser.parse_args()
+        for name in ("model", "epoch_1"):
+            open(f"{given.out}/{name}", "w").write("half trained")
+        print(f"val_loss={given.lr}")
+    """
+    write("train.py", source), write("runs/model", "finished")
+    before, out = snapshot("."), Path("runs").absolute() if is_absolute else "runs"
+    done = init("--", "python", "train.py", "--out", out, "--hub-token", "hf_0123456789")
+    text = Path("sweep.yaml").read_text()
+    assert snapshot(".") == before | {Path("sweep.yaml"): text.encode()}
+    assert "hf_0123456789" not in text + done.stdout + done.stderr and "Export HUB_TOKEN" in text
+    assert written()["command"][2:5] == ["--hub-token", "${envvar:HUB_TOKEN}", "--out=${trial_dir}"]

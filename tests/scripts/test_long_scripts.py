@@ -5,7 +5,6 @@ import json
 import os
 import re
 import time
-import types
 from pathlib import Path
 
 import pytest
@@ -14,11 +13,12 @@ from benchmarks import script_kills
 from benchmarks.harness import Launch
 from benchmarks.script_kills import begun, sweep_file, true_curve
 from sweeps import load_results, run_sweep
+from sweeps.messages import Job, OwnLoopOptions
 from sweeps.record.journal import encode
 from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
-from sweeps.worker.resuming.copies import checkpoints_in
+from sweeps.worker.resuming.copies import OwnFiles
 from sweeps.worker.resuming.watch import CheckpointWatch
 from tests.helpers import LOCAL_SWEEP, events, free_port, refusal, run, run_on_ray, wait_until, write
 from tests.scripts.test_running import OUT, curves, sweep
@@ -113,7 +113,7 @@ def test_with_most_trials_failed_the_verdict_opens_with_that():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 4, 8])
+@pytest.mark.parametrize("seed", [0, 3, 4, 8])
 def test_a_kill(seed):
     outcome = script_kills.kill_and_rerun(seed)
     assert outcome.same_results and not outcome.processes_left, outcome
@@ -239,15 +239,17 @@ def test_a_pause_waits_for_a_second_save_and_goes_on_from_the_first(resume, head
 
 
 def test_one_ranks_file_is_no_whole_checkpoint():
-    job = types.SimpleNamespace(trial_id="t0001", workers=2, checkpoint_shape=["stepN_rank0.pt", "stepN_rank1.pt"])
-    watch = CheckpointWatch(job, "step*.pt", "trial", Folder("results"), os.getpid())
+    job = Job(
+        "t0001", "search", {}, "loss", 2, own=OwnLoopOptions(checkpoint_shape=["stepN_rank0.pt", "stepN_rank1.pt"])
+    )
+    watch = CheckpointWatch(job, "step*.pt", OwnFiles("trial"), Folder("results"), os.getpid())
 
     watch.on_report(1), write("trial/step5_rank0.pt", "weights")
     for _ in range(8):
         time.sleep(0.05)
         assert not list(watch.poll())
     write("trial/step5_rank1.pt", "weights")
-    wait_until(lambda: [saved.shape for saved in watch.poll()] == [job.checkpoint_shape])
+    wait_until(lambda: [saved.shape for saved in watch.poll()] == [job.own.checkpoint_shape])
 
 
 def test_a_function_pauses_with_the_checkpoints_that_it_hands_over(without_ray):
@@ -306,7 +308,7 @@ def test_a_checkpoint_whose_reports_were_never_recorded_is_not_used():
 def test_a_glob_never_reaches_the_users_files_through_a_link():
     mine, own = write("data/last.pt", "mine"), write("trials/t0001/run/last.pt", "its own")
     Path("trials/t0001/data").symlink_to(mine.parent)
-    assert checkpoints_in(str(own.parents[1]), "*/last.pt") == [own]
+    assert OwnFiles(str(own.parents[1])).checkpoints("*/last.pt") == [own]
     with contextlib.closing(CheckpointKeeper(Folder("."), Record(), lambda seq: None)) as keeper:
         keeper.delete_matches("trials/t0001", "*/last.pt")
     assert mine.exists() and not own.exists()

@@ -54,7 +54,7 @@ def test_a_script_sees_what_it_would_on_its_own(method):
             "__main__",
             "train.py",
             [f"--my-note={note}"],
-            os.getcwd(),
+            f"{OUT.absolute()}/.trees/{name}/tree{os.getcwd()}",
             5,
         ]
     assert not Path("ran").exists()

@@ -1,6 +1,8 @@
 """Which values of a script count: through whole sweeps, with the real libraries."""
 
+import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -288,16 +290,18 @@ print("val_loss =", weight + x + helper.SHIFT)
 
 def test_a_checkpoint_of_another_trial_does_not_count_and_cwd_trial_cures_it():
     write("data/start.txt", "10"), write("data/notes.txt", "mine"), write("helper.py", "SHIFT = 0")
-    said = sweep(RESUMES, resources={"max_concurrent": 1}).stdout
-    assert "it read last.pt, which t0001 wrote" in said and "cwd: trial" in said
-    assert load_results(OUT).trials.status.tolist() == ["completed", "failed"]
+    said = sweep(RESUMES, status=2, cwd="workdir", resources={"max_concurrent": 1}).stderr
+    assert "t0002 went on from last.pt, which t0001 wrote" in said and "cwd: trial" in said
+    assert load_results(OUT).trials.status.tolist() == ["completed", "interrupted"]
     write("data/notes.txt", "mine")
+    assert "trials go on from last.pt" in sweep(RESUMES, status=2, **IN_TRIAL).stderr
+    os.remove("last.pt"), shutil.rmtree(OUT)
     sweep(RESUMES, **IN_TRIAL)
     assert curves() == {1: [11], 2: [12]} and Path("data/notes.txt").read_text() == "mine"
     kept = {
-        str(path.relative_to(OUT / "trials/t0003")) for path in (OUT / "trials/t0003").rglob("*") if not path.is_dir()
+        str(path.relative_to(OUT / "trials/t0001")) for path in (OUT / "trials/t0001").rglob("*") if not path.is_dir()
     }
-    assert kept == {"last.pt", "data/notes.txt"} and (OUT / "trials/t0003/data/notes.txt").read_text() == "minemore"
+    assert kept == {"last.pt", "data/notes.txt"} and (OUT / "trials/t0001/data/notes.txt").read_text() == "minemore"
     write("data/start.txt", "20")
     assert "data/start.txt changed" in sweep(RESUMES, **IN_TRIAL).stderr
     write("helper.py", "SHIFT = 1")
@@ -318,7 +322,7 @@ print("val_loss =", open("best.pt").read())
 
 @pytest.mark.slow
 def test_a_trial_whose_best_weights_were_overwritten_is_run_again_alone():
-    assert "Trying it again alone" in sweep(HEAD + OVERWRITES, resources={"max_concurrent": 2}).stderr
+    assert "Trying it again alone" in sweep(HEAD + OVERWRITES, cwd="workdir", resources={"max_concurrent": 2}).stderr
     assert curves() == {1: [1], 2: [2]}
 
 
@@ -327,5 +331,8 @@ def test_a_shared_download_counts_and_is_mentioned():
         HEAD
         + "os.path.exists('data.bin') or open('data.bin', 'w').write('1')\nprint('val_loss =', x * float(open('data.bin').read()))"
     )
-    assert "t0002 read data.bin, which t0001 wrote" in sweep(source, resources={"max_concurrent": 1}).stdout
+    assert (
+        "t0002 read data.bin, which t0001 wrote"
+        in sweep(source, share=["data.bin"], resources={"max_concurrent": 1}).stdout
+    )
     assert curves() == {1: [1], 2: [2]}

@@ -27,7 +27,7 @@ TASK = """
     def train(report, fault):
         print("first", fault)
         print("second", file=sys.stderr)
-        subprocess.run(["sh", "-c", f"echo third; setsid sleep 999 & echo $! > {fault}.pid"])
+        subprocess.run(["sh", "-c", f"echo third; setsid sleep 999 & echo $! > pids/{fault}"])
         if fault == "crash":
             ctypes.string_at(0)
         if fault == "hang":
@@ -59,7 +59,7 @@ ERRORS = {
 
 
 def gone(name):
-    return not psutil.pid_exists(int(Path(f"{name}.pid").read_text()))
+    return not psutil.pid_exists(int(Path("pids", name).read_text()))
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,7 @@ def test_each_fails_alone(method, command):
         "task": "task.py",
         "parameters": {"fault": list(ERRORS)},
         "trial_timeout": "12s",
+        "share": ["pids"],
         "resources": {"start_method": method},
     }
     launch = Launch([*command, write("sweep.yaml", sweep)])
@@ -98,7 +99,9 @@ def test_each_fails_alone(method, command):
 def test_the_log_is_live_and_a_killed_driver_leaves_no_process(command):
     write("task.py", TASK)
     log = OUT / "logs/trials/t0001.log"
-    with Launch([*command, write("sweep.yaml", {"task": "task.py", "parameters": {"fault": "hang"}})]) as launch:
+    with Launch(
+        [*command, write("sweep.yaml", {"task": "task.py", "parameters": {"fault": "hang"}, "share": "pids"})]
+    ) as launch:
         wait_until(lambda: log.exists() and "third" in log.read_text(), launch)
         launch.kill()
         assert not launch.survivors()
@@ -143,22 +146,23 @@ def test_a_task_is_known_by_importing_it():
     assert not Path("results").exists()
 
 
-def test_an_edit_in_mid_sweep_does_not_reach_it_and_is_seen_at_the_next_launch():
+@pytest.mark.parametrize("cwd", ["trial", "workdir"])
+def test_an_edit_in_mid_sweep_does_not_reach_it_and_is_seen_at_the_next_launch(cwd):
     task = """
         import importlib, json, os, subprocess, sys, time
 
         def train(x):
-            while x == 2 and not os.path.exists("edited"):
+            while x == 2 and not os.path.exists("signs/edited"):
                 time.sleep(0.05)
             wrapped = float(subprocess.check_output([sys.executable, "wrapper.py"]))
             return {"val_loss": x + importlib.import_module("lazy").VALUE + json.load(open("config.json")) + wrapped}
     """
     write("task.py", task), write("lazy.py", "VALUE = 10"), write("config.json", "100"), write("deep.yaml", "1000")
     write("wrapper.py", "print(open('deep.yaml').read())")
-    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}})
+    sweep = write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2]}, "cwd": cwd, "share": "signs"})
     launch = Launch([*LOCAL_SWEEP, sweep])
     wait_until(lambda: events(OUT, "epoch"), launch)
-    write("lazy.py", "VALUE = 20"), write("config.json", "200"), write("edited", "")
+    write("lazy.py", "VALUE = 20"), write("config.json", "200"), write("signs/edited", "")
     finish(launch)
     assert load_results(OUT).trials.score.tolist() == [1111, 1112]
     assert "changed (--keep-trials" in run(sweep).stderr

@@ -23,6 +23,7 @@ HELD = """
         report({"val_loss": x})
 """
 SWEEP = {"task": "task.py", "parameters": {"x": {"min": 0.0, "max": 9.0}, "label": ["a", "b"]}, "run_cap": 3}
+SWEEP["cwd"] = "workdir"  # where the trials see `hold` go
 SWEEP["resources"] = {"max_concurrent": 1}
 
 

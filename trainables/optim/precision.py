@@ -50,7 +50,9 @@ class LossScale:
         self._calm_updates = 0
         if self._settings.dynamic_loss_scaling and scale != self.scale:
             if self._settings.verbose:
-                self._notices.append(f"The loss scale went from {self.scale:g} to {scale:g}.")
+                self._notices.append(
+                    f"The loss scale went from {self.scale:g} to {scale:g}, with {self.overflows} overflows so far."
+                )
             self.scale = scale
 
     def state_dict(self) -> dict[str, float]:

@@ -23,18 +23,18 @@ from sweeps.backends import Delivery
 from sweeps.backends.ray import protocol
 from sweeps.backends.sizing import Sizing, may_need_groups, refusal
 from sweeps.errors import InputError, StorageError, SweepError
-from sweeps.messages import Ended, Failed, Job, Notice
+from sweeps.messages import Ended, Failed, Heartbeat, Job, Notice
 from sweeps.python_path import with_our_root
 from sweeps.record.storage import Folder
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Draft, Sweep
 from sweeps.worker.assignment import ON_LOOPBACK
+from sweeps.worker.code import PROBE_FILE, Code, Output, write_whole
 from sweeps.worker.endings import last_lines
 from sweeps.worker.forking.scratch import PrivateFolder
 from sweeps.worker.forking.templates import Templates, is_readable
 from sweeps.worker.gpus import has_gpu_driver
 from sweeps.worker.inspection import inspect_task
-from sweeps.worker.provenance.code import PROBE_FILE, Code, Output, write_whole
 from trainables import accelerators
 from trainables.failures import Failure
 from trainables.task.signatures import Signatures
@@ -135,9 +135,11 @@ class RayBackend:
             self._connect()  # Ray's start is mostly waiting, which the task's import fills
         return inspect_task(self._draft, self._templates, on_cluster=self._address is not None)
 
-    def open(self, sweep: Sweep, folder: Folder, launch: int) -> None:
+    def open(self, sweep: Sweep, folder: Folder, launch: int, code: Code) -> None:
         self._connect()
-        self._sweep, self._folder, self._name, code = sweep, folder, f"launch-{launch:04d}", self._code
+        self._sweep, self._folder, self._name = sweep, folder, f"launch-{launch:04d}"
+        code = replace(code, environment=self._environment)
+        self._templates.code = replace(self._templates.code, in_tree=code.in_tree)
         if self._address is None:
             self._load_ahead()
         else:
@@ -191,7 +193,7 @@ class RayBackend:
             case Delivery(trial_id, messages):
                 if Ended() in messages:
                     self._jobs.discard(trial_id)
-                self._restarts *= all(isinstance(each, Failed | Ended) for each in messages)
+                self._restarts *= all(isinstance(each, Failed | Ended | Heartbeat) for each in messages)
                 return message
             case protocol.Slots(count):
                 self.slots = count
@@ -268,7 +270,7 @@ class RayBackend:
         if self._opening:
             self._folder.patience = 0
             with contextlib.suppress(StorageError):
-                self._folder.write(f"logs/{self._name}.log", b"".join(self._output))
+                self._folder.write(f"logs/{self._name}.log", b"".join(self._code.mask.split(b"".join(self._output))))
 
     def _end_engine(self) -> None:
         """The engine ends its Ray when this end of the socket closes, as it does when the driver is killed."""

@@ -19,7 +19,7 @@ from sweeps.errors import InputError, SweepError
 from sweeps.messages import Notice
 from sweeps.spec.space.trial_spec import TrialResources
 from sweeps.wording import duration
-from sweeps.worker.provenance.code import Output
+from sweeps.worker.code import Output
 from trainables.accelerators import works
 from trainables.failures import Failure
 

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from sweeps.backends.ray import protocol
 from sweeps.backends.ray.link import Link
 from sweeps.errors import SweepError
-from sweeps.worker.provenance.code import write_whole
+from sweeps.worker.code import write_whole
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ from sweeps.backends.ray import private
 from sweeps.backends.ray.hosting import gpu_ids, new_host, place
 from sweeps.backends.ray.mailbox import Mailbox
 from sweeps.backends.ray.protocol import NO_ROOM, Context
-from sweeps.messages import Ended, Failed, Job, Message, Report
+from sweeps.messages import Ended, Failed, Heartbeat, Job, Message, Report
 from sweeps.worker.assignment import Placement, free_port
 from sweeps.worker.endings import loss_of_worker
 from sweeps.worker.host import Batches, Host
@@ -175,7 +175,7 @@ class WarmGroup:
             if (yield batch) is False:
                 stopped = True
                 group.mailbox.abort.remote(0)
-            answer = not stopped if isinstance(batch[-1], Report) else None
+            answer = not stopped if isinstance(batch[-1], Report | Heartbeat) else None
         if any(isinstance(message, Failed) and message.failure.gpu for _, message in closing):
             self.close()  # so that the next group gets other GPUs
         if self._group:

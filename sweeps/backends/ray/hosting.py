@@ -9,9 +9,9 @@ from sweeps.backends.ray.protocol import Context
 from sweeps.messages import Job
 from sweeps.worker import hooks
 from sweeps.worker.assignment import Placement
+from sweeps.worker.code import write_whole
 from sweeps.worker.gpus import HIDDEN, hidden_at_import, showing
 from sweeps.worker.host import Host
-from sweeps.worker.provenance.code import write_whole
 
 
 def new_host(context: Context) -> Host:

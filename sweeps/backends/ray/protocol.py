@@ -6,7 +6,7 @@ from sweeps.backends.sizing import Node, Sizing
 from sweeps.messages import Job
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.space.trial_spec import TrialResources
-from sweeps.worker.provenance.code import Code, Output
+from sweeps.worker.code import Code, Output
 
 NO_ROOM = "its workers have found no room for a long time"
 """The error of a worker group that did not start, as when others use the cluster. It costs the trial no retry."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.logger import JsonLoggerCallback, TBXLoggerCallback
+from ray.tune.logger import JsonLoggerCallback, LoggerCallback, TBXLoggerCallback
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
@@ -20,7 +20,7 @@ from sweeps.backends.ray.cluster import Cluster
 from sweeps.backends.ray.link import Link
 from sweeps.backends.ray.trainable import JOB_KEY, MESSAGES_KEY, SweepTrainable, job_config, read_job
 from sweeps.backends.sizing import trials_on
-from sweeps.messages import RECORDED_TRAINING, Completed, Ended, Failed, Job, Message, Report, Saved, Tested
+from sweeps.messages import RECORDED_TRAINING, Completed, Ended, Failed, Heartbeat, Job, Message, Report, Saved, Tested
 from sweeps.worker.endings import loss_of_worker
 from sweeps.worker.metrics.tensorboard import import_tensorboardx
 from trainables.failures import Failure
@@ -43,6 +43,7 @@ _ACTED_ON_BY_TUNE = (
     "episodes_this_iter",
     "__duplicate__",
 )
+_UNLOGGED = "_unlogged"
 _DRAINED = Failure("moved", "its node is being drained")
 
 
@@ -55,6 +56,7 @@ class _Live:
     """Known from its first result."""
     nodes: list[str] = field(default_factory=list)
     status: str = "running"
+    results: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
 
 
@@ -200,6 +202,10 @@ class SweepCallback(_OfSession, tune.Callback):
     ) -> None:
         """Gives the loggers, which come after, plain metrics in place of our messages."""
         live, messages = self._session.live[trial.trial_id], result.pop(MESSAGES_KEY)[1]
+        if messages == [Heartbeat()]:
+            result[_UNLOGGED] = True
+            return
+        result["training_iteration"] = live.results = live.results + 1
         for message in messages:
             if isinstance(message, Report | Completed | Tested):
                 live.metrics |= {
@@ -247,13 +253,29 @@ class SweepStopper(_OfSession, tune.Stopper):
         return self._session.finishing
 
 
+class _WithoutHeartbeats(LoggerCallback):
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        if _UNLOGGED not in result:
+            super().on_trial_result(iteration, trials, trial, result, **info)
+
+
+class _JsonLogger(_WithoutHeartbeats, JsonLoggerCallback):
+    pass
+
+
+class _TensorBoardLogger(_WithoutHeartbeats, TBXLoggerCallback):
+    pass
+
+
 def _has_checkpoint(message: Message) -> bool:
     return isinstance(message, Saved) or (isinstance(message, Report) and bool(message.checkpoint or message.saved))
 
 
 def _name(trial: Any) -> str:
     job = read_job(trial.config)[0]
-    return job.trial_id if job.purpose in RECORDED_TRAINING else f"{job.trial_id}-{job.purpose}"
+    return job.trial_id if job.purpose in (*RECORDED_TRAINING, "canary") else f"{job.trial_id}-{job.purpose}"
 
 
 def run(link: Link, opening: protocol.Open) -> None:
@@ -270,7 +292,7 @@ def run(link: Link, opening: protocol.Open) -> None:
         storage_filesystem=folder.filesystem if folder.remote else None,
         verbose=0,
         stop=SweepStopper(session),
-        callbacks=[SweepCallback(session), JsonLoggerCallback(), TBXLoggerCallback()],
+        callbacks=[SweepCallback(session), _JsonLogger(), _TensorBoardLogger()],
         checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
     )
     tune_config = tune.TuneConfig(

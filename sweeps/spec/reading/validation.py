@@ -67,8 +67,6 @@ def read_file_keys(document: Document, notices: list[str]) -> SweepFile:
             ("resume",),
             "this is for a `program`. A `train` function names `resume_from` instead. Delete it",
         )
-    if file.task and file.cwd == "trial":
-        raise document.error(("cwd",), "only a `program` can run in its trial's folder. Have `train` name `trial_dir`")
     for macro in re.findall(r"\$\{[^{}]*\}", (file.metric.file or "").replace("${trial_dir}", "")):
         raise document.error(("metric", "file"), f"{macro} has no meaning here. Use ${{trial_dir}}, or * for any name")
     if file.sampler and file.method not in ("optuna", None):

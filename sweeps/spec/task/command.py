@@ -31,6 +31,8 @@ class Command:
     words: tuple[str, ...]
     program: str | None
     resume_words: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    """The name and the value of each `${envvar:NAME}`."""
 
     @property
     def launcher(self) -> str | None:
@@ -79,7 +81,11 @@ def read_command(document: Document, file: SweepFile, workdir: Path) -> Command:
     words = tuple(_checked(document, ("command", index), word) for index, word in enumerate(file.command or DEFAULT))
     given = enumerate(file.resume.args if file.resume else ())
     resume_words = tuple(_checked(document, ("resume", "args", index), word) for index, word in given)
-    command = Command(words, file.program and os.path.expanduser(file.program.replace("\\", "/")), resume_words)
+    names = re.findall(
+        r"\$\{envvar:(\w+)\}", " ".join([*(file.command or ()), *(file.resume.args if file.resume else ())])
+    )
+    program = file.program and os.path.expanduser(file.program.replace("\\", "/"))
+    command = Command(words, program, resume_words, tuple((name, os.environ[name]) for name in names))
     if command.uses("checkpoint"):
         raise document.error(("command",), "a new trial has no ${checkpoint}. Move that word to resume.args")
     if command.uses("program") and command.program is None:

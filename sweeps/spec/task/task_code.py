@@ -27,6 +27,13 @@ class TaskCode:
     """None until the task has been imported."""
     functions: bytes | None = None
     command: Command | None = None
+    parts: tuple[object, ...] = ()
+    """What the digest of a command is made from."""
+
+    @property
+    def digest_in_tree(self) -> str:
+        """Trials that ran in trees do not compare with those that shared `workdir`."""
+        return checksum(json.dumps([*(self.parts or [self.digest]), True]).encode())
 
 
 def read_task_code(document: Document, file: SweepFile, workdir: Path) -> TaskCode:
@@ -54,10 +61,16 @@ def _of_command(command: Command, file: SweepFile, workdir: Path) -> TaskCode:
     parts: list[object] = [command.words, file.metric.pattern, source and digest_of(str(source), source.read_bytes())]
     # These are left out at their defaults, so that the trials of earlier releases still count.
     later = file.metric.model_dump(include={"source", "file"}, exclude_defaults=True)
-    parts += filter(None, [later, file.cwd == "trial"])
+    parts += filter(None, [later])
     signatures = {"train": Signature(line=1, positional=0, takes_all=True)}
     return TaskCode(
-        command.program or command.words[0], source, checksum(json.dumps(parts).encode()), signatures, None, command
+        command.program or command.words[0],
+        source,
+        checksum(json.dumps(parts).encode()),
+        signatures,
+        None,
+        command,
+        tuple(parts),
     )
 
 

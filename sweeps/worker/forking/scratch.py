@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import secrets
 import shutil
 import socket
 import tempfile
@@ -33,15 +34,26 @@ def long_tmpdir_notice() -> str | None:
 class PrivateFolder:
     """A temporary folder that only this user can enter. If its owner is killed, the next launch removes it."""
 
-    def __init__(self) -> None:
-        self.path = tempfile.mkdtemp(prefix="sweeps-", dir=short_temporary_folder())
+    def __init__(self, name: str | None = None) -> None:
+        """Several processes may hold one that has a name."""
+        self.path = f"{short_temporary_folder()}/sweeps-{name or secrets.token_hex(4)}"
+        make_private(self.path)
         self._lock = Path(self.path, _LOCK).open("wb")  # noqa: SIM115
         with contextlib.suppress(OSError):  # where nobody can lock it, nobody takes it for abandoned
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            fcntl.flock(self._lock, fcntl.LOCK_SH)
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
+        self.release()
+
+    def release(self) -> None:
         self._lock.close()
+
+
+def make_private(path: str) -> None:
+    os.makedirs(path, 0o700, exist_ok=True)
+    if os.lstat(path).st_uid != os.getuid():
+        raise PermissionError(f"{path} belongs to another user")
 
 
 def remove_abandoned() -> None:

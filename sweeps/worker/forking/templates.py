@@ -18,7 +18,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -26,12 +26,12 @@ from typing import Any
 import trainables
 from sweeps.digests import checksum
 from sweeps.worker import hooks
+from sweeps.worker.code import Code, write_whole
 from sweeps.worker.forking import server
-from sweeps.worker.forking.scratch import remove_abandoned, short_temporary_folder
+from sweeps.worker.forking.scratch import make_private, remove_abandoned, short_temporary_folder
 from sweeps.worker.forking.server import SpawnRequest, kill_group, receive_number, send_request
 from sweeps.worker.gpus import HIDDEN
 from sweeps.worker.hooks.devices import OWN_GPUS
-from sweeps.worker.provenance.code import Code, write_whole
 
 _SITE = str(Path(__file__).parents[1] / "site")
 _FOR_ALL = {
@@ -97,15 +97,13 @@ class Templates:
         self.code = self._furnish()
 
     def _furnish(self) -> Code:
-        os.makedirs(self.scratch, 0o700, exist_ok=True)
-        if os.lstat(self.scratch).st_uid != os.getuid():
-            raise PermissionError(f"{self.scratch} belongs to another user")
+        make_private(self.scratch)
         code = self._given.on_this_node(self.scratch)
         if not os.path.exists(f"{self.scratch}/code"):
             remove_abandoned()
             Path(self.scratch, "written").touch()
             write_whole(f"{self.scratch}/pinned", marshal.dumps((code.workdir, code.pinned)))
-            write_whole(f"{self.scratch}/code", pickle.dumps(code))
+            write_whole(f"{self.scratch}/code", pickle.dumps(replace(code, snapshot=None)))
         return code
 
     @property
@@ -123,7 +121,10 @@ class Templates:
         if self.forks:
             # A template has not started CUDA, so it serves every trial that sees as many GPUs.
             alike = devices | {name: len(devices[name].split(",")) for name in HIDDEN if devices.get(name)}
-            names += [checksum(json.dumps(each, sort_keys=True).encode()) for each in ([alike], [alike, data])]
+            names += [
+                checksum(json.dumps(each, sort_keys=True).encode())
+                for each in ([alike, self.code.in_tree], [alike, data])
+            ]
         for depth, name in enumerate(names[: 2 + (data is not None)]):
             address = f"{self.scratch}/{name}"
             held = self._held[depth : depth + 1]
@@ -183,7 +184,9 @@ class Templates:
         if len(self._held) == 1:
             environment = self.environment() | devices | environment
         sock = _call(
-            self._held[-1].address, request | {"environment": environment, "compiler": self.compiler}, descriptors
+            self._held[-1].address,
+            request | {"environment": environment, "compiler": self.compiler, "in_tree": self.code.in_tree},
+            descriptors,
         )
         if (pid := receive_number(sock)) is None:
             sock.close()

@@ -1,4 +1,4 @@
-"""What changes in Ray, torch, Lightning, datasets and multiprocessing once a trial imports them."""
+"""What changes in Ray, torch, Lightning, datasets, sqlite3 and multiprocessing once a trial imports them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import files, wandb_calls
+from . import auditing, wandb_calls
+from .files import Watch
 from .noting import SCRATCH, SCRIPT, before, is_muted, mute, note
 
 RAY, RESUMES = "SWEEPS_RAY_ADDRESS", "SWEEPS_RESUMES"
@@ -83,8 +84,7 @@ def _join_sweeps_ray(ray: Any) -> None:
 
 def _note_save(saved: Any = None, f: Any = None, *_: Any, filename: Any = None, **__: Any) -> None:
     """torch and safetensors write from C++ and Rust, which no audit event shows."""
-    if files.watch:
-        files.watch.wrote(f or filename)
+    auditing.handle(Watch.wrote, f or filename)
 
 
 def _note_torch_saves(torch: Any) -> None:
@@ -114,8 +114,8 @@ def _note_data_files(data_files: Any) -> None:
         def noted(*arguments: Any, **named: Any) -> Any:
             paths = resolve(*arguments, **named)
             for path in paths:
-                if files.watch and "://" not in path:
-                    files.watch.read(path)
+                if "://" not in path:
+                    auditing.handle(Watch.read, path)
             return paths
 
         data_files.resolve_pattern = noted
@@ -170,6 +170,7 @@ def install() -> None:
     after_import("torch.distributed", _mute_other_ranks)
     for package in ("lightning.pytorch", "pytorch_lightning"):
         after_import(f"{package}.trainer.trainer", _mute_sanity_check)
+    after_import("sqlite3", auditing.follow_sqlite)
     after_import("datasets.data_files", _note_data_files)
     after_import("safetensors.torch", lambda module: before(module, "save_file", _note_save))
     for name, hook in (("ray", _join_sweeps_ray), ("torch", _note_torch_saves), ("wandb", wandb_calls.follow)):

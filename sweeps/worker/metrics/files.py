@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sweeps.worker.folder.sharing import SharedFiles
 from sweeps.worker.metrics.rows import Origin, Row
 from sweeps.worker.metrics.tables import TableFile
 from sweeps.worker.metrics.tensorboard import EventFile
-from sweeps.worker.provenance.sharing import SharedFiles
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 _EVENTS = "*tfevents*"
@@ -19,20 +19,27 @@ _EVENTS = "*tfevents*"
 
 class MetricFiles:
     def __init__(
-        self, pattern: str | None, cwd: str, trial_dir: str, shared: SharedFiles | None, has_ranks: bool = False
+        self,
+        pattern: str | None,
+        cwd: str,
+        trial_dir: str,
+        shared: SharedFiles | None,
+        has_ranks: bool = False,
+        in_tree: bool = False,
     ) -> None:
         """With `has_ranks`, other ranks may write files of their own beside this one's."""
         self._takes_unnoted = not has_ranks
         self._cwd, self._trial_dir, self._shared = cwd, trial_dir, shared
         self._source = "file" if pattern else "tensorboard"
-        own = glob.escape(trial_dir)
-        given = os.path.expanduser(pattern or f"${{trial_dir}}/**/{_EVENTS}").replace("${trial_dir}", own)
-        self.pattern = os.path.normpath(os.path.join(glob.escape(cwd), given))
+        given = os.path.expanduser(pattern or f"${{trial_dir}}/**/{_EVENTS}")
+        # What a trial writes in its tree ends up in its folder, so ${trial_dir} stands for both.
+        own = (given.replace("${trial_dir}", glob.escape(top)) for top in [trial_dir, *[cwd] * in_tree])
+        self.patterns = list(dict.fromkeys(os.path.normpath(os.path.join(glob.escape(cwd), each)) for each in own))
         self._noted: dict[str, bool] = {}
         self._next_look = 0.0
         self._readers: dict[str, EventFile | TableFile] = {}
         # Of another trial, or of an attempt that was cut short. Only what is added to a table can be this trial's.
-        # A write to a link in the trial's folder puts a copy in its place, so a link counts under both names.
+        # A write to a link in the trial's tree puts a copy in its place, so a link counts under both names.
         older = (name for path in self._matches() for name in _names_of(path))
         self._older = {path: _version(path) for path in older}
         self._waiting = {path: self._reader(path) for path in self._older if "tfevents" not in os.path.basename(path)}
@@ -46,7 +53,7 @@ class MetricFiles:
 
     def _matches(self) -> list[Path]:
         try:
-            return [path for match in Path("/").glob(self.pattern[1:]) for path in _files_at(match)]
+            return [path for each in self.patterns for match in Path("/").glob(each[1:]) for path in _files_at(match)]
         except (OSError, ValueError):  # the script has just deleted a folder
             return []
 

@@ -9,7 +9,9 @@ from typing import Any
 from sweeps.messages import Completed, Failed, Message, Notice
 from sweeps.wording import counted
 from sweeps.worker.assignment import Assignment
+from sweeps.worker.code import Code
 from sweeps.worker.endings import last_lines
+from sweeps.worker.folder.sharing import SharedFiles
 from sweeps.worker.metrics.choice import Ambiguous, Choice
 from sweeps.worker.metrics.files import MetricFiles
 from sweeps.worker.metrics.printed import Unordered
@@ -17,8 +19,6 @@ from sweeps.worker.metrics.rows import WANDB_STEP, Precedence, Row
 from sweeps.worker.metrics.series import Series
 from sweeps.worker.metrics.sources import Sources
 from sweeps.worker.metrics.stopwatch import Stopwatch
-from sweeps.worker.provenance.code import Code
-from sweeps.worker.provenance.sharing import SharedFiles
 from sweeps.worker.resuming.joining import first_number
 from trainables.config.fields import suggestion
 from trainables.failures import Failure, TrialEnded
@@ -35,10 +35,10 @@ class ScriptMetrics:
         self._metric, self._job, self._before = code.metric, given.job, 0
         self._needs_wandb = bool(given.job.settings["arguments"].get("train")) and not code.command.passes_parameters
         self.files = MetricFiles(
-            code.metric.file, code.cwd_of(given.trial_dir), given.trial_dir, shared, given.job.workers > 1
+            code.metric.file, code.workdir, given.trial_dir, shared, given.job.workers > 1, code.in_tree
         )
-        self._sources = Sources(code.metric, self.files, given.job.further_metrics)
-        self._choice = Choice(code.metric, given.job.series)
+        self._sources = Sources(code.metric, self.files, given.job.own.further_metrics)
+        self._choice = Choice(code.metric, given.job.own.series)
         self._final: dict[str, float] = {}
         self._reported: tuple[Series | None, int] = None, 0
         self._count, self._losses, self._step, self._failed = 0, Losses(), dict[str, float](), False
@@ -154,7 +154,7 @@ class ScriptMetrics:
         if series := self._choice.chosen:
             unplaced = self._choice.others if series.origin.source == "stdout" else {}
             return Completed(unplaced | series.waiting | self._final)
-        if self._job.checkpoint and self._job.counters:  # it had nothing left to train
+        if self._job.checkpoint and self._job.own.counters:  # it had nothing left to train
             return Completed(self._choice.others | self._final)
         shown = last_lines(output)
         printed = f"The end of what it printed:\n{shown}" if shown else "It printed nothing."
@@ -166,7 +166,7 @@ class ScriptMetrics:
         if metric.pattern:
             return f"printed no line in which metric.pattern finds a number: {metric.pattern}"
         if metric.file and not self.files.paths:
-            return f"wrote no file that matches metric.file: {self.files.pattern}"
+            return f"wrote no file that matches metric.file: {self.files.patterns[0]}"
         if re.search(rf"{re.escape(name)} +[-+.]?\d", shown) and not metric.file:
             pattern = re.escape(name).replace("\\ ", " ") + " +([0-9.e+-]+)"
             return f"prints `{name}` with no = or : after it. Add this under `metric`: pattern: '{pattern}'"

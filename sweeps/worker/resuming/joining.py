@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from sweeps.messages import BEGAN_AGAIN, Job
-from sweeps.runners import COMMAND
+from sweeps.runners import RUNNERS
 from trainables.failures import Failure, TrialEnded
 
 _REGULAR_SLACK, _IRREGULAR_SLACK = 1.5, 10  # times the widest gap between two recorded reports
@@ -13,12 +13,14 @@ _REGULAR_SLACK, _IRREGULAR_SLACK = 1.5, 10  # times the widest gap between two r
 def first_number(job: Job, counters: dict[str, float]) -> int:
     """The number of the job's first report, which is 1 for a trial that has started over. `counters` are its epoch
     and its step. Raises a `not_resumed` failure if it does not follow on from the job's checkpoint."""
-    names = sorted((name for name in counters if all(name in known for known in job.counters)), key=_coarsest_first)
-    if not (names and job.counters):
-        if job.checkpoint and job.runner == COMMAND.name:  # only a function says which report a checkpoint follows
+    names = sorted((name for name in counters if all(name in known for known in job.own.counters)), key=_coarsest_first)
+    if not (names and job.own.counters):
+        if (
+            job.checkpoint and RUNNERS[job.runner].is_overheard
+        ):  # only a function says which report a checkpoint follows
             raise TrialEnded(Failure("not_resumed", "its first report after resuming has no epoch or step"))
         return job.checkpoint.step + 1 if job.checkpoint else 1
-    recorded, now = [[known[name] for name in names] for known in job.counters], [counters[name] for name in names]
+    recorded, now = [[known[name] for name in names] for known in job.own.counters], [counters[name] for name in names]
     number = 1 + next((index for index, then in enumerate(recorded) if then >= now), len(recorded))
     column = next((index for index in range(len(names))[::-1] if _rises([then[index] for then in recorded])), 0)
     counter = _Counter(names[column], [then[column] for then in recorded], now[column])

@@ -24,7 +24,7 @@ from sweeps.errors import StorageError
 from sweeps.messages import Job, Saved
 from sweeps.record.checkpoints import CHECKPOINTS, Checkpoint, new_checkpoint
 from sweeps.record.storage import Folder
-from sweeps.worker.resuming.copies import Manifest, checkpoints_in, files_in, is_log, write_copy
+from sweeps.worker.resuming.copies import Manifest, OwnFiles, is_log, write_copy
 
 _SECONDS_OF_QUIET = 0.1
 _LAST, _BEST = (re.compile(rf"(^|[^a-z])({words})", re.IGNORECASE) for words in ("last|latest", "best"))
@@ -43,11 +43,11 @@ class _Copy:
 
 
 class CheckpointWatch:
-    def __init__(self, job: Job, pattern: str | None, trial_dir: str, folder: Folder, pid: int) -> None:
-        self._job, self._pattern, self._top, self._folder, self._pid = job, pattern, Path(trial_dir), folder, pid
+    def __init__(self, job: Job, pattern: str | None, own: OwnFiles, folder: Folder, pid: int) -> None:
+        self._job, self._pattern, self._own, self._folder, self._pid = job, pattern, own, folder, pid
         self._kept = self._now = self._look()
         self._next_look = self._changed = self._stepped = self._reported = 0.0
-        self._shape = job.checkpoint_shape
+        self._shape = job.own.checkpoint_shape
         self._copy: _Copy | None = None
         self._saves = self._reports = self._step = 0
         self._alternates = True
@@ -74,8 +74,7 @@ class CheckpointWatch:
         """Also what the pattern does not match, such as best.pt after last.pt. A resumed script would not repeat it."""
         if self._stepped and self._stepped < self._kept_at:
             return False
-        top = Path(os.path.realpath(self._top))
-        return not any(path.is_relative_to(top) and not is_log(path.relative_to(top)) for path in self._being_written())
+        return not any(self._own.holds(path) and not is_log(self._own.relative(path)) for path in self._being_written())
 
     def poll(self) -> Iterator[Saved]:
         if (began := time.time()) < self._next_look:
@@ -105,8 +104,8 @@ class CheckpointWatch:
 
     def _look(self) -> Stamps:
         stamps = {}
-        for match in checkpoints_in(str(self._top), self._pattern):
-            for file in files_in(match) if self._pattern else filter(Path.is_file, [match]):
+        for match in self._own.checkpoints(self._pattern):
+            for file in self._own.files_in(match) if self._pattern else filter(Path.is_file, [match]):
                 with contextlib.suppress(OSError):
                     stamps[file] = (status := file.stat()).st_size, status.st_mtime_ns
         return stamps
@@ -142,7 +141,7 @@ class CheckpointWatch:
 
     def _general_name(self, file: Path) -> str:
         """The same for a file of `checkpoint-10` and of `checkpoint-20`, but not for two shards of one of them."""
-        parts = list(file.relative_to(self._top).parts)
+        parts = list(self._own.relative(file).parts)
         for index in [index for index, part in enumerate(parts) if _COUNT.search(part)][:1]:
             parts[index] = _COUNT.sub("N", parts[index])
         return "/".join(parts)
@@ -153,14 +152,16 @@ class CheckpointWatch:
         if not self._being_written().isdisjoint(Path(os.path.realpath(file)) for file in files):
             self._changed = time.time()
             return
-        matches = checkpoints_in(str(self._top), self._pattern)
+        matches = self._own.checkpoints(self._pattern)
         main = max(files, key=lambda f: (bool(_LAST.search(f.name)), not _BEST.search(f.name), self._now[f][1]))
         path = next((match for match in matches[::-1] if main.is_relative_to(match)), main)
-        manifest = Manifest(str(path.relative_to(self._top)), [str(match.relative_to(self._top)) for match in matches])
+        manifest = Manifest(self._own.name_of(path), list(map(self._own.name_of, matches)))
         saved = new_checkpoint(self._job.trial_id, self._step, plain=True)
         self._copy = _Copy(saved, 0, self._now, files, time.time())
         with contextlib.suppress(FileNotFoundError):  # it has gone on already, which shows next
-            self._copy.size = write_copy(saved, self._folder, self._top, files, manifest)
+            self._copy.size = write_copy(
+                saved, self._folder, {self._own.name_of(file): file for file in files}, manifest
+            )
         after = self._look()
         if not self._copy.size or any(after.get(file) != self._now[file] for file in files):
             self.close()

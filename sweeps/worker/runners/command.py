@@ -16,12 +16,11 @@ from ruamel.yaml import YAML
 from sweeps.spec.task.command import ENV
 from sweeps.worker import hooks
 from sweeps.worker.assignment import Assignment, free_port
-from sweeps.worker.hooks import wandb_calls
-from sweeps.worker.hooks.files import LINKED
+from sweeps.worker.code import Code
+from sweeps.worker.hooks import auditing, wandb_calls
 from sweeps.worker.hooks.noting import STREAMS
 from sweeps.worker.preparation import seed_everything, use_threads
-from sweeps.worker.provenance.code import Code
-from sweeps.worker.resuming.copies import read_manifest
+from sweeps.worker.resuming.copies import path_of, read_manifest
 
 
 def run_command(given: Assignment, code: Code, channel: Connection) -> int:
@@ -34,14 +33,13 @@ def run_command(given: Assignment, code: Code, channel: Connection) -> int:
     trial_dir.mkdir(parents=True, exist_ok=True)
     Path(f"{stem}.json").write_text(json.dumps(values))
     _prepare_wandb(values, trial_dir, Path(f"{stem}.yaml"), job.trial_id)
-    os.environ.update(job.wandb | {wandb_calls.WANDB_MODE: job.wandb.get("WANDB_MODE", "offline")})
+    os.environ.update(job.own.wandb | {wandb_calls.WANDB_MODE: job.own.wandb.get("WANDB_MODE", "offline")})
     os.environ[STREAMS] = " ".join(str(os.fstat(descriptor).st_ino) for descriptor in (1, 2))
-    if code.in_trial_dir:
-        os.chdir(trial_dir)
-        os.environ.update({LINKED: os.getcwd(), "PWD": os.getcwd()})
-    checkpoint = str(trial_dir / read_manifest(job.checkpoint, given.output.open()).path) if job.checkpoint else None
+    saved = read_manifest(job.checkpoint, given.output.open()).path if job.checkpoint else None
+    checkpoint = saved and str(path_of(saved, given.trial_dir, os.getcwd()))
     port = os.environ["MASTER_PORT"] if job.workers > 1 else free_port() if code.command.uses("port") else 0
     line = code.command.line(values, seed, str(trial_dir), f"{stem}.json", port, checkpoint)
+    auditing.handle(auditing.note_command, line, "named")
     use_threads(given.threads)
     plain = line[1:] if line[0] == ENV else line
     if code.start_method != "spawn" and len(plain) > 1 and plain[0] in _this_python() and plain[1].endswith(".py"):

@@ -47,8 +47,9 @@ class _Reporter(Listener):
     def _copy(self, number: int, path: Path) -> Saved:
         if not (files := files_in(path := Path(os.path.abspath(path)))):
             raise TaskError(f"report was given the checkpoint {path}, which holds no file. Save it first.")
+        named = {str(file.relative_to(path.parent)): file for file in files}
         saved = new_checkpoint(self._given.job.trial_id, self._before + number, plain=True)
-        return Saved(saved, write_copy(saved, self._given.output.open(), path.parent, files, Manifest(path.name, [])))
+        return Saved(saved, write_copy(saved, self._given.output.open(), named, Manifest(path.name, [])))
 
 
 def run(given: Assignment, preparation: Preparation, send: Send) -> None:
@@ -67,7 +68,7 @@ def _restored(given: Assignment, copy: Path) -> Path | None:
     if (saved := given.job.checkpoint) is None:
         return None
     try:
-        restore_copy(saved, folder := given.output.open(), copy)
+        restore_copy(saved, folder := given.output.open(), copy.joinpath)
         return copy / read_manifest(saved, folder).path
     except UnusableCheckpoint as error:
         raise TrialEnded(Failure("not_resumed", str(error))) from None

@@ -28,12 +28,12 @@ def run(given: Assignment, preparation: Preparation, send: Send) -> None:
         torch.cuda.set_device(given.placement.gpu_index)
     preparation.load_data(settings.arguments_of("load_data"))  # on one thread, as in a template, for the same bits
     use_threads(given.threads)
-    goal, store = Goal(job.metric, job.maximize), open_store(job, settings)
+    goal, store = Goal(job.metric, job.loop.maximize), open_store(job, settings)
     process_group = _process_group(job, given.placement, settings.training.strategy)
     if process_group.is_sharded:
         return_large_blocks()
     spare_cores = given.placement.cores - 1 if process_group.device.type == "cuda" else 0
-    trainer = Trainer(preparation.task, settings, process_group, goal, store, spare_cores, job.with_validation)
+    trainer = Trainer(preparation.task, settings, process_group, goal, store, spare_cores, job.loop.with_validation)
     if job.gpus and trainer.process_group.device.type == "cpu":
         trainer.notices.append("The built-in loop trains on CUDA, and on MPS with one worker. This is on the CPU.")
     folder = given.output.open()

@@ -7,8 +7,8 @@ import os
 from sweeps.digests import checksum
 from sweeps.messages import Job
 from sweeps.worker import hooks
-from sweeps.worker.provenance.code import EXAMPLES
-from sweeps.worker.provenance.notes import Tail
+from sweeps.worker.code import EXAMPLES
+from sweeps.worker.tail import Tail
 from trainables.data.cache.store import Store
 from trainables.task.routing import Settings
 
@@ -42,9 +42,9 @@ class NotedStore(Store):
 
 def open_store(job: Job, settings: Settings) -> NotedStore | None:
     """The store lies in the launch's scratch folder, which goes when the launch does."""
-    if job.shared_bytes:
+    if job.loop.shared_bytes:
         arguments = [settings.arguments_of(function) for function in _DECIDING[settings.training.share_data]]
         with contextlib.suppress(OSError):
             scope = json.dumps(arguments, sort_keys=True, default=repr)
-            return NotedStore(f"{os.environ[hooks.SCRATCH]}/{EXAMPLES}", job.shared_bytes, scope)
+            return NotedStore(f"{os.environ[hooks.SCRATCH]}/{EXAMPLES}", job.loop.shared_bytes, scope)
     return None

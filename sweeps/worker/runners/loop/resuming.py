@@ -29,7 +29,7 @@ def resume(job: Job, trainer: Trainer, folder: Folder) -> None:
             raise
         gap, lacking = math.inf, set()
     gaps, places = zip(*trainer.process_group.gather((gap, lacking)), strict=True)
-    if any(places) or max(gaps) > tolerance(job.noise, *_numerics(trainer)):
+    if any(places) or max(gaps) > tolerance(job.loop.noise, *_numerics(trainer)):
         raise TrialEnded(Failure("not_resumed", names_of(set().union(*places))))
 
 

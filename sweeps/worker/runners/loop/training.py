@@ -63,7 +63,7 @@ class _Reporter:
 def train(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
     process_group = trainer.process_group
     process_group.meter.restart()
-    scores = AveragedScores(trainer, job.metric, job.averaged_at, job.most_averaged_bytes)
+    scores = AveragedScores(trainer, job.metric, job.loop.averaged_at, job.loop.most_averaged_bytes)
     if job.checkpoint:
         resume(job, trainer, folder)
     told, per_epoch = dict[str, Any](), trainer.settings.training.evaluations_per_epoch

@@ -20,7 +20,7 @@ def export(job: Job, trainer: Trainer, folder: Folder, send: Send) -> None:
             weights = checkpoint.copy_model(trainer)
         if process_group.rank == 0:
             with storage_errors():
-                folder.write(job.export_to, data := dump(weights), durable=True)
+                folder.write(job.loop.export_to, data := dump(weights), durable=True)
     if process_group.rank == 0:
         send(Tested({}, exported=checksum(data)))
 

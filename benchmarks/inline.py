@@ -10,6 +10,7 @@ from sweeps.messages import Ended, Failed, Job, Message
 from sweeps.record.storage import Folder
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Sweep
+from sweeps.worker.code import Code
 from trainables.failures import describe
 from trainables.task.signatures import Signatures
 
@@ -26,7 +27,7 @@ class InlineBackend:
         self._unanswered = False
         self._finishing = False
 
-    def open(self, sweep: Sweep, folder: Folder, launch: int) -> None:
+    def open(self, sweep: Sweep, folder: Folder, launch: int, code: Code) -> None:
         self.folder = folder
 
     def start(self, job: Job, point: Point) -> None:

@@ -1,60 +1,28 @@
-"""A back end with real hosts and trial processes on this machine, and no Ray. Most tests run their sweeps on it."""
+"""A back end with real hosts and trial processes on this machine, and no Ray. Most tests and some benchmarks use it."""
 
 import contextlib
-import math
 import os
 import queue
 import secrets
 import threading
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
 
 from sweeps.backends import Delivery
-from sweeps.backends.ranks import Rendezvous, as_rank, one_ending, seconds_for_the_others
+from sweeps.backends.ranks import run_ranks
 from sweeps.backends.sizing import Sizing, refusal
 from sweeps.messages import Ended, Failed, Job, Message
 from sweeps.record.storage import Folder
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Draft, Sweep
-from sweeps.worker.assignment import ON_LOOPBACK, Placement, free_port
+from sweeps.worker.assignment import ON_LOOPBACK, Placement
+from sweeps.worker.code import PROBE_FILE, Code, Output
 from sweeps.worker.forking.templates import Templates
 from sweeps.worker.gpus import HIDDEN
 from sweeps.worker.host import Host
 from sweeps.worker.inspection import inspect_task
-from sweeps.worker.provenance.code import PROBE_FILE, Code, Output
 from trainables.failures import describe
 from trainables.task.signatures import Signatures
-
-
-def run_ranks(
-    hosts: Sequence[Host], job: Job, placements: Sequence[Placement], deliver: Callable[[list[Message]], bool]
-) -> list[Message]:
-    """Runs one rank on each host, and gives the job's last messages.
-
-    `deliver` gets the earlier ones, or `[]` while a rank says nothing, and answers whether the job goes on.
-    """
-    where = Rendezvous("127.0.0.1", free_port(), f"{hosts[0].templates.scratch}/store-{secrets.token_hex(6)}")
-    stop_at, stopped = math.inf, False
-
-    def run_rank(rank: int) -> list[tuple[int, Message]]:
-        nonlocal stop_at, stopped
-        placement = placements[rank]
-        if job.workers > 1:
-            placement = as_rank(placement, job, rank, (rank, job.workers, 0), where)
-        batches, answer = hosts[rank].run(job, placement), None
-        while Ended() not in (batch := batches.send(answer)):
-            if not deliver(batch):
-                stop_at, stopped = 0, True
-            answer = time.monotonic() < stop_at
-        if seconds := seconds_for_the_others(batch):
-            stop_at = min(stop_at, time.monotonic() + seconds)
-        return [(rank, message) for message in batch[:-1]]
-
-    with ThreadPoolExecutor(job.workers) as pool:
-        closing = [ending for endings in pool.map(run_rank, range(job.workers)) for ending in endings]
-    return [*one_ending(job, closing, stopped), Ended()]
 
 
 class LocalBackend:
@@ -70,7 +38,8 @@ class LocalBackend:
         next(self._templates.prepare({}, None), None)
         return inspect_task(self._draft, self._templates, on_cluster=False)
 
-    def open(self, sweep: Sweep, folder: Folder, launch: int) -> None:
+    def open(self, sweep: Sweep, folder: Folder, launch: int, code: Code) -> None:
+        self._code = replace(code, environment=self._code.environment)
         sizing, nodes = Sizing.of(sweep).with_auto(0), [{"CPU": float(os.cpu_count() or 1)}]
         if unmet := sizing.unmet(nodes):
             raise refusal(sweep, unmet, nodes)

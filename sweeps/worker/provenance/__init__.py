@@ -1,1 +1,0 @@
-"""Which version of the code a launch runs, and which files its trials read."""

@@ -1,0 +1,3 @@
+program: train.py
+parameters:
+  x: [1, 2]
