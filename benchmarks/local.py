@@ -11,11 +11,12 @@ from dataclasses import replace
 from sweeps.backends import Delivery
 from sweeps.backends.ranks import run_ranks
 from sweeps.backends.sizing import Sizing, refusal
+from sweeps.engine_process import ON_LOOPBACK
 from sweeps.messages import Ended, Failed, Job, Message
 from sweeps.record.storage import Folder
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Draft, Sweep
-from sweeps.worker.assignment import ON_LOOPBACK, Placement
+from sweeps.worker.assignment import Placement
 from sweeps.worker.code import PROBE_FILE, Code, Output
 from sweeps.worker.forking.templates import Templates
 from sweeps.worker.gpus import HIDDEN

@@ -1,9 +1,10 @@
 """The same trials through us and through the peers, as whole processes and in alternation.
 
-python -m benchmarks.speed [--work mlp strided augmented text tiny] [--peers optuna ...] [--rounds 3]
+python -m benchmarks.speed [--work mlp strided augmented text tiny] [--peers optuna ...] [--rounds 3] [--checkouts DIR]
 """
 
 import argparse
+import os
 import sys
 from statistics import median
 
@@ -16,8 +17,8 @@ _ONCE = ("tune", "tune-reuse", "tune-train")  # slow, and far from us
 
 def contend(name: str, sweep: Sweep) -> tuple[float, float | None]:
     """Seconds, and the best validation loss."""
-    if name == "ours":
-        seconds, record = run_ours(sweep)
+    if name not in PEERS:
+        seconds, record = run_ours(sweep, **{} if name == "ours" else {"cwd": name, "env": {"PYTHONPATH": name}})
         return seconds, min(trial.score for trial in record.members.values())
     with as_file(sweep) as file:
         seconds, output = timed([sys.executable, "-m", "benchmarks.peers", name, file])
@@ -35,9 +36,12 @@ def main() -> None:
     parser.add_argument("--work", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--rounds", type=int, default=3, help=f"{', '.join(_ONCE)} run in the first only")
+    parser.add_argument("--checkouts", nargs="*", default=[], type=os.path.abspath, help="other versions of ours")
     arguments = parser.parse_args()
     for work in arguments.work:
-        runs: dict[str, list[tuple[float, float | None]]] = {name: [] for name in ("ours", *arguments.peers)}
+        runs: dict[str, list[tuple[float, float | None]]] = {
+            name: [] for name in ("ours", *arguments.checkouts, *arguments.peers)
+        }
         with offline():
             for number in range(arguments.rounds):
                 for name in reversed(runs) if number % 2 == 0 else runs:

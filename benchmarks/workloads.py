@@ -27,6 +27,7 @@ WORKLOADS = {
     "augmented": _grid("augmented", [3e-4, 1e-3, 3e-3, 1e-2], [0, 1], [32, 128], 3),
     "text": _grid("text", [1e-3, 3e-3, 1e-2], [0, 1], [32, 128], 3),
     "tiny": tiny(100),
+    "instant": tiny(1),
 }
 
 

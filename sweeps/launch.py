@@ -276,6 +276,12 @@ def _be_patient(folder: Folder, display: Display, interrupts: Interrupts, make_r
     folder.keep_waiting = keep_waiting
 
 
+def _import_reporting(trials: int) -> None:
+    importlib.import_module("sweeps.reporting.reports")
+    if trials >= importlib.import_module("sweeps.reporting.importance").FEWEST_TRIALS:
+        importlib.import_module("scipy.stats")
+
+
 def _train(
     controller: Controller, backend: Backend, code: Code, recorder: Recorder, display: Display, interrupts: Interrupts
 ) -> None:
@@ -285,10 +291,15 @@ def _train(
             controller.canary.check_earlier(scheduler.ranked)
         backend.open(sweep, recorder.folder, recorder.launch, code)
         interrupts.defer()
-        reports = threading.Thread(target=importlib.import_module, args=("sweeps.reporting.reports",), daemon=True)
         with display.following(controller), contextlib.closing(Steering(controller, recorder, display.say)) as steering:
-            reports.start()  # this fills the wait for Ray
-            controller.run(backend, lambda: interrupts.received is not None, steering.act)
+            importing = threading.Thread(target=_import_reporting, args=(scheduler.planned,), daemon=True)
+
+            def on_tick() -> None:
+                steering.act()
+                if not (scheduler.backlog or importing.ident):  # from now on, cores fall idle
+                    importing.start()
+
+            controller.run(backend, lambda: interrupts.received is not None, on_tick)
     if interrupts.received:
         return
     budget, file = stages.budget, sweep.file

@@ -1,6 +1,7 @@
 """python -m sweeps.run sweep.yaml"""
 
 import argparse
+import contextlib
 import signal
 import time
 from dataclasses import fields
@@ -51,6 +52,13 @@ def main(answer: dict[str, Any]) -> None:
     if arguments.fresh and arguments.keep_trials:
         raise InputError("--fresh sets all trials aside and --keep-trials keeps them. Give one.")
     signal.signal(signal.SIGTERM, _terminated)
+    from sweeps.engine_process import engine_ahead
+
+    with contextlib.nullcontext() if arguments.dry_run else engine_ahead(arguments.address):
+        _run(arguments, began, answer)
+
+
+def _run(arguments: argparse.Namespace, began: float, answer: dict[str, Any]) -> None:
     from sweeps.spec.checking import read_draft
 
     if arguments.replay is None:

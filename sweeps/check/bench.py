@@ -9,10 +9,11 @@ from typing import Any
 
 from sweeps.backends.ranks import run_ranks
 from sweeps.check.plain_loop import examples_per_second
+from sweeps.engine_process import ON_LOOPBACK
 from sweeps.messages import Deadlines, Failed, Job, Message, Notice, Report
 from sweeps.record.storage import Folder
 from sweeps.spec.checking import complete, read_draft
-from sweeps.worker.assignment import ON_LOOPBACK, Placement
+from sweeps.worker.assignment import Placement
 from sweeps.worker.code import PROBE_FILE, Code, Output
 from sweeps.worker.forking.templates import is_readable
 from sweeps.worker.gpus import HIDDEN, showing

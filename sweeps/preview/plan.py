@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from sweeps.backends.ray.backend import cluster_address
 from sweeps.backends.sizing import APPLE_NOTICE, Node, Sizing, describe_nodes, refusal
 from sweeps.controller.display import Display
 from sweeps.controller.giving_up import check_limits, unknown_metric, unusable_gpu
+from sweeps.engine_process import cluster_address
 from sweeps.errors import InputError
 from sweeps.following.trackers import check_installed
 from sweeps.launch import Options, output_folder

@@ -11,9 +11,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from scipy.special import logsumexp
-from scipy.stats import multivariate_normal, qmc
+import scipy  # which imports each of its parts on first use
 
 from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence, is_numeric
@@ -24,7 +22,7 @@ from sweeps.spec.distributions import Range
 from sweeps.spec.space.search_space import Parameter
 from sweeps.wording import value_text
 
-_FEWEST_TRIALS, _MOST_TRIALS, _MOST_FITTED, _MOST_STOPS = 10, 200, 160, 2
+FEWEST_TRIALS, _MOST_TRIALS, _MOST_FITTED, _MOST_STOPS = 10, 200, 160, 2
 _NARROWEST = 0.25  # of its range, which the trials must span in some parameter
 _LEAST_ODDS, _SMOOTHNESS, _NOISES = 5, 0.35, (0.1, 0.3, 0.6)
 _WORTH_KEEPING = 20  # times as likely
@@ -89,8 +87,8 @@ class _Model:
         ended = [each for each in evidence.standings.ranked if each.score is not None or each.status == "diverged"]
         ended = [each for each in ended[:: math.ceil(len(ended) / _MOST_TRIALS) or 1] if each.finished]
         placed = {trial: place for trial in ended if (place := self._encoding.place(trial.parameters))}
-        if sum(trial.score is not None for trial in placed) < _FEWEST_TRIALS:
-            raise CannotTell(f"that takes {_FEWEST_TRIALS} trials with a score")
+        if sum(trial.score is not None for trial in placed) < FEWEST_TRIALS:
+            raise CannotTell(f"that takes {FEWEST_TRIALS} trials with a score")
         self._trials = list(placed)
         self.draws, rows = (np.array(part) for part in zip(*placed.values(), strict=True))
         if np.ptp(self.draws, axis=0).max() < _NARROWEST:
@@ -128,9 +126,14 @@ class _Model:
         parts = [settings[:, owners == owner] for owner in np.unique(owners)]
         likelihoods = []
         for part in [*parts, settings / math.sqrt(len(parts))]:
-            likeness = np.exp(-cdist(part, part, "sqeuclidean") / (2 * _SMOOTHNESS**2))
-            likelihoods += [multivariate_normal.logpdf(scores, cov=2 * likeness + noise * unit) for noise in _NOISES]
-        return float(logsumexp(likelihoods, b=1 / len(likelihoods)) - multivariate_normal.logpdf(scores, cov=unit))
+            likeness = np.exp(-scipy.spatial.distance.cdist(part, part, "sqeuclidean") / (2 * _SMOOTHNESS**2))
+            likelihoods += [
+                scipy.stats.multivariate_normal.logpdf(scores, cov=2 * likeness + noise * unit) for noise in _NOISES
+            ]
+        return float(
+            scipy.special.logsumexp(likelihoods, b=1 / len(likelihoods))
+            - scipy.stats.multivariate_normal.logpdf(scores, cov=unit)
+        )
 
     def _predicted(self, draws: Floats) -> tuple[Floats, Floats]:
         """The mean and the deviation at the end of training."""
@@ -140,7 +143,7 @@ class _Model:
     def _spread_out(self) -> Floats:
         """Two independent sets of draws, within what the trials span."""
         width = self.draws.shape[1]
-        unit = qmc.Sobol(2 * width, seed=np.random.default_rng(0)).random(_DRAWS)
+        unit = scipy.stats.qmc.Sobol(2 * width, seed=np.random.default_rng(0)).random(_DRAWS)
         low, high = np.transpose([self._encoding.span(column, draws) for column, draws in enumerate(self.draws.T)])
         return np.stack([low + half * (high - low) for half in (unit[:, :width], unit[:, width:])])
 

@@ -3,7 +3,7 @@
 import math
 
 import pandas as pd
-from scipy.stats import f_oneway
+import scipy  # which imports each of its parts on first use
 
 _FEWEST_TRIALS, _FEWEST_PAIRS = 4, 30
 _CHANCE = 0.005
@@ -29,4 +29,4 @@ def looks_like_noise(curves: list[list[float | None]]) -> bool:
 
 def _trials_differ(table: pd.DataFrame) -> bool:
     rows = [row.dropna() for _, row in table.dropna(how="all").iterrows()]
-    return len(rows) > 1 and bool(f_oneway(*rows).pvalue <= _CHANCE)
+    return len(rows) > 1 and bool(scipy.stats.f_oneway(*rows).pvalue <= _CHANCE)

@@ -1,15 +1,12 @@
 """What a host hands to a trial's process."""
 
 import socket
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from sweeps.messages import Job, Message
 from sweeps.worker.code import Output
-
-ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 Send = Callable[[Message], bool]
 """For a report, it returns once the controller has recorded it, and says whether the trial goes on."""

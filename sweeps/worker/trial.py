@@ -14,6 +14,7 @@ from sweeps.worker import hooks
 from sweeps.worker.assignment import Assignment, Call, Send
 from sweeps.worker.gpus import claim_gpu, earlier_error
 from sweeps.worker.preparation import Preparation
+from trainables.config.training import TrainingConfig
 from trainables.failures import Failure, TrialEnded, describe, text_of
 
 
@@ -69,6 +70,8 @@ def run_trial(channel: Connection, preparation: Preparation) -> int:
 def import_ahead(preparation: Preparation) -> None:
     """All that can be imported before a job is known."""
     preparation.import_shared()
+    if not preparation.code.command:
+        TrainingConfig.model_rebuild()  # or each trial would build its validator
     is_command = preparation.code.command is not None
     functions = ["train"] if is_command or preparation.code.in_tree else preparation.task.signatures
     importlib.import_module(f"sweeps.worker.runners.{runner_for(functions, is_command).name}")

@@ -91,7 +91,9 @@ BelowOne = Annotated[float, Field(ge=0, lt=1), Numeric]
 class Block(BaseModel):
     """A group of settings, with no room for unknown keys."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
     short_for: ClassVar[str | None] = None  # the field that a bare value in place of the block sets
 
     @classmethod

@@ -7,31 +7,25 @@ per process, and ends its process when it loses its cluster: none of that may ha
 import contextlib
 import os
 import secrets
-import signal
 import socket
-import subprocess
 import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from multiprocessing.connection import Connection
 from typing import Any
 
 from sweeps.backends import Delivery
 from sweeps.backends.ray import protocol
 from sweeps.backends.sizing import Sizing, may_need_groups, refusal
+from sweeps.engine_process import EngineProcess, cluster_address, first_engine
 from sweeps.errors import InputError, StorageError, SweepError
 from sweeps.messages import Ended, Failed, Heartbeat, Job, Notice
-from sweeps.python_path import with_our_root
 from sweeps.record.storage import Folder
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.sweep import Draft, Sweep
-from sweeps.worker.assignment import ON_LOOPBACK
 from sweeps.worker.code import PROBE_FILE, Code, Output, write_whole
 from sweeps.worker.endings import last_lines
-from sweeps.worker.forking.scratch import PrivateFolder
 from sweeps.worker.forking.templates import Templates, is_readable
 from sweeps.worker.gpus import has_gpu_driver
 from sweeps.worker.inspection import inspect_task
@@ -47,21 +41,7 @@ _FORWARDED = (
     "AWS_DEFAULT_REGION",
     "AWS_EC2_METADATA_DISABLED",
 )
-_PRIVATE_SETTINGS = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this is what makes Ray listen on loopback
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
-    "RAY_AUTH_MODE": "token",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build an environment for each worker
-    **ON_LOOPBACK,
-}
-_ENGINE_SETTINGS = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
 _MOST_RESTARTS, _MOST_REFUSALS, _SECONDS_BETWEEN_KNOCKS, _SECONDS_TO_FINISH, _SECONDS_TO_START = 2, 4, 2, 20, 180
-
-
-def cluster_address(address: str | None) -> str | None:
-    address = address or os.environ.get("RAY_ADDRESS")
-    return None if address == "local" else address or None
 
 
 class RayBackend:
@@ -70,10 +50,8 @@ class RayBackend:
         if (ray := sys.modules.get("ray")) and ray.is_initialized():
             running = ray.get_runtime_context()
             self._address, self._runtime_env = running.gcs_address, dict(running.runtime_env)
-        self._environment = dict(os.environ)
-        if self._address is None:
-            self._environment.pop("RAY_ADDRESS", None)
-            self._environment |= _PRIVATE_SETTINGS | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        self._use(first_engine(self._address))
+        self._environment = self._engine.environment
         self._code = replace(code, environment=self._environment)
         self._templates = Templates(self._code)
         write_whole(self._templates.ray_file, (self._address or "").encode())
@@ -84,36 +62,9 @@ class RayBackend:
         self._opening: protocol.Open | None = None
         self._output: list[bytes] = []
         self._finish_by, self._closed = 0.0, False
-        self._start_engine()
 
-    def _start_engine(self) -> None:
-        self._scratch = PrivateFolder()
-        paths = with_our_root(os.environ.get("PYTHONPATH"))
-        environment = self._environment | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
-        environment |= _ENGINE_SETTINGS if self._address is None else {}
-        if self._restarts and self._gcs is None:  # the last one never came up
-            environment[accelerators.SWITCH] = "off"
-        ours, theirs = socket.socketpair()
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        with theirs:
-            self._engine = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-u",
-                    "-m",
-                    "sweeps.backends.ray.engine",
-                    str(theirs.fileno()),
-                    self._scratch.path,
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                start_new_session=True,  # so that Ctrl-C does not end Ray before the sweep has
-            )
-        self._channel, self._connecting = Connection(ours.detach()), False
+    def _use(self, engine: EngineProcess) -> None:
+        self._engine, self._channel, self._connecting = engine, engine.channel, False
         self._gcs: str | None = None
         self._knocked, self._refusals = time.monotonic(), 0
 
@@ -243,7 +194,8 @@ class RayBackend:
         failure = Failure("unstarted", "Ray ended, and is started again")
         self._lost.extend(Delivery(name, [Failed(failure), Ended()]) for name in sorted(self._jobs))
         self.slots = 0
-        self._start_engine()
+        without = {accelerators.SWITCH: "off"} if self._gcs is None else {}  # the last one never came up
+        self._use(EngineProcess(self._environment | without, is_private=self._address is None))
         self._connect()
         self._send(replace(self._opening, experiment=f"{self._name}-{len(self._output) + 1}"))
 
@@ -273,16 +225,4 @@ class RayBackend:
                 self._folder.write(f"logs/{self._name}.log", b"".join(self._code.mask.split(b"".join(self._output))))
 
     def _end_engine(self) -> None:
-        """The engine ends its Ray when this end of the socket closes, as it does when the driver is killed."""
-        if self._log.closed:
-            return
-        self._channel.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._engine.wait(3 if self._connecting else 0)
-        with contextlib.suppress(OSError):
-            os.killpg(self._engine.pid, signal.SIGKILL)
-        self._engine.wait()
-        with self._log:
-            self._log.seek(0)
-            self._output.append(self._log.read())
-        self._scratch.remove()
+        self._output.append(self._engine.end(3 if self._connecting else 0))

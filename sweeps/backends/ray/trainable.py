@@ -1,6 +1,7 @@
 """The Tune trainable: an actor that is reused from job to job, and hands on what its job says. It runs no task code."""
 
 import json
+import sys
 from dataclasses import asdict
 from typing import Any
 
@@ -26,6 +27,10 @@ def read_job(config: dict[str, Any]) -> tuple[Job, dict[str, Any] | None]:
 
 
 class SweepTrainable(tune.Trainable):
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        sys.modules.setdefault("IPython", None)  # type: ignore[arg-type]  # Tune would import it, only to mute it
+        super().__init__(*arguments, **named)
+
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         job, group_host = read_job(config)

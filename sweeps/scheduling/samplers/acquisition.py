@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import scipy  # which imports each of its parts on first use
 from numpy.typing import NDArray
-from scipy.special import log_ndtr, ndtri
 
 from sweeps.scheduling.samplers.gaussian_process import Floats, Ints, Kernel, KernelInputs, Posterior
 from sweeps.scheduling.samplers.hypervolume import HypervolumeGain, expected_excess, undominated
@@ -63,7 +63,7 @@ def normal_scores(values: Floats, among: Floats) -> Floats:
     """By mid-rank, so that neither the metric's scale nor a diverged trial distorts the model."""
     ordered = np.sort(among)
     ranks = (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / 2
-    return ndtri(np.clip(ranks, 0.25, len(among) - 0.25) / len(among))
+    return scipy.special.ndtri(np.clip(ranks, 0.25, len(among) - 0.25) / len(among))
 
 
 def standardised(values: Floats) -> Floats:
@@ -143,7 +143,7 @@ class Acquisition:
         acquisition = self._log_gain(*self._predicted(asked))
         for limit, bound in zip(self._limits, self._bounds, strict=True):
             mean, deviation = limit(asked)
-            acquisition += log_ndtr((bound - mean) / deviation)
+            acquisition += scipy.special.log_ndtr((bound - mean) / deviation)
         return acquisition
 
 

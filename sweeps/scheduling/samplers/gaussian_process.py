@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy  # which imports each of its parts on first use
 from numpy.typing import NDArray
-from scipy.linalg import cho_solve, cholesky, solve_triangular
-from scipy.optimize import minimize
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -89,8 +88,8 @@ class Kernel:
             kernel = Kernel(self.owners, logarithms)
             distance, gap, fading, same, trend = kernel._parts(inputs, inputs)
             smooth, unit = (1 + distance * (1 + distance / 3)) * fading, np.eye(len(targets))
-            factor = cholesky(smooth + same + trend + _NOISE * unit, lower=True, check_finite=False)
-            inverse = cho_solve((factor, True), unit, check_finite=False)
+            factor = scipy.linalg.cholesky(smooth + same + trend + _NOISE * unit, lower=True, check_finite=False)
+            inverse = scipy.linalg.cho_solve((factor, True), unit, check_finite=False)
             weights = inverse @ targets
             slope = (inverse - np.outer(weights, weights)) / 2
             times = np.exp(logarithms[2:4])
@@ -103,7 +102,9 @@ class Kernel:
 
         bounds = np.column_stack([self.logarithms - _PRIOR_CUT, self.logarithms + _PRIOR_CUT])
         options = {"maxiter": _FIT_STEPS, "maxfun": _FIT_STEPS, "ftol": 1e-4}
-        found = minimize(cost, self.logarithms, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        found = scipy.optimize.minimize(
+            cost, self.logarithms, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
         return Kernel(self.owners, found.x)
 
 
@@ -112,8 +113,10 @@ class Posterior:
         """Inputs beyond the targets are on their way. They lower the variance near them, and leave the mean."""
         self._kernel, self._inputs, known = kernel, inputs, len(targets)
         covariance = kernel(inputs, inputs) + _NOISE * np.eye(len(inputs.times))
-        self._factor = cholesky(covariance, lower=True, check_finite=False)
-        self._whitened = solve_triangular(self._factor[:known, :known], targets, lower=True, check_finite=False)
+        self._factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
+        self._whitened = scipy.linalg.solve_triangular(
+            self._factor[:known, :known], targets, lower=True, check_finite=False
+        )
 
     @property
     def log_likelihood(self) -> float:
@@ -126,6 +129,6 @@ class Posterior:
         """The mean and the standard deviation."""
         starts = range(0, len(asked.times), _AT_ONCE)
         across = np.hstack([self._kernel(self._inputs, asked[at : at + _AT_ONCE]) for at in starts])
-        whitened = solve_triangular(self._factor, across, lower=True, check_finite=False)
+        whitened = scipy.linalg.solve_triangular(self._factor, across, lower=True, check_finite=False)
         variance = self._kernel.variance - (whitened**2).sum(0)
         return self._whitened @ whitened[: len(self._whitened)], np.sqrt(np.maximum(variance, 1e-10))
