@@ -26,6 +26,7 @@ from sweeps.spec.task.command import Command
 from sweeps.worker.folder.snapshot import LARGEST_FILE, LARGEST_TOTAL, Snapshot, is_too_wide, take_snapshot
 from sweeps.worker.folder.tree import Tree
 from sweeps.worker.hooks import CONFIG_SUFFIXES, is_installed
+from sweeps.worker.hooks.places import LibraryCaches
 
 PROBE_FILE = ".locks/probe"
 EXAMPLES = "examples"  # in a node's scratch folder
@@ -112,6 +113,11 @@ class Code:
     @cached_property
     def mask(self) -> Mask:
         return Mask(dict(self.command.variables if self.command else ()), self.environment or os.environ)
+
+    @cached_property
+    def caches(self) -> LibraryCaches:
+        """A private Ray's processes have another HOME than the trials."""
+        return LibraryCaches(self.environment or os.environ, self.workdir)
 
     def folders_of(self, tree: Tree | None) -> dict[str, Any]:
         """What the hooks need to know of a tree."""

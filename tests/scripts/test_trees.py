@@ -11,7 +11,7 @@ from benchmarks import isolation
 from benchmarks.local import LocalBackend
 from sweeps import SweepError, load_results, run_sweep
 from sweeps.worker.folder import snapshot as snapshots
-from tests.helpers import snapshot, started_in_last_launch, write
+from tests.helpers import run_on_ray, snapshot, started_in_last_launch, write
 
 OUT = Path("results/sweep")
 OPENING = "import os, sys, time\nfrom pathlib import Path\nx = float(sys.argv[-1].partition('=')[2])\n"
@@ -214,3 +214,15 @@ def test_a_killed_trees_files_are_kept_by_the_next_launch():
     time.sleep(0.01), write(f"{tree.cwd}/model.pt", "weights")
     sweep()
     assert kept() == ["model.pt"] and not os.path.exists(tree.folder)
+
+
+def test_a_librarys_settings_in_the_home_folder_are_neither_inputs_nor_mixed_up(tmp_path):
+    source = """
+settings = Path.home() / ".library.json"
+settings.write_text((settings.read_text() if settings.exists() else "") + "run")
+print("val_loss =", x)
+"""
+    write("train.py", OPENING + source), write("../home/ray_bootstrap_config.yaml", "{}")
+    file = write("sweep.yaml", {"program": "train.py", "parameters": {"x": [1, 2]}, "resources": {"max_concurrent": 1}})
+    assert "library.json" not in run_on_ray(file, env={"HOME": str(tmp_path / "home")}).stdout
+    assert load_results(OUT).trials.score.tolist() == [1, 2]

@@ -12,7 +12,7 @@ from sweeps.worker.code import Code
 from sweeps.worker.folder.sharing import Ledger
 from sweeps.worker.folder.tree import Tree
 from sweeps.worker.hooks import MOST_FILES
-from sweeps.worker.hooks.places import is_library_cache, is_under
+from sweeps.worker.hooks.places import is_under
 
 _MANY = (
     f"A trial read more than {MOST_FILES:,} data files, and a change to the later ones may go unseen. "
@@ -45,7 +45,7 @@ class FileNotes:
         for kind, path, *details in (each for each in notes if each[0] in (*_READS, "pinned", "listed", "written")):
             if tree and tree.holds(path):
                 self._enter_own(files, kind, path, details, tree)
-            elif not is_library_cache(path, self._code.workdir):
+            elif path not in self._code.caches:
                 self._enter(files, kind, path, details, began)
         if self._code.file and not self._code.command:  # it counts as the task, wherever it is moved
             files.read.pop(self._code.name_of(self._code.file), None)

@@ -11,7 +11,7 @@ from sweeps.worker.folder.leftovers import is_successor
 from sweeps.worker.folder.tree import Tree
 from sweeps.worker.hooks.files import ANEW, KEPT, RENAMED
 from sweeps.worker.hooks.noting import append
-from sweeps.worker.hooks.places import is_library_cache, is_under
+from sweeps.worker.hooks.places import is_under
 from sweeps.worker.tail import Tail
 from trainables.failures import Failure
 
@@ -119,7 +119,7 @@ class SharedFiles:
         self._ledger.enter(path, Write(self._job.trial_id, time.time(), _UNSEEN))
 
     def _is_cache(self, path: str) -> bool:
-        return is_under(path, *self._code.shared) or is_library_cache(path, self._code.workdir)
+        return is_under(path, *self._code.shared) or path in self._code.caches
 
     def _check(self, path: str) -> Iterator[Message]:
         if not (others := self._others(path)):
@@ -133,7 +133,7 @@ class SharedFiles:
             return
         elif not is_cache and (how or any(is_successor(each, path) for each in self._written)):
             yield self._refusal(f"went on from {name}, which {others[-1].trial} wrote", path)
-        elif not (self._has_remarked or is_library_cache(path, self._code.workdir)):
+        elif not (self._has_remarked or path in self._code.caches):
             self._has_remarked = True
             yield Remark({"borrowed": f"{name}, which {others[-1].trial} wrote"})
 

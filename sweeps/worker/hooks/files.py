@@ -14,7 +14,7 @@ from typing import Any
 
 from . import tree
 from .noting import NOTES, TRIAL, append, is_muted, note
-from .places import FOLDERS, Places, is_library_cache, is_under
+from .places import FOLDERS, Places, is_under
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 MOST_FILES, _MOST_FOLDERS = 1000, 100
@@ -36,7 +36,7 @@ class Watch:
         if (kind, path) in self._noted:
             return False
         if not (path.endswith(".py") or ("written", path) in self._noted):
-            is_cache = is_library_cache(path, self.places.workdir)
+            is_cache = path in self.places.caches
             group = kind, is_cache, path.endswith(CONFIG_SUFFIXES)  # so that a dataset does not crowd out a config
             self._counts[group] += 1
             if self._counts[group] > (_MOST_FOLDERS if kind == "listed" else MOST_FILES):
@@ -105,7 +105,7 @@ class Watch:
         if not (is_under(path, places.protected) and os.path.exists(path)) or is_under(path, *places.shared):
             return
         is_older = os.stat(path).st_mtime_ns < os.stat(f"{places.scratch}/pinned").st_mtime_ns
-        is_output = any(is_under(output, path) for output in places.outputs) or is_library_cache(path, places.workdir)
+        is_output = any(is_under(output, path) for output in places.outputs) or path in places.caches
         if is_older and not is_output:
             self._refuse(path)
 

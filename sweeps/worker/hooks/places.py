@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import sysconfig
+from collections.abc import Mapping
 from typing import Any
 
 from .noting import SWEEPS_FOLDER, TRAINABLES_FOLDER
@@ -19,6 +20,10 @@ _INSTALLED = tuple(
     for spelling in {folder, os.path.realpath(folder)}
 )
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/bin", "/sbin", "/lib", "/usr/bin", "/usr/sbin", "/usr/lib", "/var/cache")
+_CACHE_VARIABLES = (
+    "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME",
+    "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "MPLCONFIGDIR", "YOLO_CONFIG_DIR", "WANDB_CACHE_DIR",
+)  # fmt: skip
 _MARKS = ("record/format.json", "pyvenv.cfg", "conda-meta")
 
 
@@ -30,11 +35,17 @@ def is_under(path: str, *folders: str) -> bool:
     return any(folder and f"{path}/".startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
-def is_library_cache(path: str, workdir: str) -> bool:
+class LibraryCaches:
     """Where libraries keep their downloads, settings and compiled kernels. A project may lie there too."""
-    hidden = os.path.expanduser("~/.")
-    is_project = workdir.startswith(hidden) and is_under(path, workdir)
-    return (path.startswith(hidden) and not is_project) or "/torchinductor_" in path
+
+    def __init__(self, environment: Mapping[str, str], workdir: str) -> None:
+        home = os.path.realpath(environment.get("HOME") or os.path.expanduser("~"))
+        folders = [f"{home}/.cache", *filter(None, map(environment.get, _CACHE_VARIABLES))]
+        self._starts, self._workdir = (f"{home}/.", *(os.path.realpath(each) + "/" for each in folders)), workdir
+
+    def __contains__(self, path: str) -> bool:
+        is_project = f"{self._workdir}/".startswith(self._starts) and is_under(path, self._workdir)
+        return (path.startswith(self._starts) and not is_project) or "/torchinductor_" in path
 
 
 class Places:
@@ -50,6 +61,7 @@ class Places:
         """The folder whose files the trial must not change."""
         self.outputs: list[str] = given.get("outputs", [])
         """The files in that folder which earlier trials made."""
+        self.caches = LibraryCaches(os.environ, workdir)
         self._folder = functools.lru_cache(4096)(self._locate_folder)
 
     def locate(self, file: Any) -> str | None:
