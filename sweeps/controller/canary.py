@@ -103,7 +103,8 @@ class Canary:
             trial_id=f"{check.trial.id}-canary",
             purpose="canary",
             checkpoint=None,
-            rungs=[1],
+            rungs=[],
+            last_step=1,
             own=replace(first_job.own, counters=[], pauses=False, wandb={}),
             files=replace(first_job.files, hidden=check.hidden),
         )

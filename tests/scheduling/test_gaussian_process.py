@@ -47,7 +47,7 @@ def test_predictions_in_several_blocks():
 
 
 def test_the_fit_follows_the_posteriors_gradient(monkeypatch):
-    prior = Kernel.prior(OWNERS)
+    prior, minimize = Kernel.prior(OWNERS), optimize.minimize
 
     def plain_cost(logarithms):
         likelihood = stats.multivariate_normal(cov=covariance(logarithms, SEEN, SEEN) + 0.01 * np.eye(13))
@@ -56,10 +56,10 @@ def test_the_fit_follows_the_posteriors_gradient(monkeypatch):
     def checked(cost, *given, **options):
         gradient = optimize.approx_fprime(KERNEL.logarithms, plain_cost, 1e-6)
         np.testing.assert_allclose(cost(KERNEL.logarithms)[1], gradient, atol=1e-3)
-        return optimize.minimize(cost, *given, **options)
+        return minimize(cost, *given, **options)
 
-    monkeypatch.setattr(gaussian_process, "minimize", checked)
-    best = optimize.minimize(plain_cost, prior.logarithms).fun
+    monkeypatch.setattr(optimize, "minimize", checked)
+    best = minimize(plain_cost, prior.logarithms).fun
     assert plain_cost(prior.fitted(SEEN, TARGETS).logarithms) == pytest.approx(best, abs=0.05)
 
 
