@@ -39,7 +39,7 @@ def users_files():
     return {path: data for path, data in snapshot("..").items() if "results" not in path.parts}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 78])
 def test_random_scripts_give_their_lone_scores_or_are_refused(seed, tmp_path):
     assert isolation.judge(seed, tmp_path / "draw") in ("right", "refused")
 

@@ -35,7 +35,10 @@ def _on_open(watch: Watch, file: Any, mode: Any, flags: int) -> None:
         return
     if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC) == os.O_RDWR:  # as `np.memmap` opens by default
         watch.read(file, "opened")
-        watch.changes_content(file, keeps_content=True)
+        if watch.is_a_trials(file):  # the user's own data is mostly just read that way, but a trial's file is not
+            watch.wrote(file, KEPT)
+        else:
+            watch.changes_content(file, keeps_content=True)
     elif not flags & (os.O_WRONLY | os.O_RDWR):
         watch.read(file)
     elif not (flags & os.O_EXCL and os.path.exists(file)):  # else the call fails

@@ -132,11 +132,17 @@ class Watch:
             note("pinned", path)
         return None if same else self._pinned[path]
 
+    def is_a_trials(self, file: Any) -> bool:
+        """Whether a trial of this launch wrote it, outside any tree."""
+        if (path := self.places.locate(file)) is None or self.places.is_own(path):
+            return False
+        with _open(f"{self.places.scratch}/written", "rb") as ledger:
+            return any(line.startswith(f"[{json.dumps(path)},".encode()) for line in ledger)
+
     def _may_be_a_trials(self, path: str) -> bool:
         """Whether a trial wrote it, or a program that this trial started may have."""
-        with _open(f"{self.places.scratch}/written", "rb") as ledger:
-            if any(line.startswith(f"[{json.dumps(path)},".encode()) for line in ledger):
-                return True
+        if self.is_a_trials(path):
+            return True
         with contextlib.suppress(OSError, KeyError):
             return (
                 not self.places.root
