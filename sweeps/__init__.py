@@ -10,15 +10,16 @@ from sweeps.errors import SweepError, check_system
 if TYPE_CHECKING:
     from sweeps.collectors.results import Results, load_results
     from sweeps.launch import run_sweep
-    from sweeps.worker.hooks import log
+    from sweeps.worker.hooks import log, resume_from
 
-__all__ = ["Results", "SweepError", "load_results", "log", "run_sweep"]
+__all__ = ["Results", "SweepError", "load_results", "log", "resume_from", "run_sweep"]
 
 # Imported on first use, so that `--help` and a refusal of a bad file are quick.
 _HOMES = {
     "Results": "collectors.results",
     "load_results": "collectors.results",
     "log": "worker.hooks",
+    "resume_from": "worker.hooks",
     "run_sweep": "launch",
 }
 

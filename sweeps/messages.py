@@ -20,7 +20,9 @@ Purpose = Literal["search", "confirm", "average", "refit", "retrain", "export", 
 RECORDED_TRAINING = ("search", "confirm", "average", "refit")
 """The purposes whose reports make up a trial's curve."""
 BEGAN_AGAIN = "began again"
-"""The origin of a `not_resumed` failure whose task ignored its checkpoint."""
+"""The origin of a `not_resumed` failure that any other checkpoint of the task would meet too."""
+DONE, TOTAL = "/done", "/total"
+"""Among a report's counters, the two numbers of a printed `3/10`."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,23 @@ class OwnLoopOptions:
     """The other objectives and those of `require`, which a script may print on lines of their own."""
     series: str | None = None
     """The key of the origin that gave an earlier trial of this script its score."""
-    pauses: bool = False
-    """Whether the trial may pause at its rungs."""
+    may_resume: bool = False
+    """Whether a script's checkpoints are wanted."""
+    rung_shares: list[float] | None = field(default_factory=list)
+    """The fractions of training at which it may pause. None if that may be at any report."""
     counters: list[dict[str, float]] = field(default_factory=list)
     """For each recorded report, the epoch and the step that it gave."""
-    checkpoint_shape: list[str] = field(default_factory=list)
-    """The files that every checkpoint of this script has had, in the order in which it wrote them."""
+    values: list[float] = field(default_factory=list)
+    """The metric at each recorded report."""
+    witnesses: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """The trial's last few, for each rank."""
+    first_weights: int | None = None
+    """The checksum of those that it began with."""
+    warming_until: int = 0
+    must_prove: bool = False
+    """Whether a resumed script must repeat a recorded report before its own count."""
+    candidate: int = 0
+    """Which of the checkpoint's matches it is given."""
     wandb: dict[str, str] = field(default_factory=dict)
     """The variables for a script's own run, where the file asks for that to be sent."""
 
@@ -137,6 +150,8 @@ class Report:
     """The epoch and the step as a loop of the task's own counts them, by which a resumed curve is joined."""
     saved: "Saved | None" = None
     """The checkpoint that a function handed over with it. It is recorded after the report, and before any pause."""
+    share: float | None = None
+    """The fraction of training that is done, where a loop of the task's own tells."""
     stale: bool = False
     """A script has already gone beyond it, so a stop is decided at a later report, if there is one."""
 
@@ -151,7 +166,8 @@ class Saved:
 
     checkpoint: Checkpoint
     size: int
-    shape: list[str] = field(default_factory=list)
+    candidates: int = 1
+    """How many of its files or folders a script might go on from."""
 
 
 @dataclass(frozen=True)

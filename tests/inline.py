@@ -71,7 +71,7 @@ class backend_here(InlineBackend):
             except BaseException as error:
                 with_files(Failed(failure_of(error)))
             finally:
-                hooks.files.watch = None
+                hooks.files.watch = hooks.tap.current = None
 
     def close(self):
         super().close()

@@ -48,8 +48,11 @@ def as_rank(placement: Placement, job: Job, rank: int, on_node: tuple[int, int, 
     )
 
 
-def seconds_for_the_others(last_batch: list[Message]) -> float | None:
-    """After one rank has failed, the others have a moment to say why. After the result, they have time to save."""
+def seconds_for_the_others(last_batch: list[Message], stopped: bool) -> float | None:
+    """After one rank has failed, the others have a moment to say why. After the result, they have time to save.
+    A script is stopped on rank 0 first, since that needs the others to reach a safe place."""
+    if stopped:
+        return 0
     if any(isinstance(message, Failed) for message in last_batch):
         return _SECONDS_TO_FOLLOW
     return _SECONDS_TO_FINISH if any(isinstance(message, Completed | Report) for message in last_batch) else None
@@ -89,10 +92,11 @@ def run_ranks(
             placement = as_rank(placement, job, rank, (rank, job.workers, 0), where)
         batches, answer = hosts[rank].run(job, placement), None
         while Ended() not in (batch := batches.send(answer)):
-            if not deliver(batch):
-                stop_at, stopped = 0, True
-            answer = time.monotonic() < stop_at
-        if seconds := seconds_for_the_others(batch):
+            goes_on = deliver(batch) or (rank > 0 and bool(batch) and RUNNERS[job.runner].is_overheard)
+            stopped |= not goes_on
+            stop_at = stop_at if goes_on or RUNNERS[job.runner].is_overheard else 0
+            answer = goes_on and time.monotonic() < stop_at
+        if (seconds := seconds_for_the_others(batch, stopped)) is not None:
             stop_at = min(stop_at, time.monotonic() + seconds)
         return [(rank, message) for message in batch[:-1]]
 

@@ -105,7 +105,7 @@ class Canary:
             checkpoint=None,
             rungs=[],
             last_step=1,
-            own=replace(first_job.own, counters=[], pauses=False, wandb={}),
+            own=replace(first_job.own, counters=[], may_resume=False, wandb={}),
             files=replace(first_job.files, hidden=check.hidden),
         )
         return self.job

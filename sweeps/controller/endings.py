@@ -6,7 +6,8 @@ from typing import Any
 from sweeps.controller.giving_up import check_limits, unknown_metric, unknown_step
 from sweeps.controller.stages import Stages, Work
 from sweeps.messages import Report
-from sweeps.scheduling.scheduler import Scheduler, Stop
+from sweeps.scheduling.positions import untrained_reports
+from sweeps.scheduling.scheduler import Continue, Scheduler, Stop
 from sweeps.spec.sweep import Sweep
 from trainables.failures import Failure
 from trainables.remedies import OUT_OF_MEMORY
@@ -32,24 +33,36 @@ class Endings:
             return {"status": "completed"}
         if work.purpose != "search":
             return None
-        epochs_left = self._stages.epochs_left([other for other in training if other is not work])
-        if isinstance(decision := self._scheduler.on_report(work.trial, report, epochs_left), Stop):
-            paused = {"paused": True} if decision.paused else {}
-            return {"status": "stopped", "reason": "early_terminate", "rung": decision.rung, **paused}
+        if ending := _ending(self._scheduler.on_report(work.trial, report, self._epochs_left(work, training))):
+            return ending
         spent = self._stages.budget.spent(report.seconds)
         return (
             {"status": "stopped", "reason": spent} if spent and not (work.trial.is_baseline or report.stale) else None
         )
 
+    def at_checkpoint(self, work: Work, training: list[Work]) -> dict[str, Any] | None:
+        return _ending(self._scheduler.on_checkpoint(work.trial, self._epochs_left(work, training)))
+
+    def _epochs_left(self, work: Work, training: list[Work]) -> float:
+        return self._stages.epochs_left([other for other in training if other is not work])
+
     def is_early(self, work: Work) -> bool:
         """Whether a trial's last recorded report cannot be its last of all."""
-        number = len(work.trial.epochs)
-        position = self._sweep.position(number, work.trial.epochs[-1].metrics)
-        return not self._scheduler.lengths.may_be_last(work.spec, number, position)
+        if not (epochs := work.trial.epochs):
+            return True
+        lead = untrained_reports(work.trial.facts, epochs[0])
+        return not self._scheduler.lengths.may_be_last(work.spec, len(epochs), epochs[-1], lead)
 
     def check_limits(self, given: set[str]) -> None:
         if not any(math.isfinite(trial.breach + sum(trial.costs)) for trial in self._scheduler.ranked):
             check_limits(self._sweep, sorted(given))
+
+
+def _ending(decision: Continue | Stop) -> dict[str, Any] | None:
+    if not isinstance(decision, Stop):
+        return None
+    paused = {"paused": True} if decision.paused else {}
+    return {"status": "stopped", "reason": "early_terminate", "rung": decision.rung, **paused}
 
 
 def after_failure(sweep: Sweep, failure: Failure) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Describing a stretch of a trial to the workers, with what the launch has learnt from earlier ones."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -33,8 +34,6 @@ class JobMaker:
         self._sweep, self._scheduler, self._keeper, self._recovery = sweep, scheduler, keeper, recovery
         self._record, self._files, self._wandb_variables = record, files, wandb_variables
         trials = record.members.values()
-        shapes = (trial.facts.get("checkpoint_shape") for trial in trials)
-        self.checkpoint_shape: list[str] = min(filter(None, shapes), key=len, default=[])
         self._longest_epoch = max((epoch.seconds for trial in trials for epoch in trial.epochs), default=0)
 
     def on_report(self, report: Report) -> None:
@@ -100,11 +99,21 @@ class JobMaker:
 
     def _own_loop_options(self, work: Work) -> OwnLoopOptions:
         file, scored = self._sweep.file, (other for other in self._scheduler.ranked if other.score is not None)
+        sweep, facts, settings = self._sweep, work.trial.facts, file.early_terminate
+        may_pause = work.purpose == "search" and settings and settings.pause is not False
+        shares = (
+            [rung / (sweep.span(work.spec) or 1) for rung in sweep.rungs(work.spec)] if sweep.goes_by_shares else None
+        )
+        own = [facts.get("series")] if self._keeper.resume_point(work.trial) else []
         return OwnLoopOptions(
             further_metrics=file.objectives.further_names,
-            series=next((other.facts.get("series") for other in scored), None),
-            pauses=self._sweep.pauses,
+            series=next(itertools.chain(own, (other.facts.get("series") for other in scored)), None),
+            may_resume=sweep.may_resume,
+            rung_shares=shares if may_pause else [],
             counters=[epoch.counters for epoch in work.trial.epochs],
-            checkpoint_shape=self.checkpoint_shape,
+            values=[epoch.given[work.trial.metric.name] for epoch in work.trial.epochs],
+            witnesses={name: each for name, each in facts.items() if name.startswith("witnesses.")},
+            first_weights=facts.get("start", [None])[0],
+            warming_until=facts.get("warming_until", 0),
             wandb=self._wandb_variables(work.trial.id) if "wandb" in file.loggers and work.purpose == "search" else {},
         )

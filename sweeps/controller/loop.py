@@ -1,8 +1,10 @@
 """The controller: it starts jobs, records what they report, and answers whether they go on."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from sweeps.backends import Backend
 from sweeps.controller.canary import Canary
@@ -57,6 +59,8 @@ class _Running:
     is_mixed_up: bool = False
     """Whether another trial's ranks may have joined its process group."""
     has_reported: bool = False
+    in_batch: bool = False
+    """Whether another report has arrived with the present one."""
     is_stopped: bool = False
     """By the user."""
     rehearsed: Rehearsed | None = None
@@ -81,7 +85,7 @@ class Controller:
         self._recovery = Recovery(sweep.file.retries, recorder.folder.patience, self._say)
         self._files = FileLedger(recorder, inputs, self._say)
         self._first = FirstTrials(scheduler.ranked, lambda trial: averaged(trial, recorder.record, sweep.file))
-        self._resumes = Resumes(keeper, scheduler, self._say)
+        self._resumes = Resumes(sweep, recorder.record, keeper, scheduler, self._say)
         self._endings = Endings(sweep, scheduler, self.stages)
         parts = scheduler, keeper, self._recovery, self._files
         self._job_maker = JobMaker(sweep, recorder.record, *parts, wandb_variables)
@@ -106,7 +110,8 @@ class Controller:
                 self._on_canary(delivery.messages, backend)
             elif delivery:
                 running = self._running[delivery.trial_id]
-                for message in delivery.messages:
+                for message, following in itertools.zip_longest(delivery.messages, delivery.messages[1:]):
+                    running.in_batch = isinstance(following, Report)
                     if isinstance(message, Ended) and running.job.purpose in REHEARSALS and not running.is_stopped:
                         self._after_rehearsal(running, backend)
                     else:
@@ -224,6 +229,10 @@ class Controller:
                     self._on_retrained(trial, message)
             case Saved():
                 self._on_saved(trial, message)
+                may_pause = work.purpose == "search" and self._resumes.would_go_on(trial, running.job)
+                if may_pause and (ending := self._endings.at_checkpoint(work, self.training)):
+                    self._recorder.write("end", trial=trial.id, end=ending)
+                    self._on_end(work)
             case Report():
                 self._on_report(running, message)
             case Tested(exported=str(checksum)) if trial.scoring_epoch:
@@ -249,9 +258,13 @@ class Controller:
         running.has_reported = True
         if trial.counts:
             self.stages.budget.spend(1 / report.per_epoch, report.seconds)
+        self.sweep.learnt.update(["resumes"] * ("resumes_by" in report.facts))
+        if not self.sweep.runner.follows_training:
+            report = replace(report, share=self.scheduler.shares.share(trial, work.spec, report))
         ending = self._endings.at_report(work, report, self.training)
         self._recorder.write(
             "epoch",
+            running.in_batch and not ending,
             trial=trial.id,
             step=report.step,
             epoch=report.epoch,
@@ -263,6 +276,7 @@ class Controller:
             checkpoint=report.checkpoint and report.checkpoint.to_json(),
             facts=report.facts,
             **{name: value for name, value in (("place", report.place), ("counters", report.counters)) if value},
+            **({} if report.share is None else {"share": report.share}),
             **({"end": ending} if ending else {}),  # in the same event, so that no crash falls between the two
         )
         self._job_maker.on_report(report)
@@ -274,13 +288,12 @@ class Controller:
             listener.on_report(work, report)
         if ending:
             self._on_end(work)
-        else:
+        elif not running.in_batch:
             self._keeper.prune(trial, keep_weights=work.purpose in ("search", "refit"))
 
     def _on_saved(self, trial: Trial, saved: Saved) -> None:
-        self._job_maker.checkpoint_shape = saved.shape
-        facts = {"checkpoint_bytes": saved.size, "checkpoint_shape": saved.shape}
-        self._recorder.write("saved", trial=trial.id, checkpoint=saved.checkpoint.to_json(), facts=facts)
+        about: dict[str, Any] = {"facts": {"checkpoint_bytes": saved.size}, "candidates": saved.candidates}
+        self._recorder.write("saved", trial=trial.id, checkpoint=saved.checkpoint.to_json(), **about)
         self._keeper.add(trial.id, saved.checkpoint)
         if not trial.finished:
             self._keeper.prune(trial, keep_weights=False)

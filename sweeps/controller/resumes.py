@@ -7,15 +7,18 @@ checkpoint. If it does not, a third shows whether two runs differ anyway.
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 
 from sweeps.messages import BEGAN_AGAIN, RECORDED_TRAINING, Job, Rehearsed
-from sweeps.record.checkpoints import WITNESS
+from sweeps.record.checkpoints import WITNESS, Checkpoint
 from sweeps.record.keeper import CheckpointKeeper
+from sweeps.record.state import Record
 from sweeps.record.trial import Trial
 from sweeps.runners import RUNNERS
 from sweeps.scheduling.scheduler import Scheduler
+from sweeps.spec.sweep import Sweep
 from trainables.failures import Failure
 from trainables.outcome import relative_gap, tolerance, trace_gap
 
@@ -28,8 +31,8 @@ _REMEDY = (
     "the task, or in a dataset or a global that has state_dict and load_state_dict."
 )
 _OWN_REMEDY = (
-    "That costs epochs, and changes no score. To go on, the task must load its checkpoint, and give its epoch or step "
-    "with each report, as in `epoch=3 val_loss=0.5`."
+    "That costs epochs, and changes no score. To go on, the task must save and load all its state: its weights, its "
+    "optimizer, its scheduler and its epoch."
 )
 
 
@@ -40,20 +43,23 @@ class _Verdict:
 
 
 class Resumes:
-    def __init__(self, keeper: CheckpointKeeper, scheduler: Scheduler, say: Callable[[str], None]) -> None:
-        self._keeper, self._scheduler, self._say = keeper, scheduler, say
+    def __init__(
+        self, sweep: Sweep, record: Record, keeper: CheckpointKeeper, scheduler: Scheduler, say: Callable[[str], None]
+    ) -> None:
+        self._sweep, self._record, self._keeper, self._scheduler, self._say = sweep, record, keeper, scheduler, say
+        self._tried: Counter[str] = Counter()
+        """For each checkpoint of a script, how many of its matches have failed."""
         self._verdicts: dict[str, _Verdict] = {}
         self._told: set[str] = set()
         self._began_again: str | None = None
         """Set once a task has ignored the checkpoint that it was given."""
 
     def jobs(self, trial: Trial, job: Job) -> Jobs:
-        if job.checkpoint and RUNNERS[job.runner].is_overheard and not job.own.counters:  # its reports were lost
-            self._keeper.discard(trial)
-            job = replace(job, checkpoint=None)
-        if job.checkpoint and (problem := self._why_not_joinable(job)):
+        if job.checkpoint and (problem := self._why_not_joinable(trial, job)):
             self._start_over(trial, problem, _OWN_REMEDY)
             job = replace(job, checkpoint=None)
+        elif RUNNERS[job.runner].is_overheard:
+            job = self._for_script(trial, job)
         if not (resumes(job) and job.checkpoint and WITNESS in job.checkpoint.files):
             yield job
             return
@@ -69,10 +75,38 @@ class Resumes:
             job, loop=replace(job.loop, noise=verdict.noise), checkpoint=None if verdict.problem else job.checkpoint
         )
 
-    def _why_not_joinable(self, job: Job) -> str | None:
-        if RUNNERS[job.runner].is_overheard and not all(job.own.counters):
+    def _why_not_joinable(self, trial: Trial, job: Job) -> str | None:
+        is_placed = trial.facts.get("witnesses.0") or "resumes_by" in trial.facts
+        if RUNNERS[job.runner].is_overheard and not (is_placed or all(job.own.counters)):
             return "its reports have no epoch or step, by which a resumed curve could be joined to them"
         return self._began_again
+
+    def _must_prove(self, trial: Trial) -> bool:
+        """Frameworks restore their own schedulers, so the witness is enough for them."""
+        is_proved = any(each.facts.get("resumes_well") for each in self._record.members.values())
+        return trial.facts.get("resumes_by") != "trainer" and bool(trial.facts.get("is_unsure") or not is_proved)
+
+    def _usable(self, trial: Trial) -> Checkpoint | None:
+        """A script that has yet to prove its resuming needs a checkpoint that a recorded report follows."""
+        witnessed = [each["reports"] for each in trial.facts.get("witnesses.0", ())]
+        last = max(witnessed, default=len(trial.epochs)) - 1 if self._must_prove(trial) else len(trial.epochs)
+        return next((saved for saved in self._keeper.resumable(trial) if saved.step <= last), None)
+
+    def would_go_on(self, trial: Trial, job: Job) -> bool:
+        """Whether a script that has just saved would lose nothing by a pause, or would start over anyway."""
+        is_ready = bool(self._began_again or self._usable(trial))
+        return RUNNERS[job.runner].is_overheard and bool(trial.epochs) and is_ready
+
+    def _for_script(self, trial: Trial, job: Job) -> Job:
+        if saved := self._usable(trial):
+            own = replace(job.own, must_prove=self._must_prove(trial), candidate=self._tried[saved.name])
+            return replace(job, checkpoint=saved, own=own)
+        if trial.pauses and trial.pauses[-1] == len(trial.epochs) and self._sweep.resumes and "lost" not in self._told:
+            self._told.add("lost")
+            cause = "it saved none in time, or that was pruned (checkpoints.keep_paused)"
+            self._say(f"{trial.id} starts over, since it has no checkpoint to go on from: {cause}.")
+        self._keeper.discard(trial)
+        return replace(job, checkpoint=None)
 
     def _rehearse(self, job: Job) -> Generator[Job, Rehearsed | None, _Verdict | None]:
         job = replace(job, loop=replace(job.loop, shared_bytes=0))  # its stretches are not those of the trials
@@ -97,19 +131,29 @@ class Resumes:
             problem = f"it failed at once ({failure.message.splitlines()[0]})"
         else:
             return False
+        if job.checkpoint and self._has_another_match(trial, job):
+            self._tried[job.checkpoint.name] += 1
+            return True
         if failure.origin == BEGAN_AGAIN:
             self._began_again = problem
         elif is_own_loop and job.checkpoint:
             self._keeper.delete_checkpoint(trial.id, job.checkpoint)
-            if self._keeper.resume_point(trial):
+            if self._usable(trial) if RUNNERS[job.runner].is_overheard else self._keeper.resume_point(trial):
                 self._say(f"{trial.id} cannot go on from its last checkpoint: {problem}. Trying the one before.")
                 return True
         self._start_over(trial, problem, _OWN_REMEDY if is_own_loop else _REMEDY)
         return True
 
+    def _has_another_match(self, trial: Trial, job: Job) -> bool:
+        names_one = self._sweep.file.resume and any("${checkpoint}" in word for word in self._sweep.file.resume.args)
+        return bool(
+            names_one and job.checkpoint and job.own.candidate + 1 < trial.candidates.get(job.checkpoint.name, 1)
+        )
+
     def _start_over(self, trial: Trial, problem: str, remedy: str) -> None:
         self._keeper.discard(trial)
         self._scheduler.expect_starting_over()
+        self._told.add("lost")
         if problem not in self._told:
             self._told.add(problem)
             self._say(f"{trial.id} cannot go on from its checkpoint: {problem}. Such a trial starts over. {remedy}")

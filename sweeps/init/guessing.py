@@ -13,7 +13,7 @@ from sweeps.init.survey import Survey, is_this_python
 from sweeps.init.writing import Entry
 from sweeps.spec.length import named_length
 from sweeps.spec.task.command import LAUNCHERS
-from sweeps.worker.metrics.rows import NUMBER, Origin
+from sweeps.worker.metrics.rows import NUMBER, Origin, Precedence
 from trainables.config.fields import parse_number
 
 _RATE, _DECAY = "lr|learning_rate|base_lr|init_lr|max_lr", "weight_decay|wd"
@@ -21,7 +21,7 @@ _WARMUP = "(num_|lr_)?warm_?up(_(steps|epochs|ratio|iters))?"
 _OUTPUT = (
     "(output|out|save|log|logging|run|work|results?|checkpoint|ckpt|model|default_root)_?dir|output|out|output_path"
 )
-_SOURCES = ("log", "wandb", "file", "tensorboard", "stdout")  # TensorBoard writes late, and printing rounds
+_SOURCES = ("trainer", "log", "wandb", "file", "tensorboard", "stdout")  # TensorBoard writes late, and printing rounds
 _WINDOW, _MOST_LISTED = 50, 40
 
 
@@ -150,7 +150,9 @@ def _metric(survey: Survey) -> tuple[dict[str, Any], str]:
 
 def _shares_tag(survey: Survey, origin: Origin, name: str) -> bool:
     writers = [
-        other for other, tag in survey.metrics if tag == name and other.source == "tensorboard" and not other.precedence
+        other
+        for other, tag in survey.metrics
+        if tag == name and other.source == "tensorboard" and other.precedence == Precedence.LOGGED
     ]
     return origin in writers and len(writers) > 1
 

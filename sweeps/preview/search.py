@@ -80,7 +80,9 @@ def search_lines(sweep: Sweep, specs: list[TrialSpec]) -> Iterator[str]:
         rungs := sweep.rungs(spec := max(specs[:_MOST_DRAWN], key=lambda each: len(sweep.rungs(each))))
     ):
         shown = [
-            f"1 in {eta:g} after {metric.step or 'epoch'} {step / sweep.per_epoch(spec):g}"
+            f"1 in {eta:g} after {sweep.share_done(spec, step):.0%} of training"
+            if sweep.goes_by_shares
+            else f"1 in {eta:g} after {metric.step or 'epoch'} {step / sweep.per_epoch(spec):g}"
             for step, eta in list(rungs.items())[:4]
         ]
         yield f"Early stopping lets trials go on: {', '.join(shown)}{', and so on' * (len(rungs) > 4)}."

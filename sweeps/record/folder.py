@@ -47,18 +47,19 @@ class Recorder:
         self._journal: Journal | None = None
         self._last_epoch: dict[str, int] = {}
 
-    def write(self, event: str, **fields: Any) -> None:
+    def write(self, event: str, in_batch: bool = False, /, **fields: Any) -> None:
+        """An event `in_batch` is stored with the next."""
         if not self._still_ours():
             raise StorageError(
                 f"another launch took over {self.folder.shown} while this one could not reach it. Let that one finish."
             )
         self._journal = self._journal or open_journal(self.folder, self.launch)
         seq = self.record.events + 1
-        if event == "epoch":  # an object store may lag behind a trial, but by one epoch at most
+        if event == "epoch" and not in_batch:  # an object store may lag behind a trial, but by one batch at most
             self._journal.wait_for(self._last_epoch.get(fields["trial"], 0))
             self._last_epoch[fields["trial"]] = seq
         entry = {"seq": seq, "event": event, "time": time.time(), "clock": round(self.clock(), 4), **fields}
-        self._journal.append(entry, durable=event not in _UNSYNCED)
+        self._journal.append(entry, durable=event not in _UNSYNCED and not in_batch)
         self.record.apply(entry)
 
     def wait_until_stored(self, seq: int) -> None:

@@ -111,21 +111,21 @@ class CheckpointKeeper:
         files.remove(name)
         return name
 
-    def _resumable(self, trial: Trial) -> list[Checkpoint]:
+    def resumable(self, trial: Trial) -> list[Checkpoint]:
         """A task's own checkpoint may turn out unusable, so the one before it is kept too."""
         files = self._files.get(trial.id, set())
         whole = (saved for saved in trial.checkpoints if saved.is_resumable and saved.paths <= files)
         return list(itertools.islice(whole, 2))
 
     def resume_point(self, trial: Trial) -> Checkpoint | None:
-        return next(iter(self._resumable(trial)), None)
+        return next(iter(self.resumable(trial)), None)
 
     def prune(self, trial: Trial, keep_weights: bool) -> None:
         """Leaves what an unfinished trial resumes from, and the scoring epoch's weights if they are wanted."""
         paused = trial.id in self.paused
         scored = scoring_checkpoint(trial) if (keep_weights or paused) and self.weights_of(trial) else None
         needed = scored.scored_paths if scored else set()
-        for saved in self._resumable(trial) if trial.may_go_on or paused else ():
+        for saved in self.resumable(trial) if trial.may_go_on or paused else ():
             needed |= saved.paths
         files = self._files.get(trial.id, set())
         self._delete_all_but(files, needed)

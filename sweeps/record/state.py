@@ -194,7 +194,10 @@ class Record:
 
     def _on_saved(self, event: Event) -> None:
         self._on_facts(event)
-        self.trials[event["trial"]].saved += filter(None, [_checkpoint(event)])
+        if saved := _checkpoint(event):  # it replaces any that followed the same report, or a later one
+            trial = self.trials[event["trial"]]
+            trial.saved = [*(earlier for earlier in trial.saved if earlier.step < saved.step), saved]
+            trial.candidates[saved.name] = event.get("candidates", 1)
 
     def _on_worked(self, event: Event) -> None:
         attempt = self.trials[event["trial"]].attempts[-1]
@@ -220,6 +223,7 @@ class Record:
                 _checkpoint(event),
                 place=event.get("place", ""),
                 counters=event.get("counters", {}),
+                share=event.get("share"),
             )
         )
         trial.checked_in = launch.number if event["step"] == 1 else trial.checked_in

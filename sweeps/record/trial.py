@@ -48,6 +48,8 @@ class Epoch:
     """Where a script gave it, such as a line's number."""
     counters: dict[str, float] = field(default_factory=dict)
     """The epoch and the step as a loop of the task's own counts them."""
+    share: float | None = None
+    """The fraction of training that such a loop had done, or 0 while that was unknown."""
     given: dict[str, float] = field(init=False)
     """The metrics as the task gave them. In `metrics`, the sweep's own is the mean over `metric.window`."""
 
@@ -98,6 +100,8 @@ class Trial:
     epochs: list[Epoch] = field(default_factory=list)
     saved: list[Checkpoint] = field(default_factory=list)
     """Our copies of the checkpoints that a loop of the task's own wrote."""
+    candidates: dict[str, int] = field(default_factory=dict)
+    """For each of those, how many of its files or folders a script might go on from."""
     attempts: list[Attempt] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     """What only the worker knows. docs/reference/record.md lists the keys."""
@@ -116,7 +120,7 @@ class Trial:
     passed: int = 0
     """The last rung from which it was resumed. If it starts over, it does not pause until after that."""
     pauses: list[int] = field(default_factory=list)
-    """Every rung from which it was resumed."""
+    """Every report after which it was resumed."""
     epochs_spent: float = 0
     """The epochs that it has trained, including those from before it started over."""
     arrivals: list[int] = field(default_factory=list)
@@ -202,7 +206,7 @@ class Trial:
     def reopen(self) -> None:
         if self.paused:
             self.passed = self.ending["rung"]
-            self.pauses.append(self.passed)
+            self.pauses.append(len(self.epochs))
         self.status, self.ending = "interrupted", {}
 
     @property

@@ -73,7 +73,7 @@ def summary(reports: Reports) -> str:
     errors = verdict.first_errors(evidence, most=1) if evidence.standings.winner else []
     following = [f"Next: python -m sweeps.run {shlex.quote(folder.show('next.yaml'))}"] if reports.advice else []
     sections = [
-        _ranking(evidence),
+        [*_ranking(evidence), printable(verdict.goal(evidence))],
         *([f"{who}:", text] for who, text in errors),
         [printable(verdict.headline(evidence)), *verdict.certainty(evidence)],
         _front(evidence),

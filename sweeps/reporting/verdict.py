@@ -29,14 +29,18 @@ def tally(evidence: Evidence) -> str:
     )
 
 
-def order(evidence: Evidence) -> str:
-    """What the ranking goes by."""
-    ranked, metric = evidence.standings.ranked, evidence.metric
-    statuses = {trial.status for trial in ranked if trial.score is not None}
-    rules = [
+def goal(evidence: Evidence) -> str:
+    metric = evidence.metric
+    return (
         f"Ranked by the {metric.summary} {metric.name}{f' over {metric.window} reports' * bool(metric.window)}, "
         f"{'highest' if evidence.objectives.maximize else 'lowest'} first."
-    ]
+    )
+
+
+def order(evidence: Evidence) -> str:
+    """What the ranking goes by."""
+    ranked, rules = evidence.standings.ranked, [goal(evidence)]
+    statuses = {trial.status for trial in ranked if trial.score is not None}
     if evidence.file.average_over:
         rules += ["A completed trial's metrics are the means of its runs, and its epochs and time are the first run's."]
     rules += ["The finalists lead, in the order of their means on fresh seeds."] * bool(evidence.standings.finalists)
@@ -221,8 +225,8 @@ def _own_reruns(best: Finalist) -> list[str]:
         return ["It gave no score on any fresh seed: do not rely on this winner."]
     if best.ignores_seed:
         return [
-            "The seed had no effect: its reruns gave the very same curve, so they cannot tell luck from merit. "
-            "If the task sets a seed of its own, have it take `seed`; in a command, that is ${seed}."
+            "The seed had no effect: its reruns drew the same numbers, so they cannot tell luck from merit. "
+            "If the task sets a seed of its own, have it take `seed`; in a command, add a word such as --seed=${seed}."
         ]
     low, high = best.interval
     spread = f" (95% interval {number(low)} to {number(high)})" if len(best.scores) > 1 else ""

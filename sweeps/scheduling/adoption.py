@@ -10,6 +10,7 @@ from sweeps.record.inputs import Inputs
 from sweeps.record.state import Record
 from sweeps.record.trial import BUDGETS, MACHINES_FAULTS, STEERED, Trial
 from sweeps.scheduling.average_over import averaged
+from sweeps.scheduling.positions import all_reached, reached_in_hindsight
 from sweeps.scheduling.stopping import EarlyStopper
 from sweeps.spec.space.search_space import Parameter, Point
 from sweeps.spec.space.trial_spec import TrialResources, TrialSpec, whole
@@ -165,7 +166,8 @@ def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep, l
         found.clear()
         for trial in trials:
             rungs, curve = sweep.rungs(specs[trial.id]), _rescored(trial, sweep)
-            for reports, step in sweep.rungs_reached(specs[trial.id], curve).items():
+            reached = [each for _, each in all_reached(sweep, specs[trial.id], trial)]
+            for reports, step in [*reached, *reached_in_hindsight(sweep, specs[trial.id], trial)]:
                 number, eta = list(rungs).index(step), rungs[step]
                 if (metrics := sweep.file.objectives.at_rung(curve[:reports])) is None:
                     continue
@@ -173,7 +175,7 @@ def _misjudged(trials: list[Trial], specs: dict[str, TrialSpec], sweep: Sweep, l
                     trial.id,
                     number,
                     sweep.file.objectives.standing(metrics),
-                    sweep.is_warming(specs[trial.id], trial.facts, step),
+                    sweep.is_warming(specs[trial.id], trial.facts, reports),
                     eta,
                 )
                 if passes and trial.status == "stopped" and step == trial.ending.get("rung", len(trial.epochs)):

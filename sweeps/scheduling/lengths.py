@@ -1,6 +1,7 @@
 """How long trials train: from their settings, and where those do not say, from the trials so far."""
 
 from sweeps.record.trial import Trial
+from sweeps.scheduling.positions import Reported, position
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
 
@@ -33,12 +34,14 @@ class Lengths:
         others = self.to_finish(spec) - self.to_finish(spec) / self._runs
         return 0 if trial.finished else self.to_finish(spec, trial.epochs_run) - others * (trial.confirms is not None)
 
-    def may_be_last(self, spec: TrialSpec, number: int, position: float) -> bool:
+    def may_be_last(self, spec: TrialSpec, number: int, report: Reported, lead: int) -> bool:
         """Whether a loop of the task's own may be about to save its model. A stop would then only lose that."""
         if self._sweep.runner.follows_training:
             return False
-        length = self._sweep.length(spec)
         counts_from_0 = self._sweep.file.metric.step is not None
-        if length and length - counts_from_0 <= position <= length:
+        length, at = self._sweep.length(spec), position(self._sweep, number, report)
+        if report.share:  # an untrained first report may be the first of epochs that are counted from 0
+            return report.share * (1 + lead / max(number - lead, 1)) > 1 - 1e-9 or (counts_from_0 and at + 1 == length)
+        if length and length - counts_from_0 <= at <= length:
             return True
-        return (number >= self._most_reports or number in self._last_reports) and not (length and position < length)
+        return (number >= self._most_reports or number in self._last_reports) and not (length and at < length)

@@ -11,8 +11,17 @@ from typing import Any
 from sweeps.messages import Report
 from sweeps.record.trial import MACHINES_FAULTS, STEERED, UNSCORED, Trial
 from sweeps.scheduling.lengths import Lengths
+from sweeps.scheduling.positions import (
+    Reached,
+    Reported,
+    all_reached,
+    reached_at,
+    reached_in_hindsight,
+    untrained_reports,
+)
 from sweeps.scheduling.promotion import Paused, Promotion
 from sweeps.scheduling.samplers.base import Observation, Sampler
+from sweeps.scheduling.shares import Shares
 from sweeps.scheduling.standings import rank_key
 from sweeps.scheduling.stopping import EarlyStopper
 from sweeps.scheduling.twins import TWINS_WITHIN, distance
@@ -64,14 +73,16 @@ class Scheduler:
         self.ranked: list[Trial] = []
         """The trials that have ended or are paused, the best first."""
         self._unfinished: deque[Trial] = deque()
-        self._due: dict[str, int] = {}
-        """For each trial that is to stop or pause at its next chance, the rung that says so."""
+        self._due: dict[str, Reached] = {}
+        """For each trial that is to stop or pause at its next chance, the rung that says so, and since when."""
         self._starts_over = self.is_finishing = False
         self._has_contender = False
         """Whether a trial other than the baseline has completed."""
-        self.lengths = Lengths(sweep)
+        self.lengths, self.shares = Lengths(sweep), Shares(sweep)
         self._shortest = min(sweep.survey.specs, key=lambda spec: spec.settings.training.epochs)
-        self._replay(list(trials), specs)
+        trials = list(trials)
+        sweep.learnt.update("resumes" for trial in trials if "resumes_by" in trial.facts)
+        self._replay(trials, specs)
         known = {each.identity for each in self.specs.values()}
         baseline = {sweep.baseline.identity} if sweep.baseline else set()
         self._baseline = sweep.baseline if baseline - known else None
@@ -88,11 +99,10 @@ class Scheduler:
         happenings: list[tuple[int, Trial, int | None, int]] = []
         for trial in trials:
             happenings.append((trial.entered_at, trial, None, 0))
-            reached = self._sweep.rungs_reached(specs[trial.id], (epoch.metrics for epoch in trial.epochs))
             happenings += [
-                (trial.arrivals[step - 1], trial, step, rung)
-                for step, rung in reached.items()
-                if step != trial.final_step
+                (trial.arrivals[shown_by - 1], trial, *reached)
+                for shown_by, reached in all_reached(self._sweep, specs[trial.id], trial)
+                if shown_by != trial.final_step
             ]
             self.lengths.on_report(len(trial.epochs))
             if trial.finished:
@@ -229,22 +239,38 @@ class Scheduler:
         self.lengths.on_report(step)
         if step == 1:
             self._due.pop(trial.id, None)
-        position = sweep.position(step, report.metrics)
-        before = sweep.position(step - 1, trial.epochs[step - 2].metrics) if step > 1 else 0
-        if rung := sweep.rung_reached(spec, before, position):
+        facts = trial.facts | report.facts
+        lead = untrained_reports(facts, trial.epochs[0] if step > 1 else report)
+        for number, rung in reached_at(sweep, spec, trial, step, report, lead):
             curve = [*(epoch.metrics for epoch in trial.epochs[: step - 1]), trial.smoothed(report.metrics, step)]
-            passes = self._passes(trial, rung, curve, trial.facts | report.facts)
+            passes = self._passes(trial, rung, curve[:number], facts)
             if passes is None or trial.is_baseline or rung <= trial.passed:
-                return Continue()
+                continue
             if sweep.pauses:
-                self._due[trial.id] = rung
+                self._due[trial.id] = Reached(self._due[trial.id].report if trial.id in self._due else step, rung)
             elif not passes:
-                self._due.setdefault(trial.id, rung)
-        if trial.id not in self._due or report.stale or self.lengths.may_be_last(spec, step, position):
+                self._due.setdefault(trial.id, Reached(step, rung))
+        if (due := self._due.get(trial.id)) is None or report.stale:
             return Continue()
-        if not sweep.pauses:
-            return Stop(self._due[trial.id])
-        paused = self._pause(trial, rung := self._due.pop(trial.id))
+        # A script saves after its report, or only now and then. It pauses at that save, unless none comes.
+        awaits_save = sweep.runner.is_overheard and sweep.pauses and sweep.resumes and not self._starts_over
+        if awaits_save and step < max(2 * due.report, due.report + 2):
+            return Continue()
+        return self._decide(trial, step, report, lead, epochs_left)
+
+    def on_checkpoint(self, trial: Trial, epochs_left: float) -> Continue | Stop:
+        """For a script that has saved, and could go on from there."""
+        if trial.id not in self._due or not self._sweep.pauses:
+            return Continue()
+        lead = untrained_reports(trial.facts, trial.epochs[0])
+        return self._decide(trial, len(trial.epochs), trial.epochs[-1], lead, epochs_left)
+
+    def _decide(self, trial: Trial, step: int, report: Reported, lead: int, epochs_left: float) -> Continue | Stop:
+        if self.lengths.may_be_last(self.specs[trial.id], step, report, lead):
+            return Continue()
+        if not self._sweep.pauses:
+            return Stop(self._due[trial.id].rung)
+        paused = self._pause(trial, rung := self._due.pop(trial.id).rung)
         if self._to_resume(epochs_left, ()) is not paused:
             return Stop(rung, paused=True)
         del self._promotion.paused[trial.id]
@@ -259,10 +285,13 @@ class Scheduler:
 
     def on_end(self, trial: Trial) -> None:
         """Ranks a trial that has ended or paused. With `average_over`, it stands for all the runs of its setting."""
+        for report, rung in reached_in_hindsight(self._sweep, self.specs[trial.id], trial):
+            self._passes(trial, rung, [epoch.metrics for epoch in trial.epochs[:report]], trial.facts)
         self._sampler.ended(trial)
         bisect.insort(self.ranked, trial, key=rank_key)
         if trial.status == "completed" and trial.scoring_epoch:
             self.lengths.on_completed(trial)
+            self.shares.on_completed(trial, self.specs[trial.id])
             self._has_contender |= not trial.is_baseline
             self._observe(trial, None, 0.0, trial.compared_metrics)
         elif trial.status in UNSCORED and trial.ending.get("reason") not in MACHINES_FAULTS:
@@ -277,7 +306,7 @@ class Scheduler:
         self._observe(trial, step, math.log(sweep.share_done(spec, step)), metrics, earlier)
         if trial.is_baseline and sweep.pauses and sweep.offers.ranks_paused:
             return True  # it goes on anyway, and would take the turn of a trial that the model chose
-        rungs, warming = sweep.rungs(spec), sweep.is_warming(spec, facts, step)
+        rungs, warming = sweep.rungs(spec), sweep.is_warming(spec, facts, len(curve))
         return self._stopper.goes_on(
             trial.id, list(rungs).index(step), self._objectives.standing(metrics), warming, rungs[step]
         )

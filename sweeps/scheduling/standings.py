@@ -102,6 +102,18 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
     return mean(values) - margin, mean(values) + margin
 
 
+def _began_alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """With the same weights and the same first gradient, but for a GPU's jitter. With no optimizer, the same seeds."""
+    if "start" not in first or "start" not in second:
+        return bool(first.get("own_seeds")) and first["own_seeds"] == second.get("own_seeds")
+    (weights, draws), (other_weights, other_draws) = first["start"], second["start"]
+    are_sizes = isinstance(draws, float) and isinstance(other_draws, float)
+    return bool(
+        weights == other_weights
+        and (math.isclose(draws, other_draws, rel_tol=1e-4) if are_sizes else draws == other_draws)
+    )
+
+
 @dataclass(frozen=True)
 class Finalist:
     trial: Trial
@@ -131,11 +143,11 @@ class Finalist:
 
     @property
     def ignores_seed(self) -> bool:
-        """Whether its runs all gave the very same curve, and so show nothing about luck."""
+        """Whether its runs all began alike or gave the very same curve, and so show nothing about luck."""
         runs = [self.reruns[seed] for seed in self.scores]
         runs += [self.trial] * (len(runs) == 1)
         curves = {tuple(epoch.metrics.get(run.metric.name) for epoch in run.epochs) for run in runs}
-        return len(runs) > 1 and len(curves) == 1
+        return len(runs) > 1 and (len(curves) == 1 or all(_began_alike(run.facts, runs[0].facts) for run in runs))
 
     @property
     def interval(self) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from trainables.config.fields import Block, PositiveCount, one_of
 
-Source = Literal["auto", "wandb", "tensorboard", "stdout", "log", "file"]
+Source = Literal["auto", "trainer", "wandb", "tensorboard", "stdout", "log", "file"]
 
 
 def _usable_pattern(pattern: str) -> str:
@@ -18,6 +18,18 @@ def _usable_pattern(pattern: str) -> str:
     if compiled.groups != 1 and not compiled.groupindex:
         raise ValueError(f"it has {compiled.groups} groups. Put brackets around the number alone: 'loss: ([0-9.e+-]+)'")
     return pattern
+
+
+def series_words(series: str) -> tuple[str | None, set[str]]:
+    """The word that a value must follow, and those that it must not."""
+    parts = re.findall(r"(not )?after (\w+)", series)
+    return next((word for no, word in parts if not no), None), {word for no, word in parts if no}
+
+
+def _usable_series(series: str) -> str:
+    if not re.fullmatch(r"all|last|(not )?after \w+(, not after \w+)*", series):
+        raise ValueError("write all, last, or words in quotes, as in 'after val, not after train'")
+    return series
 
 
 def group_name(metric: str) -> str:
@@ -34,14 +46,17 @@ class Metric(Block):
         Literal["minimize", "maximize"],
         one_of("minimize", "maximize", minimise="minimize", min="minimize", maximise="maximize", max="maximize"),
     ] = "minimize"
-    """Whether lower or higher is better. It must be given unless the name contains `loss`."""
+    """Whether lower or higher is better. It must be given unless the name contains `loss`, with no `neg`."""
     summary: Annotated[Literal["best", "last"], one_of("best", "last")] = "best"
     """Which report gives a trial its score and its weights."""
     pattern: Annotated[str, Field(max_length=1000), AfterValidator(_usable_pattern)] | None = None
     """For a script, a regular expression that finds the metric in a printed line. It has one group, or named groups for
     several metrics."""
     source: Annotated[Source, one_of(*get_args(Source))] = "auto"
-    """Where a script's metric is read. `auto` takes a logged value before a printed one."""
+    """Where a script's metric is read. `auto` takes a Trainer's or a logged value before a printed one."""
+    series: Annotated[str, Field(max_length=1000), AfterValidator(_usable_series)] | None = None
+    """Which values count, where a script gives the metric in several series: `all`, the `last` series, or words such as
+    `after val, not after train`. The sweep asks for it when it is needed."""
     file: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     """For a script, the path or glob of a CSV, JSON lines or TensorBoard file that holds the metric. It may start with
     `${trial_dir}`."""
@@ -55,7 +70,8 @@ class Metric(Block):
         groups = re.compile(self.pattern or "").groupindex
         if groups and group_name(self.name) not in groups:
             raise ValueError(f"no group of the pattern gives the metric. Name one (?P<{group_name(self.name)}>...)")
-        if "goal" not in self.model_fields_set and "loss" not in self.name.lower():
+        is_loss = "loss" in self.name.lower() and not re.search(r"(?i)(?<![a-z])(neg|minus)", self.name)
+        if "goal" not in self.model_fields_set and not is_loss:
             raise ValueError(f"is a higher {self.name} better or worse? Add `goal: maximize` or `goal: minimize`")
         if self.pattern and (self.file or self.source not in ("auto", "stdout")):
             raise ValueError("`pattern` reads printed lines, and no other source. Delete it, or `file` and `source`")

@@ -1,8 +1,8 @@
 """A checked sweep file, and what follows from it: its method, its runner, and each trial's length and rungs."""
 
-import itertools
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,8 @@ class Sweep(Draft):
     survey: Survey
     baseline: TrialSpec | None
     enqueued: list[TrialSpec]
+    learnt: set[str] = field(default_factory=set, compare=False)
+    """`resumes`, once a script has shown that it can with no key."""
 
     @property
     def specs(self) -> list[TrialSpec]:
@@ -58,11 +60,16 @@ class Sweep(Draft):
     def resumes(self) -> bool:
         """Whether its trials can go on from a checkpoint."""
         if self.code.command:
-            return self.file.resume is not None
+            return self.file.resume is not None or ("resumes" in self.learnt and self.may_resume)
         train = self.maker.router.signatures.get("train")
         return train is None or all(
             takes_checkpoint(train, spec.settings.arguments.get("train", {})) for spec in self.survey.specs[:1]
         )
+
+    @property
+    def may_resume(self) -> bool:
+        """Only `resume: false` forbids it."""
+        return self.file.resume is not None or "resume" not in self.file.model_fields_set
 
     @property
     def method(self) -> Method:
@@ -93,26 +100,33 @@ class Sweep(Draft):
         given = training.epochs if "epochs" in training.model_fields_set and counts_epochs(step) else None
         return named or given or named_length(spec.defaults["train"], step)
 
+    @cached_property
+    def goes_by_shares(self) -> bool:
+        """Whether rungs fall at shares of a loop of the task's own, however often that reports."""
+        settings = self.file.early_terminate
+        return bool(settings and not (settings.min_iter or settings.max_iter or self.runner.follows_training))
+
+    def span(self, spec: TrialSpec) -> int | None:
+        """The position at which training ends. A short or unknown length is scaled, to make room for two rungs."""
+        settings, length = self.file.early_terminate, self.length(spec)
+        return max(length or 0, math.ceil(settings.eta**2)) if settings and self.goes_by_shares else length
+
     def rungs(self, spec: TrialSpec) -> dict[int, float]:
-        """Where this trial may be stopped, each with its eta: in evaluations, or in the units of `metric.step`."""
-        if (length := self.length(spec)) not in self._rungs:
-            self._rungs[length] = self._place_rungs(length)
-        return self._rungs[length]
+        """The positions at which this trial may be stopped, each with its eta."""
+        if (key := (self.span(spec), len(self.learnt))) not in self._rungs:
+            self._rungs[key] = self._place_rungs(key[0])
+        return self._rungs[key]
 
     @cached_property
-    def _rungs(self) -> dict[int | None, dict[int, float]]:
+    def _rungs(self) -> dict[tuple[int | None, int], dict[int, float]]:
         return {}
 
-    def _place_rungs(self, length: int | None) -> dict[int, float]:
+    def _place_rungs(self, span: int | None) -> dict[int, float]:
         if (settings := self.file.early_terminate) is None:
             return {}
-        # A loop of the task's own reports as often as it likes. Only automatic rungs go by its length.
-        placed = settings.min_iter or settings.max_iter
-        if length is None and not placed:
-            settings = settings.model_copy(update={"min_iter": 1})
-        open_ended = placed and not self.runner.follows_training
+        is_open_ended = not (self.runner.follows_training or self.goes_by_shares)
         by_rank = not (self.pauses and self.offers.ranks_paused)
-        return place_rungs(settings, _UNKNOWN_LENGTH if open_ended or length is None else length, by_rank)
+        return place_rungs(settings, _UNKNOWN_LENGTH if is_open_ended or span is None else span, by_rank)
 
     def averaged_at(self, spec: TrialSpec) -> list[int]:
         """The rungs at which averaged weights are scored. Unasked, `evaluate` is not run twice: it may write files."""
@@ -120,33 +134,22 @@ class Sweep(Draft):
         is_wanted = weights == "averaged" or (weights is None and "evaluate" not in self.maker.router.signatures)
         return list(self.rungs(spec)) if is_wanted and self.runner.follows_training else []
 
-    def position(self, number: int, metrics: Mapping[str, float]) -> float:
-        """How far a trial is at one of its reports, in the units of its rungs."""
-        return metrics.get(self.file.metric.step or "", number)
-
-    def rung_reached(self, spec: TrialSpec, before: float, now: float) -> int | None:
-        """The last rung that a trial has passed on its way between two positions."""
-        return max((rung for rung in self.rungs(spec) if before < rung <= now), default=None)
-
-    def rungs_reached(self, spec: TrialSpec, curve: Iterable[Mapping[str, float]]) -> dict[int, int]:
-        """The rung at each report that reached one, by the report's number."""
-        positions = [0, *(self.position(number, metrics) for number, metrics in enumerate(curve, 1))]
-        pairs = enumerate(itertools.pairwise(positions), 1) if self.rungs(spec) else ()
-        return {number: rung for number, pair in pairs if (rung := self.rung_reached(spec, *pair))}
-
     def per_epoch(self, spec: TrialSpec) -> int:
         """The number of evaluations in an epoch."""
         return spec.settings.training.evaluations_per_epoch if self.runner.follows_training else 1
 
-    def is_warming(self, spec: TrialSpec, facts: Mapping[str, Any], step: int) -> bool:
-        return counts_epochs(self.file.metric.step) and facts.get("warmup_epochs", 0) > step / self.per_epoch(spec)
+    def is_warming(self, spec: TrialSpec, facts: Mapping[str, Any], number: int) -> bool:
+        """At a report. Where no rate was seen to rise, a parameter such as `warmup_epochs` tells."""
+        if facts.get("warming_until") or "rate" in facts:
+            return bool(number <= facts.get("warming_until", 0))
+        return counts_epochs(self.file.metric.step) and facts.get("warmup_epochs", 0) > number / self.per_epoch(spec)
 
     def share_done(self, spec: TrialSpec, step: int) -> float:
         """The fraction of training that is done at a rung."""
         if self.runner.follows_training:
             return step / spec.settings.training.evaluations
         guess = spec.settings.training.epochs * (min(self.rungs(spec)) if self.file.metric.step else 1)
-        return step / max(self.length(spec) or guess, 1.5 * step)
+        return step / max(self.span(spec) or guess, 1.5 * step)
 
     def to_mapping(self) -> dict[str, Any]:
         """A sweep file that means the same from any folder."""

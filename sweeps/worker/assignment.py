@@ -60,6 +60,8 @@ class Assignment:
     trial_dir: str
     folders: dict[str, Any] = field(default_factory=dict)
     """What `hooks.enter` takes."""
+    job_dir: str = ""
+    """A folder that all ranks of the node see, and that goes when the job ends."""
 
     @property
     def threads(self) -> float:

@@ -1,6 +1,7 @@
 """The host runs jobs one after another, each in a process of its own, and watches over that process."""
 
 import contextlib
+import itertools
 import os
 import select
 import signal
@@ -24,6 +25,7 @@ from sweeps.worker.forking.templates import Process, Templates, is_readable
 from sweeps.worker.gpu_health import blame
 from sweeps.worker.log import TrialLog, log_name
 from sweeps.worker.own_loop import OwnLoopWatch
+from sweeps.worker.script import Script
 from sweeps.worker.stopping import Termination
 from sweeps.worker.tail import Tail
 from trainables.failures import Failure, TrialEnded
@@ -60,7 +62,7 @@ class _Run:
     def __init__(self, host: Host, job: Job, placement: Placement, folder: Folder) -> None:
         self._host, self._job, self._folder, self._templates = host, job, folder, host.templates
         self._trial_dir = TrialDir(job, placement, self._templates.code, folder)
-        self._given = Assignment(job, host.output, placement, self._trial_dir.path)
+        self._given = Assignment(job, host.output, placement, self._trial_dir.path, job_dir=self._trial_dir.job_dir)
         self._mask, self._spoke = self._templates.code.mask, time.monotonic()
         self._is_own_loop = not RUNNERS[job.runner].follows_training
         # Libraries read a script's rank as they are imported, so each rank has templates of its own.
@@ -70,6 +72,7 @@ class _Run:
         self._heard, self._said_silent = time.monotonic(), False
         self._stopped, self._kill_at = False, float("inf")
         self._termination: Termination | None = None
+        self._script: Script | None = None
         self._closing: list[Message] = []  # held back until the process is gone, so that its files and log are whole
 
     def batches(self) -> Batches:
@@ -152,41 +155,63 @@ class _Run:
             tree, began = self._trial_dir.tree, f"{process.notes}.began"
             if self._is_own_loop:
                 self._given = replace(self._given, folders=self._trial_dir.folders)
-                watch = OwnLoopWatch(self._given, code, file_notes.ledger, tree, self._folder, process.pid)
+                watch = OwnLoopWatch(self._given, code, file_notes.ledger, tree, self._folder, process)
+                self._script = watch.script
             with contextlib.suppress(OSError):  # it has ended already, which shows next
                 process.channel.send(self._given)
             notes, muted = Tail(process.notes), Tail(f"{process.notes}.muted")
             ended, status, said_goodbye = False, None, False
             deadline = time.monotonic() + (self._job.deadlines.timeout or float("inf"))
             sources = {process.sock.fileno(), process.channel.fileno(), *process.outputs}
+            gates = {self._script.gate.listener.fileno()} if self._script else set()
             self._pending = [*file_notes.messages(inherited, self._began_of_templates), *self._obstacles()]
             while not ended:
-                if ended := process.sock.fileno() in _wait(sources):
+                if ended := process.sock.fileno() in _wait(sources | gates):
                     status = receive_number(process.sock)
                     if status is None:  # its template was lost
                         kill_group(process.pid)
+                if self._script:  # first, so that all that came before the call is read with it
+                    self._script.gate.accept()
                 printed, sent = [_drain(pipe, sources, ended) for pipe in process.outputs], _receive(process, sources)
                 self._printed(b"".join([muted.read() if watch else b"", *printed]))
                 noted = notes.entries()
                 self._templates.compiler |= ["compiler"] in noted
                 self._pending += file_notes.messages(noted, began, tree) if noted else ()
                 said_goodbye |= Ended() in sent
-                if watch and not self._stopped:
-                    sent = list(watch.messages(printed, noted, sent, ended))
-                for message in sent:
-                    yield from self._pass_on(process, message)
+                if watch:
+                    sent = list(watch.messages(printed, noted, sent, ended, self._stopped))
+                for message, following in itertools.zip_longest(sent, sent[1:]):
+                    if self._is_scored(message) and self._is_scored(following) and self._script:
+                        self._pending.append(message)  # one answer serves the whole batch
+                    else:
+                        yield from self._pass_on(process, message)
                 if not ended:
                     deadline = self._watch(process, deadline)
                     yield from self._pass_on_notices(process)
+                    self._attend_gate(process)
             if not (self._stopped or said_goodbye or self._closing):
                 if watch and code.command and status == 0:
-                    self._closing += watch.outcome(self._log.recent)
+                    self._closing += [watch.script.outcome(self._log.recent)] if watch.script else []
                 else:
                     is_script = code.command is not None
                     self._closing.append(
                         Failed(unexpected_end(status, oom_kills() > kills, self._log.recent, is_script))
                     )
             self._closing[:0] = [*self._pending, *file_notes.changed_opened(), *(watch.close() if watch else ())]
+
+    def _is_scored(self, message: Message | None) -> bool:
+        return isinstance(message, Report) and not (self._stopped or self._closing)
+
+    def _attend_gate(self, process: Process) -> None:
+        """A script that is to stop is ended at its next safe place."""
+        if not (script := self._script):
+            return
+        is_waiting = self._stopped and self._kill_at == float("inf")
+        if is_waiting and script.gate.is_safe_to_stop(script.metrics.count):
+            self._terminate(process, by_signal=True)
+        elif script.is_held or (is_waiting and script.gate.call and script.gate.call.kind == "step"):
+            return
+        script.gate.answer(script.metrics.count, stop=self._termination is not None)
 
     def _pass_on(self, process: Process, message: Message) -> Batches:
         self._heard = time.monotonic()
@@ -208,8 +233,9 @@ class _Run:
     def _pass_on_notices(self, process: Process) -> Batches:
         """Also with none, so that the job can be stopped."""
         self._pending += self._silence(lambda number: kill_group(process.pid, number))
-        notices: list[Message] = [message for message in self._pending if isinstance(message, Notice)]
-        self._pending = [message for message in self._pending if not isinstance(message, Notice)]
+        kinds = Notice | Remark if self._is_own_loop else Notice
+        notices: list[Message] = [message for message in self._pending if isinstance(message, kinds)]
+        self._pending = [message for message in self._pending if not isinstance(message, kinds)]
         if not (yield from self._say(notices)):
             self._stop(process, by_signal=Heartbeat() in notices)
 
@@ -221,10 +247,17 @@ class _Run:
 
     def _stop(self, process: Process, by_signal: bool = False) -> None:
         """The built-in loop has nothing to tidy. `report` raises in a function, and a script gets a signal."""
-        if not self._stopped:
-            if RUNNERS[self._job.runner].is_overheard or by_signal:
-                self._termination = Termination(process.pid)
-            self._stopped, self._kill_at = True, time.monotonic() + RUNNERS[self._job.runner].grace_seconds
+        if self._stopped:
+            return
+        if self._script and not self._closing and self._job.purpose != "canary":
+            self._stopped = True
+            self._script.gate.ask_to_stop(self._script.metrics.count)
+        else:
+            self._terminate(process, RUNNERS[self._job.runner].is_overheard or by_signal)
+
+    def _terminate(self, process: Process, by_signal: bool) -> None:
+        self._termination = Termination(process.pid) if by_signal else None
+        self._stopped, self._kill_at = True, time.monotonic() + RUNNERS[self._job.runner].grace_seconds
 
     def _watch(self, process: Process, deadline: float) -> float:
         """Enforces the deadlines, and gives that of the timeout anew."""

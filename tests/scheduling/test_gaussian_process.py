@@ -5,7 +5,6 @@ import pytest
 from scipy import optimize, stats
 from sklearn.gaussian_process.kernels import Matern
 
-from sweeps.scheduling.samplers import gaussian_process
 from sweeps.scheduling.samplers.acquisition import Acquisition, Seen, normal_scores
 from sweeps.scheduling.samplers.gaussian_process import Kernel, KernelInputs, Posterior
 

@@ -20,7 +20,8 @@ from sweeps.backends.ray import private
 from sweeps.backends.ray.hosting import gpu_ids, new_host, place
 from sweeps.backends.ray.mailbox import Mailbox
 from sweeps.backends.ray.protocol import NO_ROOM, Context
-from sweeps.messages import Ended, Failed, Heartbeat, Job, Message, Report
+from sweeps.messages import Ended, Failed, Heartbeat, Job, Message, Report, Saved
+from sweeps.runners import RUNNERS
 from sweeps.worker.assignment import Placement, free_port
 from sweeps.worker.endings import loss_of_worker
 from sweeps.worker.host import Batches, Host
@@ -169,13 +170,14 @@ class WarmGroup:
             if Ended() in batch:
                 ended += 1
                 closing += [(rank, each) for each in batch[:-1]]
-                if seconds := seconds_for_the_others(batch):
+                if (seconds := seconds_for_the_others(batch, stopped)) is not None:
                     group.mailbox.abort.remote(seconds)
                 continue
             if (yield batch) is False:
                 stopped = True
-                group.mailbox.abort.remote(0)
-            answer = not stopped if isinstance(batch[-1], Report | Heartbeat) else None
+                if not RUNNERS[job.runner].is_overheard:
+                    group.mailbox.abort.remote(0)
+            answer = not stopped if isinstance(batch[-1], Report | Saved | Heartbeat) else None
         if any(isinstance(message, Failed) and message.failure.gpu for _, message in closing):
             self.close()  # so that the next group gets other GPUs
         if self._group:

@@ -6,7 +6,7 @@
 import asyncio
 from typing import Any
 
-from sweeps.messages import Heartbeat, Job, Message, Report
+from sweeps.messages import Heartbeat, Job, Message, Report, Saved
 
 
 class Mailbox:
@@ -43,7 +43,7 @@ class Mailbox:
 
     async def deliver(self, rank: int, batch: list[Message]) -> bool:
         self._batches.put_nowait((rank, batch))
-        return await self._answers.get() if isinstance(batch[-1], Report | Heartbeat) else True
+        return await self._answers.get() if isinstance(batch[-1], Report | Saved | Heartbeat) else True
 
     async def next_batch(self, answer: bool | None) -> tuple[int, list[Message]]:
         if answer is not None:

@@ -59,8 +59,8 @@ def read_file_keys(document: Document, notices: list[str]) -> SweepFile:
         raise document.error(("task",), "this key is missing. Add it, or name a script as `program`")
     if file.task and file.metric.pattern:
         raise document.error(("metric", "pattern"), "only a `program` has its printed lines read. Delete the pattern")
-    if file.task and (file.metric.file or file.metric.source != "auto"):
-        at = ("metric", "file" if file.metric.file else "source")
+    if file.task and (file.metric.file or file.metric.series or file.metric.source != "auto"):
+        at = ("metric", "file" if file.metric.file else "series" if file.metric.series else "source")
         raise document.error(at, "only a `program` has sources of metrics, and a task returns its own. Delete this")
     if file.task and file.resume:
         raise document.error(

@@ -60,7 +60,7 @@ def _of_command(command: Command, file: SweepFile, workdir: Path) -> TaskCode:
     source = program if program and program.is_file() else None
     parts: list[object] = [command.words, file.metric.pattern, source and digest_of(str(source), source.read_bytes())]
     # These are left out at their defaults, so that the trials of earlier releases still count.
-    later = file.metric.model_dump(include={"source", "file"}, exclude_defaults=True)
+    later = file.metric.model_dump(include={"source", "file", "series"}, exclude_defaults=True)
     parts += filter(None, [later])
     signatures = {"train": Signature(line=1, positional=0, takes_all=True)}
     return TaskCode(

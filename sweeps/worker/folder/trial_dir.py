@@ -22,7 +22,7 @@ from sweeps.worker.assignment import Placement
 from sweeps.worker.code import Code
 from sweeps.worker.folder.tree import Tree, move
 from sweeps.worker.forking.scratch import PrivateFolder
-from sweeps.worker.resuming.copies import OwnFiles, files_in, read_manifest, restore_copy
+from sweeps.worker.resuming.copies import RESTORED, OwnFiles, files_in, read_manifest, restore_copy
 from trainables.failures import Failure, TrialEnded
 
 _SECONDS_BETWEEN_UPLOADS = 2
@@ -42,7 +42,7 @@ class TrialDir:
             self._on_node = PrivateFolder(checksum(repr(key).encode()))
             top, self._seat, self._seats = self._on_node.path, placement.local_rank, placement.local_ranks
         self.path, self._tree = f"{top}/{self._name}", Tree(f"{top}/{TREES}/{job.trial_id}")
-        self.tree = self._tree if code.in_tree else None
+        self.tree, self.job_dir = self._tree if code.in_tree else None, self._tree.folder
         self._present = Path(self._tree.folder, f"ranks-{job.token}")
         self._uploaded: dict[str, int] = {}
         self._uploaded_at, self._origins = time.monotonic(), dict[str, str]()
@@ -100,7 +100,7 @@ class TrialDir:
 
     def _restore(self) -> None:
         """A function gets a copy of its own instead."""
-        if not (self._job.checkpoint and self._code.resume):
+        if not (self._job.checkpoint and self._code.command):
             return
         own, places = OwnFiles(self.path, self.tree), hooks.Places("", self._code.workdir, self.folders)
 
@@ -110,9 +110,13 @@ class TrialDir:
             return path
 
         try:
-            present = set(read_manifest(self._job.checkpoint, self._folder).present)
+            if (manifest := read_manifest(self._job.checkpoint, self._folder)).teller:
+                restore_copy(self._job.checkpoint, self._folder, Path(self.job_dir, RESTORED).joinpath)
+                return
+            if not self._code.resume:
+                raise UnusableCheckpoint("the sweep file no longer has `resume`")
             for path in own.checkpoints(self._code.resume.checkpoint):
-                if own.name_of(path) not in present:
+                if own.name_of(path) not in manifest.present or path.is_symlink():  # a link may lead to a later one
                     own.remove(path)
             restore_copy(self._job.checkpoint, self._folder, target_of)
         except UnusableCheckpoint as error:

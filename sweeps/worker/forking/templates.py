@@ -199,7 +199,6 @@ class Templates:
         ours = (
             _FOR_ALL | (_FOR_SCRIPTS if self.code.command else {}) | {hooks.SCRATCH: self.scratch, "PYTHONPATH": paths}
         )
-        ours |= {hooks.libraries.RESUMES: "1"} if self.code.resume else {}
         # Lightning and others would take each trial for a task of `srun`.
         own = {name: value for name, value in own.items() if not name.startswith("SLURM_") or name in _OF_SLURM_JOB}
         return {"PYTHONHASHSEED": "0"} | own | ours  # so that a set has one order in every process

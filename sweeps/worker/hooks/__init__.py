@@ -1,5 +1,5 @@
-"""What every Python process of a trial does beside its own work: it notes the files that it opens and what it logs to
-wandb, keeps to its own tree and its own GPUs, and joins the sweep's Ray.
+"""What every Python process of a trial does beside its own work: it notes the files that it opens and what it logs,
+taps its optimizer, keeps to its own tree and its own GPUs, and joins the sweep's Ray.
 
 site/sitecustomize.py loads this package, under another name, into the interpreters that a trial starts. So it imports
 only the standard library, and itself relatively.
@@ -8,17 +8,20 @@ only the standard library, and itself relatively.
 import functools
 import json
 import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from . import auditing, devices, files, libraries, options, pinning, tree
+from . import adapting, auditing, devices, files, gate, libraries, options, pinning, seeds_and_signals, tap, tree
 from .files import CONFIG_SUFFIXES, MOST_FILES
 from .libraries import RAY, RAY_FILE, after_import
-from .noting import NOTES, SCRATCH, SCRIPT, TRAINABLES, TRIAL, is_muted, log, mute, note
+from .noting import NOTES, SCRATCH, SCRIPT, TRAINABLES, TRIAL, is_muted, mute, note, numbers_to_note
 from .places import FOLDERS, Places, is_installed
 
 __all__ = [
     "CONFIG_SUFFIXES", "FOLDERS", "MOST_FILES", "NOTES", "RAY", "RAY_FILE", "SCRATCH", "SCRIPT", "TRAINABLES", "TRIAL",
-    "Places", "after_import", "begin", "enter", "is_installed", "log", "note",
+    "Places", "after_import", "begin", "enter", "is_installed", "log", "note", "resume_from",
 ]  # fmt: skip
 
 
@@ -39,6 +42,31 @@ def begin() -> None:
         tree.import_from_tree(files.watch.places)
     if SCRIPT in os.environ and is_muted():
         mute()
+    if gate.GATE in os.environ:
+        follow_script()
+
+
+def follow_script() -> None:
+    tap.begin(after_import)
+    seeds_and_signals.begin(after_import)
+
+
+def log(metrics: "Mapping[str, Any]", step: "float | None" = None, checkpoint: "str | Path | None" = None) -> None:
+    """Gives the sweep that runs this script some metrics, and the file or the folder from which it could go on.
+    Outside a sweep it does nothing."""
+    if checkpoint is not None and gate.is_open() and not os.path.exists(checkpoint):
+        raise FileNotFoundError(f"sweeps.log was given the checkpoint {checkpoint}, which is not there. Save it first.")
+    if numbers := numbers_to_note(metrics):
+        note("metrics", numbers, None if step is None else float(step))
+    if checkpoint is not None and gate.GATE in os.environ:
+        running = sys.modules.get("sweeps_hooks.tap", tap)  # the copy that site/sitecustomize.py has started
+        running.current.on_checkpoint(checkpoint, "log")
+
+
+def resume_from() -> "Path | None":
+    """A copy of the last checkpoint that this trial gave to `log`, if it is to go on from there."""
+    plan = adapting.plan()
+    return Path(plan["checkpoint"]) if plan.get("teller") == "log" else None
 
 
 def enter(folders: "dict[str, Any]") -> Places:

@@ -54,10 +54,12 @@ def _on_rename(watch: Watch, source: Any, target: Any, *_: Any) -> None:
 
 def _on_remove(watch: Watch, path: Any, folder: int) -> None:
     if folder == -1:  # else the path does not start at the working directory
+        watch.replaces(path)
         watch.changes_entry(path)
 
 
 def _on_remove_tree(watch: Watch, path: Any, *_: Any) -> None:
+    watch.replaces(path)
     watch.changes_content(path, keeps_content=False)
 
 

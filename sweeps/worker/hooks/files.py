@@ -12,7 +12,7 @@ import re
 import time
 from typing import Any
 
-from . import tree
+from . import gate, tap, tree
 from .noting import NOTES, TRIAL, append, is_muted, note
 from .places import FOLDERS, Places, is_under
 
@@ -64,6 +64,8 @@ class Watch:
     def wrote(self, file: Any, how: str = ANEW) -> None:
         path = self.places.locate(file)
         begins_anew = path is not None and how != KEPT and ("read", path) not in self._noted
+        if how != KEPT:
+            self.replaces(file)
         if how == RENAMED:
             self.changes_entry(file)
         else:
@@ -71,9 +73,19 @@ class Watch:
         name = os.fsdecode(file) if isinstance(file, (str, bytes, os.PathLike)) else ""  # noqa: UP038, RUF100
         if _METRICS_FILE.search(name) and self._is_news("metrics_file", absolute := os.path.abspath(name)):
             note("metrics_file", absolute, not is_muted(), begins_anew)
+            gate.has_new_writers = True
         if path and not self.places.is_own(path) and self._is_news("written", path):
             self._enter_in_ledger(path, how)
             note("written", path, how)
+
+    def replaces(self, file: Any) -> None:
+        """A save may be about to begin."""
+        if tap.current and isinstance(file, (str, bytes, os.PathLike)):  # noqa: UP038, RUF100
+            path = self.places.locate(file)
+            if (path and path not in self.places.caches) or is_under(
+                os.path.realpath(os.fsdecode(file)), self.places.trial_dir
+            ):
+                tap.current.on_write()
 
     def made_folder(self, folder: Any) -> None:
         """The ledger gets it, since the folder that holds it then is an output, and its listing no input."""

@@ -1,4 +1,4 @@
-"""What changes in Ray, torch, Lightning, datasets, sqlite3 and multiprocessing once a trial imports them."""
+"""What changes in Ray, torch and other libraries once a trial imports them."""
 
 from __future__ import annotations
 
@@ -13,12 +13,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import auditing, wandb_calls
+from . import auditing, hugging_face, lightning, tap, wandb_calls
 from .files import Watch
 from .noting import SCRATCH, SCRIPT, before, is_muted, mute, note
 
-RAY, RESUMES = "SWEEPS_RAY_ADDRESS", "SWEEPS_RESUMES"
-_SECONDS_BETWEEN_STEP_NOTES = 0.1
+RAY = "SWEEPS_RAY_ADDRESS"
 RAY_FILE = "ray"
 """In the scratch folder: Ray's address, for a process that has no job yet. It is empty while Ray starts."""
 
@@ -85,25 +84,14 @@ def _join_sweeps_ray(ray: Any) -> None:
 def _note_save(saved: Any = None, f: Any = None, *_: Any, filename: Any = None, **__: Any) -> None:
     """torch and safetensors write from C++ and Rust, which no audit event shows."""
     auditing.handle(Watch.wrote, f or filename)
+    if tap.current and not is_muted():
+        tap.current.on_save()
 
 
 def _note_torch_saves(torch: Any) -> None:
     before(torch, "save", _note_save)
     if scripted := getattr(torch.jit, "RecursiveScriptModule", None):  # torch means to remove TorchScript
         before(scripted, "save", _note_save)
-
-
-def _note_steps(module: Any) -> None:
-    """An optimizer's step shows the host that the script has finished saving."""
-    noted = 0.0
-
-    def on_step(*_: Any) -> None:
-        nonlocal noted
-        if time.time() - noted > _SECONDS_BETWEEN_STEP_NOTES:
-            note("stepped", noted := time.time())
-
-    if RESUMES in os.environ:
-        module.register_optimizer_step_pre_hook(on_step)
 
 
 def _note_data_files(data_files: Any) -> None:
@@ -136,23 +124,6 @@ def _mute_other_ranks(distributed: Any) -> None:
         distributed.init_process_group = and_mute
 
 
-def _mute_sanity_check(module: Any) -> None:
-    """It scores two batches before any training. If Lightning renames this method, the verdict still says when every
-    trial's first report was its best."""
-    if check := getattr(module.Trainer, "_run_sanity_check", None):
-
-        @functools.wraps(check)
-        def muted(trainer: Any) -> Any:
-            undo = None if is_muted() else mute()
-            try:
-                return check(trainer)
-            finally:
-                if undo:
-                    undo()
-
-        module.Trainer._run_sanity_check = muted
-
-
 def _keep_sockets_in_scratch(util: Any) -> None:
     """multiprocessing removes its temporary folder only at an orderly exit, which a stopped trial never has.
     Child processes inherit the folder, and the launch's scratch folder is removed however the trial ends."""
@@ -166,10 +137,10 @@ def _keep_sockets_in_scratch(util: Any) -> None:
 
 def install() -> None:
     after_import("multiprocessing.util", _keep_sockets_in_scratch)
-    after_import("torch.optim.optimizer", _note_steps)
     after_import("torch.distributed", _mute_other_ranks)
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        after_import(f"{package}.trainer.trainer", _mute_sanity_check)
+        after_import(f"{package}.trainer.trainer", lightning.follow)
+    after_import("transformers.trainer", hugging_face.follow)
     after_import("sqlite3", auditing.follow_sqlite)
     after_import("datasets.data_files", _note_data_files)
     after_import("safetensors.torch", lambda module: before(module, "save_file", _note_save))

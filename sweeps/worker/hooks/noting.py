@@ -8,7 +8,7 @@ import json
 import os
 import runpy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 NOTES, SCRATCH, TRAINABLES = "SWEEPS_NOTES", "SWEEPS_SCRATCH", "SWEEPS_TRAINABLES"
@@ -33,12 +33,6 @@ def note(*entry: Any) -> None:
         append(os.environ[NOTES], entry)
 
 
-def log(metrics: Mapping[str, Any]) -> None:
-    """Gives the sweep that runs this script some metrics, as `wandb.log` would take them. Outside one, does nothing."""
-    if numbers := numbers_to_note(metrics):
-        note("metrics", numbers)
-
-
 @functools.lru_cache(None)
 def _number_reader() -> Callable[[Any], dict[str, float]]:
     return runpy.run_path(f"{TRAINABLES_FOLDER}/task/logged.py")["plain_numbers"]
@@ -58,7 +52,7 @@ def mute() -> Callable[[], None]:
     """Has this process's metrics ignored. What it prints goes to the trial's log by a file that no metric is read from.
     Gives the function that undoes this."""
     os.environ[MUTED], moved = "1", {}
-    _flush()
+    flush_streams()
     for descriptor in (1, 2):
         with contextlib.suppress(OSError, KeyError):
             if str(os.fstat(descriptor).st_ino) in os.environ[STREAMS].split():  # else the user has redirected it
@@ -67,7 +61,7 @@ def mute() -> Callable[[], None]:
                     os.dup2(file.fileno(), descriptor)
 
     def undo() -> None:
-        _flush()
+        flush_streams()
         os.environ.pop(MUTED, None)
         for descriptor, before in moved.items():
             os.dup2(before, descriptor)
@@ -76,7 +70,7 @@ def mute() -> Callable[[], None]:
     return undo
 
 
-def _flush() -> None:
+def flush_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()

@@ -1,59 +1,61 @@
-"""Which of a script's series gives the metric."""
+"""Which of all the values that a script gives make up its curve."""
 
-import re
-import time
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from sweeps.spec.metric import Metric
-from sweeps.wording import number
-from sweeps.worker.metrics.rows import Origin, Precedence, Row
+from sweeps.worker.metrics import series as splitting
+from sweeps.worker.metrics.questions import Ambiguous, Reading, among_series, selected
+from sweeps.worker.metrics.rows import Origin, Precedence, Row, counters_in
 from sweeps.worker.metrics.series import Series
 
-_SECONDS_FOR_A_LOG_CALL = 0.4  # that may follow the first printed value, and is then the better source
 _MOST_NAMES = 500
-
-Reading = tuple[str, list[float], dict[str, str]]
-"""One way to read the metric: where its values are, the values, and the keys of `metric` that choose it."""
+_SCALES = (1, 100, 0.01)  # a percentage ranks trials as its fraction does
 
 
-class Ambiguous(Exception):
-    """Two series give different values, and nothing says which is meant."""
+class Curve(NamedTuple):
+    rows: Series
+    left_out: Series = []  # noqa: RUF012
+    """Values at the last step again. They count after all if a later step follows."""
 
 
 class Choice:
-    def __init__(self, metric: Metric, proved: str | None) -> None:
-        """`proved` is the key of the origin that gave an earlier trial its score."""
-        self._metric, self._proved = metric, proved
+    def __init__(self, metric: Metric, proved: str | None, known: Sequence[float] = ()) -> None:
+        """`proved` is the key of the origin that earlier trials were read from. A resumed trial has `known` values."""
+        self._metric, self._proved, self._known = metric, proved, known
         self._source = "stdout" if metric.pattern else "file" if metric.file else metric.source
         self.all: dict[Origin, Series] = {}
-        self.chosen: Series | None = None
+        self.waiting: dict[Origin, dict[str, float]] = {}
+        """The values of rows without the metric, which join the origin's next that has it."""
         self.seen: dict[str, Origin] = {}
         """The origin of each name that it has given."""
-        self._first_at, self._compared = dict[Origin, float](), dict[Origin, int]()
-        self._printed_first: dict[str, float] = {}
         self.others: dict[str, float] = {}
         """The last value of everything else that it has logged."""
+        self.count = 0
+        """How many values of the metric it has given in all."""
 
     def add(self, row: Row) -> None:
         """What other logged sources give beside the metric joins a series' next row too. Printed lines are
         left alone, since their order among logged values is unknown."""
-        name, row = self._metric.name, self._qualified(row)
-        for given in list(row.values)[: max(_MOST_NAMES - len(self.seen), 0)]:
-            self.seen.setdefault(given, row.origin)
-        is_wanted = self._source in ("auto", row.origin.source)
-        if is_wanted and name in row.values and row.origin not in self.all:
-            self.all[row.origin], self._first_at[row.origin] = Series(row.origin, name), time.monotonic()
-            self.all[row.origin].waiting |= self.others if row.origin.source != "stdout" else self._printed_first
-        if row.origin in self.all:
-            self.all[row.origin].add(row)
-        elif row.origin.source == "stdout" and name not in row.values:
-            self._printed_first |= row.values
-        if row.origin.source != "stdout":
-            others = {key: value for key, value in row.values.items() if key != name}
-            self.others |= others
-            for series in self.all.values():
-                if series.origin != row.origin and series.origin.source != "stdout":
-                    series.waiting |= others
+        name, row, origin = self._metric.name, self._qualified(row), row.origin
+        if len(self.seen) < _MOST_NAMES:
+            self.seen = dict.fromkeys(row.values, origin) | self.seen if row.values.keys() - self.seen else self.seen
+        if row.replaces_from is not None and origin in self.all:
+            self.all[origin] = [earlier for earlier in self.all[origin] if earlier.counters["step"] < row.replaces_from]
+        is_logged = origin.source != "stdout"
+        waiting = self.waiting.setdefault(origin, dict(self.others) if is_logged else {})
+        if name in row.values and self._source in ("auto", origin.source):
+            joined = replace(row, values=waiting | row.values, counters=counters_in(row.values) | row.counters)
+            self.all.setdefault(origin, []).append(joined)
+            self.waiting[origin], self.count = {}, self.count + 1
+        else:
+            waiting |= row.values
+        if is_logged:
+            self.others |= (others := {key: value for key, value in row.values.items() if key != name})
+            for other in self.waiting.keys() - {origin}:
+                self.waiting[other] |= others if other.source != "stdout" else {}
 
     def _qualified(self, row: Row) -> Row:
         """`val/loss` also means the tag `loss` of the writer in the folder `val`."""
@@ -63,74 +65,66 @@ class Choice:
                 return replace(row, values={name if key == tag else key: value for key, value in row.values.items()})
         return row
 
-    def decide(self, ended: bool, logs_too: bool) -> Series | None:
-        """None while a better series may yet come. `logs_too` says that the script uses wandb or TensorBoard."""
-        if not (giving := [series for series in self.all.values() if series.rows]):
+    def curve(self, ended: bool, lines_after: Sequence[str] = ()) -> Curve | None:
+        """None while it is open which values count. It raises Ambiguous once that will stay open."""
+        if (origin := self._origin(ended)) is None:
             return None
-        precedence = min(series.origin.precedence for series in giving)
-        rivals = [series for series in giving if series.origin.precedence == precedence]
-        runs = sorted((series for series in rivals if series.origin.source == "wandb"), key=_run_number)
-        rivals = [series for series in rivals if series not in runs[:-1]]  # of several runs, the last one counts
-        best = self.chosen if self.chosen in rivals else rivals[0]
-        for other in rivals if precedence == Precedence.LOGGED else ():
-            if other is not best and best.differs_from(other, self._compared.get(other.origin, 0)):
-                pairs = (best, other), (other, best)
-                raise self._question([(str(own.origin), own.values, self._settling(own, rest)) for own, rest in pairs])
-            self._compared[other.origin] = min(len(best.rows), len(other.rows))
-        if best is self.chosen or ended or self._is_sure(best, logs_too):
-            self.chosen = best
-            if splits := best.by_split():
-                raise self._question([self._reading_of(word, splits) for word in splits])
-        return self.chosen
+        rows, name, answer = self.all[origin], self._metric.name, self._metric.series
+        if answer == "all":
+            return Curve(list(rows))
+        if not (chosen := selected(rows, answer) if answer and answer != "last" else rows):
+            return None
+        found = splitting.split(chosen, name, ended, self._known)
+        if answer == "last":  # any series may yet be followed by another
+            return Curve(found[-1]) if ended else None
+        curves = [series for series in found if series[1:]]
+        if curves and found[0] is not curves[0] and curves[0][0].context.words != found[0][0].context.words:
+            found = found[found.index(curves[0]) :]  # a lone value before the curve is from before training
+        if found[1:]:
+            places = {id(row): at for at, row in enumerate(rows)}
+            if ended or (
+                curves[1:] and places[id(curves[0][1])] < places[id(curves[1][1])] < places[id(curves[0][-1])]
+            ):
+                raise among_series(self._metric, found, chosen, rows)
+            return None
+        (own,) = found
+        if ended and self._first_is_best(own) and splitting.has_odd_first(own, lines_after):
+            raise among_series(self._metric, [own[:1], own[1:]], chosen, rows)
+        kept = len(own) - splitting.closing_values(own)
+        return Curve(splitting.in_order(own[:kept]) if ended else own[:kept], own[kept:])
 
-    def _is_sure(self, series: Series, logs_too: bool) -> bool:
-        origin = series.origin
-        if self._proved:
-            waits_for_a_later_run = origin.source == "wandb" and self._proved.startswith("wandb (run")
-            return origin.key == self._proved or (origin.precedence == Precedence.LOGGED and not waits_for_a_later_run)
-        if origin.precedence not in (Precedence.STDOUT, Precedence.STDERR):
-            return origin.precedence == Precedence.LOGGED
-        waited = len(series.rows) > 1 or time.monotonic() - self._first_at[origin] > _SECONDS_FOR_A_LOG_CALL
-        return self._source == "stdout" or (waited and not logs_too)
+    def _first_is_best(self, rows: Series) -> bool:
+        best = max if self._metric.goal == "maximize" else min
+        return best(rows, key=lambda row: row.values[self._metric.name]) is rows[0]
 
-    def _question(self, readings: list[Reading]) -> Ambiguous:
-        ways = "two" if len(readings) == 2 else "several"
-        lines = [f"the program gives `{self._metric.name}` in {ways} ways, which may rank the trials differently:"]
-        for where, values, keys in readings:
-            shown = ", ".join(map(number, values[:5])) + ", ..." * bool(values[5:])
-            lines += [f"  {where}: {shown}", f"    For this one, write: {self._metric_line(keys)}"]
-        return Ambiguous("\n".join([*lines, "Put one of these lines in place of the present `metric`"]))
+    def _origin(self, ended: bool) -> Origin | None:
+        giving = [origin for origin, rows in self.all.items() if rows]
+        proved = [origin for origin in giving if origin.key == self._proved]
+        if not giving or (self._proved and not proved and not ended):
+            return None
+        precedence = min(origin.precedence for origin in proved or giving)
+        rivals = [origin for origin in giving if origin.precedence == precedence]
+        runs = sorted((each for each in rivals if each.source == "wandb"), key=lambda run: int(run.run.split()[-1]))
+        best, *others = sorted((each for each in rivals if each not in runs[:-1]), key=lambda each: each not in proved)
+        for other in others if precedence <= Precedence.LOGGED else ():
+            if self._differ(self.all[best], self.all[other]):
+                raise Ambiguous(self._metric, [self._reading(best, other), self._reading(other, best)])
+        return best
 
-    def _reading_of(self, word: str, splits: dict[str, list[float]]) -> Reading:
-        """That of the printed lines with this word, or with an empty one, of those with no other split's."""
-        others = "|".join(other for other in splits if other)
-        opening = rf"\b{word}\b.*?" if word else rf"^(?!.*\b(?:{others})\b).*?"
-        pattern = rf"{opening}\b{re.escape(self._metric.name)}\W*?([-+]?[0-9.][0-9.e+-]*|nan)"
-        return f"printed after `{word}`" if word else "the other lines", splits[word], {"pattern": pattern}
+    def _differ(self, first: Series, second: Series) -> bool:
+        """Compares the values that both have. TensorBoard keeps only 32 bits."""
+        name = self._metric.name
+        pairs = [(own.values[name], theirs.values[name]) for own, theirs in zip(first, second, strict=False)]
+        return not any(
+            all(math.isclose(a * scale, b, rel_tol=1e-3, abs_tol=1e-4) or repr(a) == repr(b) for a, b in pairs)
+            for scale in _SCALES
+        )
 
-    def _settling(self, series: Series, other: Series) -> dict[str, str]:
-        origin = series.origin
-        if origin.source != other.origin.source:
-            return {"source": origin.source}
-        if not origin.run:
-            return {"file": "${trial_dir}/*tfevents*"}
-        parts = origin.run.split("/")
-        ends = ("/".join(parts[-count:]) for count in range(1, len(parts) + 1))
-        own = next((end for end in ends if not f"/{other.origin.run}".endswith(f"/{end}")), origin.run)
-        return {"name": f"{own}/{self._metric.name}"}
-
-    def _metric_line(self, changes: dict[str, str]) -> str:
-        metric = self._metric
-        keys = {"name": metric.name, "goal": metric.goal} | metric.model_dump(exclude_defaults=True) | changes
-        texts = (f"{key}: {_as_yaml(value)}" for key, value in keys.items())
-        return f"metric: {{{', '.join(texts)}}}"
-
-
-def _as_yaml(value: object) -> str:
-    if str(value).replace("/", "_").isidentifier() or not isinstance(value, str):
-        return str(value)
-    return "'{}'".format(value.replace("'", "''"))
-
-
-def _run_number(series: Series) -> int:
-    return int(series.origin.run.rpartition(" ")[2])
+    def _reading(self, origin: Origin, other: Origin) -> Reading:
+        keys = {"source": origin.source} if origin.source != other.source else {"file": "${trial_dir}/*tfevents*"}
+        if origin.source == other.source and origin.run:
+            parts = origin.run.split("/")
+            ends = ("/".join(parts[-count:]) for count in range(1, len(parts) + 1))
+            own = next((end for end in ends if not f"/{other.run}".endswith(f"/{end}")), origin.run)
+            keys = {"name": f"{own}/{self._metric.name}"}
+        return str(origin), self.all[origin], keys

@@ -26,9 +26,10 @@ class MetricFiles:
         shared: SharedFiles | None,
         has_ranks: bool = False,
         in_tree: bool = False,
+        metric: str = "",
     ) -> None:
         """With `has_ranks`, other ranks may write files of their own beside this one's."""
-        self._takes_unnoted = not has_ranks
+        self._takes_unnoted, self._metric = not has_ranks, metric
         self._cwd, self._trial_dir, self._shared = cwd, trial_dir, shared
         self._source = "file" if pattern else "tensorboard"
         given = os.path.expanduser(pattern or f"${{trial_dir}}/**/{_EVENTS}")
@@ -71,7 +72,7 @@ class MetricFiles:
             (top for top in map(os.path.realpath, (self._trial_dir, self._cwd)) if Path(name).is_relative_to(top)), ""
         )
         origin = Origin(self._source, name.removeprefix(top).lstrip("/") if top else name)
-        return EventFile(path, origin) if is_events else TableFile(path, origin, is_older=path in self._older)
+        return EventFile(path, origin) if is_events else TableFile(path, origin, path in self._older, self._metric)
 
     @property
     def paths(self) -> list[str]:
@@ -87,16 +88,18 @@ class MetricFiles:
             if path not in self._readers and self._is_own(path):
                 self._readers[path] = self._waiting.pop(path) if path in self._waiting else self._reader(path)
 
-    def rows(self, ended: bool) -> Iterator[Row]:
-        """The rows of several writers come in the order of their times."""
-        if ended or time.monotonic() > self._next_look:
+    def rows(self, ended: bool, is_waiting: bool = False) -> Iterator[Row]:
+        """The rows of several writers come in the order of their times. A script that `is_waiting` adds to no row."""
+        if ended or is_waiting or time.monotonic() > self._next_look:
             began = time.monotonic()
             self._find()
             self._next_look = began + max(_SECONDS_BETWEEN_LOOKS, 20 * (time.monotonic() - began))
             if ended and not self._readers:  # no hook sees the writes of a program in another language
                 self._takes_unnoted = True
                 self._find()
-            timed = heapq.merge(*(reader.rows(ended) for reader in self._readers.values()), key=lambda pair: pair[0])
+            timed = heapq.merge(
+                *(reader.rows(ended, is_waiting) for reader in self._readers.values()), key=lambda pair: pair[0]
+            )
             yield from (row for _, row in timed)
 
 

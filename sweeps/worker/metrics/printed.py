@@ -1,34 +1,40 @@
 """The metrics in the lines that a script prints to one stream."""
 
 import contextlib
-import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
+from sweeps.messages import DONE, TOTAL
 from sweeps.spec.metric import group_name
-from sweeps.worker.metrics.rows import NUMBER, Origin, Precedence, Row, counters_in, to_number
+from sweeps.worker.metrics.rows import NUMBER, Context, Origin, Precedence, Row, Unreadable, counters_in, to_number
 from trainables.task.logged import plain_numbers
 
 _START = r"(?:(?<![\w/.@-])|(?<=\.\.))"  # of a name, which may follow a row of dots
-_VALUE = rf"""['"]?\s*[:=]\s*(?:tensor\(|np\.float\d+\(|['"])?({NUMBER})(?![\w/:]|[.,]\d)"""
-_PAIR = re.compile(rf"{_START}([A-Za-z_][\w/.@-]{{0,80}}){_VALUE}", re.IGNORECASE)
+_VALUE = rf"""['"]?\s*[:=\uff1a]\s*(?:tensor\(|np\.float\d+\(|['"])?((?i:{NUMBER}))(?![\w/:]|[.,]\d)"""
+_PAIR = re.compile(rf"{_START}([A-Za-z_][\w/.@-]{{0,80}}){_VALUE}")
 _COUNTER = re.compile(r"(?<![\w/])(epoch|step|global_step|iter|iteration)[\s:=\[]*(\d+(?:\.\d+)?)", re.IGNORECASE)
-_NO_COUNTER = re.compile(r"\b(per|best|avg) (?=(epoch|step|iter|iteration)[\s:=]*\d)", re.IGNORECASE)
-_SPLITS = {"train": "train|training", "validation": "val|valid|validation|eval|dev", "test": "test|testing"}
-_NO_SPLIT = re.compile(r"\b((before|after) training|training (finished|complete|done|ended)\w*|\w+[. ]py)\b", re.I)
+_FIGURE = re.compile(r"[-+]?\d(?:[\d.,:]|e[-+]?\d)*[a-z]{0,3}(?![a-z])|-?\b(?:nan|inf)\b", re.IGNORECASE)
+_INTEGER = re.compile(r"(?<![\d.,-])(?<!\d[:/])(\d{1,15})(?:\s*/\s*(\d{1,15}))?(?![\d%]|[.,:-]\d)")
+_WORD = re.compile(r"[^\W\d_][^\W\d]*")
 # tqdm's and rich's. A bar repeats a rounded value many times, and what is printed after it on its line still counts.
 _PROGRESS_BAR = re.compile(r"(\d%\||\d\w* \[\d+:\d\d(:\d\d)?, )[^\]]*\]?|━.*it/s.*")
-_BEST = re.compile(r"\b(best|lowest|highest|min|max)(\W+so\W+far)?[\s:(]*$", re.IGNORECASE)
-_OTHER_RANK = re.compile(r"(?<![\w/.-])(global_|local_)?rank[\s:=]*[1-9]|^\[default[1-9]", re.IGNORECASE)
-_FIRST_RANK = re.compile(r"(?<![\w/.-])(global_|local_)?rank[\s:=]*0|^\[default0", re.IGNORECASE)
+_RANK = re.compile(r"(?<![\w/.-])(?:global_|local_)?rank[\s:=]*(\d)|^\[default(\d)", re.IGNORECASE)
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
-_LONGEST_LINE, _MOST_JSON_LINES, _LINES_SURVEYED = 10_000, 20_000, 20_000
+_LONGEST_LINE, _MOST_JSON_LINES, _LINES_SURVEYED, _MOST_SHAPES, _MOST_INTEGERS = 10_000, 20_000, 2_000, 30, 8
+PRINTED = Origin("stdout", "", Precedence.PRINTED)
 
 
-class Unordered(Exception):
-    """A printed list of results does not say in which order they came."""
+class Found(NamedTuple):
+    """One value of the metric on a line."""
+
+    values: dict[str, float]
+    before: str
+    after: str = ""
+    decimals: int = 17
 
 
 def without_bar(line: str) -> str:
@@ -36,71 +42,78 @@ def without_bar(line: str) -> str:
     return line[bars[-1].end() :] if bars else line
 
 
-@functools.lru_cache(256)
-def split_in(text: str) -> tuple[str, str]:
-    """The last split of the data that the text names, and its word for that. Both are empty if it names none."""
-    later = set[str]()
-    for word in re.findall(r"\w+", _NO_SPLIT.sub("", text))[::-1]:
-        head, joined, _ = word.partition("_")
-        split = next((split for split, names in _SPLITS.items() if re.fullmatch(names, head, re.I)), None)
-        if split and not joined:
-            return (split, word) if later <= {split} else ("", "")  # after `val_loss`, `train` no longer holds
-        later |= {split} if split else set()
-    return "", ""
+def words_in(text: str) -> tuple[str, ...]:
+    return tuple(_WORD.findall(_FIGURE.sub("#", text)))
 
 
-def _counters_on(line: str) -> dict[str, float]:
-    """The first of each name counts, as in `epoch 3 (lowest at epoch 2)`, unless a later one is for all of training."""
-    counters, line = dict[str, float](), _NO_COUNTER.sub(r"\1_", line)  # not `time per epoch: 12`
-    for found in _COUNTER.finditer(line):
-        if (name := found[1].lower()) not in counters or line[: found.start()].lower().endswith(("global ", "train ")):
-            counters[name] = float(found[2])
-    return counters
+def _integers_in(text: str, prefix: str = "") -> dict[str, float]:
+    """By their places. Dates, times and the parts of decimals are left out."""
+    found = _INTEGER.findall(text)[:_MOST_INTEGERS]
+    return {f"{prefix}{place}": float(digits) for place, (digits, _) in enumerate(found)}
+
+
+def _counters_on(line: str, before: str) -> dict[str, float]:
+    """The first of each name counts, as in `epoch 3 (lowest at epoch 2)`, and the first fraction before the value."""
+    counters = {name.lower(): float(digits) for name, digits in _COUNTER.findall(line)[::-1]}
+    fraction = next((pair for pair in _INTEGER.findall(before) if pair[1]), None)
+    return counters | ({DONE: float(fraction[0]), TOTAL: float(fraction[1])} if fraction else {})
+
+
+def _json_in(line: str) -> dict[str, float] | None:
+    with contextlib.suppress(ValueError, RecursionError, OverflowError):
+        return plain_numbers(json.loads(line[line.index("{") : line.rindex("}") + 1]))
+    return None
 
 
 def pairs_in(line: str) -> dict[str, float]:
-    with contextlib.suppress(ValueError, RecursionError, OverflowError):
-        return plain_numbers(json.loads(line[line.index("{") : line.rindex("}") + 1]))
-    return {name: to_number(text) for name, text in _PAIR.findall(line)}
+    return _json_in(line) or {name: to_number(text) for name, text in _PAIR.findall(line)}
 
 
-def _by_pattern(line: str, metric: str, pattern: str) -> dict[str, float]:
-    found = re.search(pattern, line)
-    texts = {} if found is None else found.groupdict() or {metric: found[1]}
-    named = {metric if name == group_name(metric) else name: text for name, text in texts.items()}
+def _decimals(text: str) -> int:
+    exponent = Decimal(text.replace(",", "")).as_tuple().exponent
+    return min(-exponent, 17) if isinstance(exponent, int) else 0
+
+
+def _by_pattern(line: str, metric: str, pattern: str) -> list[Found]:
+    if (found := re.search(pattern, line)) is None:
+        return []
+    own, texts = group_name(metric), found.groupdict() or {metric: found[1]}
+    named = {metric if name == own else name: text for name, text in texts.items()}
     numbers = {name: re.match(NUMBER, (text or "").strip(), re.IGNORECASE) for name, text in named.items()}
-    return {name: to_number(number[0]) for name, number in numbers.items() if number}
+    values = {name: to_number(number[0]) for name, number in numbers.items() if number}
+    if not (number := numbers.get(metric)):
+        return [Found(values, "")] if values else []
+    start, end = found.span(own if found.groupdict() else 1)
+    return [Found(values, line[:start], line[end:], _decimals(number[0]))]
 
 
-def read_line(line: str, metric: str, pattern: str | None) -> tuple[dict[str, float], str]:
-    """The line's metrics, and its text before the sweep's own. A line without that one has none."""
+def read_line(line: str, metric: str, pattern: str | None) -> list[Found]:
     if pattern:
-        return _by_pattern(line, metric, pattern), ""
+        return _by_pattern(line, metric, pattern)
     if metric.rpartition(".")[2] not in line:
-        return {}, ""
+        return []
     line = without_bar(line)
-    with contextlib.suppress(ValueError, RecursionError, OverflowError):
-        numbers = plain_numbers(json.loads(line[line.index("{") : line.rindex("}") + 1]))
-        return (numbers if metric in numbers else {}), line[: line.index("{")]
-    found = [at for at in re.finditer(rf"{_START}{re.escape(metric)}{_VALUE}", line, re.I) if at[0].startswith(metric)]
-    if not found:
-        return {}, ""
-    present = [at for at in found if not _BEST.search(line[: at.start()])] or found
-    own = ([at for at in present if split_in(line[: at.start()])[0] == "validation"] or present)[-1]
-    others = dict(_PAIR.findall(line[: found[0].start()] + " " + line[found[-1].end() :]))
-    return {name: to_number(text) for name, text in (others | {metric: own[1]}).items()}, line[: own.start()]
+    if (numbers := _json_in(line)) is not None:
+        return [Found(numbers, line[: line.index("{")] + metric)] if metric in numbers else []
+    if not (found := list(re.finditer(rf"{_START}{re.escape(metric)}{_VALUE}", line))):
+        return []
+    others = {name: to_number(text) for name, text in _PAIR.findall(line)}
+    # Between two values, only what a bracket closes belongs to the first.
+    afters = [re.sub(r"[^)\]]*$", "", line[at.end() : later.start()]) for at, later in itertools.pairwise(found)]
+    return [
+        Found(others | {metric: to_number(at[1])}, line[: at.start(1)], after, _decimals(at[1]))
+        for at, after in zip(found, [*afters, line[found[-1].end() :]], strict=True)
+    ]
 
 
 class PrintedLines:
     def __init__(self, stream: str, metric: str | None, pattern: str | None, further: Sequence[str] = ()) -> None:
         """With no `metric`, every line gives all its pairs. A line without it gives only the `further` metrics."""
         self._stream, self._metric, self._pattern, self._further = stream, metric, pattern, further
-        is_plain = stream == "stdout" or pattern  # a pattern is the user's word on which lines count
-        self._origin = Origin(
-            "stdout", "" if is_plain else stream, Precedence.STDOUT if is_plain else Precedence.STDERR
-        )
-        self._unended, self._number, self._names_ranks = b"", 0, False
+        self._unended, self._number, self._values, self._names_ranks = b"", 0, 0, False
         self._json: list[str] = []
+        self.above: dict[str, str] = {}
+        """The last line of each shape since the last value."""
         self.names: dict[str, None] = {}
         """Those of all the pairs that the first lines hold."""
 
@@ -132,33 +145,55 @@ class PrintedLines:
         yield from self._of_line(line, self._number)
 
     def _of_line(self, line: str, number: int) -> Iterator[Row]:
-        pairs = pairs_in(without_bar(line)) if number < _LINES_SURVEYED else {}
+        pairs = pairs_in(without_bar(line)) if number < _LINES_SURVEYED or not self._metric else {}
         self.names |= dict.fromkeys(pairs)
-        values, before = read_line(line, self._metric, self._pattern) if self._metric else (pairs, "")
-        if not values and any(name in line for name in self._further):
-            values = {name: value for name, value in pairs_in(without_bar(line)).items() if name in self._further}
-        if not values:
+        place, found = f"{self._stream} line {number}", []
+        if not self._metric:
+            found = [Found(pairs, "")] * bool(pairs)
+        elif not (found := read_line(line, self._metric, self._pattern)) and any(
+            name in line for name in self._further
+        ):
+            found = [Found({name: at for name, at in pairs_in(without_bar(line)).items() if name in self._further}, "")]
+        if found and (rank := _RANK.search(line)):
+            self._names_ranks |= (is_first := "0" in rank.groups())
+            if self._names_ranks and not is_first:  # without a rank 0, it may be the rank of LoRA
+                return
+        if self._metric and found and self._metric in found[0].values:
+            yield from self._with_context(without_bar(line), found, place)
             return
-        self._names_ranks = self._names_ranks or bool(_FIRST_RANK.search(line))
-        if self._names_ranks and _OTHER_RANK.search(line):  # without a rank 0, it may be the rank of LoRA
-            return
-        origin = Origin("stdout", "best so far", Precedence.BEST_SO_FAR) if _BEST.search(before) else self._origin
-        counters = _counters_on(without_bar(line))
-        for _, name in _NO_COUNTER.findall(line):
-            values.pop(name, None)
-        wording = " ".join(re.findall(r"[^\W\d]+", before))
-        yield Row(origin, values, f"{self._stream} line {number}", counters, wording)
+        yield from (Row(PRINTED, each.values, place) for each in found)
+        if shape := " ".join(_FIGURE.sub("#", _PROGRESS_BAR.split(line[:300])[0]).split()):
+            self.above.pop(
+                shape if shape in self.above or len(self.above) < _MOST_SHAPES else next(iter(self.above)), ""
+            )
+            self.above[shape] = _PROGRESS_BAR.split(line[:300])[0]
+
+    def _with_context(self, line: str, found: list[Found], place: str) -> Iterator[Row]:
+        above, self.above = self.above, {}
+        integers, counters = _integers_in(found[0].before + " " + found[0].after), _counters_on(line, found[0].before)
+        for shape, text in above.items():
+            integers |= _integers_in(text, shape)
+        for each in found:
+            self._values += 1
+            words, ending = words_in(each.before), " ".join(words_in(each.after))
+            context = Context(self._stream, self._values, words, ending, tuple(above), integers, each.decimals)
+            yield Row(PRINTED, each.values, place, counters, context)
 
     def _of_json(self, parsed: Any, number: int) -> Iterator[Row]:
         entries = [self._with_metric(plain_numbers(entry)) for entry in _dicts_in(parsed, self._metric)]
         self.names |= dict.fromkeys(name for entry in entries for name in entry)
-        entries, origin = [entry for entry in entries if self._metric in entry or not self._metric], self._origin
-        if len(entries) > 1:
-            if self._metric and not all(map(counters_in, entries)):
-                raise Unordered(f"{self._stream} line {number}")
+        entries = [entry for entry in entries if self._metric in entry or not self._metric]
+        place = f"{self._stream} line {number}"
+        if len(entries) == 1:
+            yield from self._with_context("", [Found(entries[0], "JSON")], place)
+        elif self._metric and not all(map(counters_in, entries)):
+            raise Unreadable(
+                f"prints `{self._metric}` in a list ({place}) with no epoch or step, so the order of its curve is "
+                "unknown. Name a file of its metrics as metric.file, or a line as metric.pattern"
+            )
+        else:
             entries.sort(key=lambda entry: list(counters_in(entry).values()))
-            origin = Origin("stdout", "closing list", Precedence.CLOSING_LIST)
-        yield from (Row(origin, entry, f"{self._stream} line {number}") for entry in entries)
+            yield from (Row(Origin("stdout", "closing list", Precedence.CLOSING_LIST), each, place) for each in entries)
 
     def _with_metric(self, values: dict[str, float]) -> dict[str, float]:
         """An inner key stands alone on its line, so it may be named by itself, as `top1` for `validation.top1`."""

@@ -1,120 +1,149 @@
-"""A series is the values of the metric that one origin gave: one run, writer, file or stream."""
+"""Splitting the values that one origin gave into series, by the shapes of their lines and by their counters."""
 
 import itertools
 import math
 import re
-from collections import Counter
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
 
-from sweeps.worker.metrics.printed import split_in
-from sweeps.worker.metrics.rows import WANDB_STEP, Origin, Row, counters_in
+from sweeps.messages import TOTAL
+from sweeps.worker.metrics.restating import originals
+from sweeps.worker.metrics.rows import WANDB_STEP, Row
 
-_SCALES = (1, 100, 0.01)  # a percentage ranks trials as its fraction does
-_MOST_CLOSING_SCORES = 2  # after training, a script may score the validation set again, and then the test set
-_ROWS_COMPARED = 200
-_SAVING = re.compile(r"sav(e|ing)|checkpoint|improved|best", re.IGNORECASE)
-
-
-class Series:
-    def __init__(self, origin: Origin, metric: str) -> None:
-        self.origin, self._metric = origin, metric
-        self.rows: list[Row] = []
-        self.version = 0
-        """Changes when rows that it had are taken back or reordered."""
-        self.waiting: dict[str, float] = {}
-        """The values of rows without the metric, which join the next that has it."""
-        self.left_out: list[Row] = []
-        """Rows at the last step again. They count after all if a later step follows, or if many do."""
-        self._repeats_steps = False
-        self._printed: dict[float, Row] = {}
-
-    @property
-    def values(self) -> list[float]:
-        return [row.values[self._metric] for row in self.rows]
-
-    def add(self, row: Row) -> None:
-        if row.replaces_from is not None:
-            kept = [earlier for earlier in self.rows if earlier.counters["step"] < row.replaces_from]
-            self.rows, self.version, self.left_out = kept, self.version + (len(kept) < len(self.rows)), []
-            return
-        if self._metric not in row.values:
-            self.waiting |= row.values
-            return
-        if self._restates(row):
-            return
-        row = replace(row, values=self.waiting | row.values, counters=counters_in(row.values) | row.counters)
-        self.waiting = {}
-        if self.rows and self._is_afterthought(row) and not self._counter_is_stuck(row):
-            self.left_out.append(row)
-            return
-        self._repeats_steps |= bool(self.left_out)
-        self.rows += [*self.left_out, row]
-        self.left_out = []
-
-    def _counter_is_stuck(self, row: Row) -> bool:
-        """Whether the step has never moved, and says nothing: it is 0, or it has more values than a script's end."""
-        own = [at for name, at in row.counters.items() if name != WANDB_STEP]
-        is_at_0 = bool(row.counters) and not any(own)
-        return len(self.rows) == 1 and (is_at_0 or len(self.left_out) >= _MOST_CLOSING_SCORES)
-
-    def _restates(self, row: Row) -> bool:
-        """As `Saved the model with val_loss=0.5` does: in other words than the line that first gave the value."""
-        if self.origin.source != "stdout":
-            return False
-        first = self._printed.setdefault(value := row.values[self._metric], row)
-        last = self.rows[-1] if self.rows else row
-        if any(last.counters.get(name, math.inf) < at for name, at in row.counters.items()):
-            return False
-        if row.wording != last.wording and _SAVING.search(row.wording) and _rounds_to(last.values[self._metric], value):
-            return True
-        return first.wording != row.wording and bool(last.counters or not row.counters)
-
-    def by_split(self) -> dict[str, list[float]]:
-        """For lines such as `train acc: 0.9` and `val acc: 0.8`, the values of each split, by the word that names it.
-
-        It is empty if the rows make one curve, as they do with only a test score at their end.
-        """
-        rows = [*self.rows, *self.left_out][:_ROWS_COMPARED]
-        splits = [split_in(row.wording)[0] for row in rows]
-        if split_in(self._metric.replace("_", " "))[0]:  # as `val_acc` does, so that only a test can be another's
-            splits = [split if split == "test" else "" for split in splits]
-        turns = [split for split, _ in itertools.groupby(splits)]
-        take_turns = sum(count > 1 for count in Counter(turns).values()) > 1 or "test" in turns[1:-1]
-        if not (take_turns or ("train" in turns and {"validation", "test"} & set(turns))):
-            return {}
-        values: dict[str, list[float]] = {}
-        for row in rows:
-            values.setdefault(split_in(row.wording)[1], []).append(row.values[self._metric])
-        return values
-
-    def _is_afterthought(self, row: Row) -> bool:
-        last = self.rows[-1]
-        if re.search(r"(?i)\btest", row.wording) and not re.search(r"(?i)\btest", last.wording):
-            return True
-        own = {name: at for name, at in row.counters.items() if name != WANDB_STEP}
-        return bool(own) and own.items() <= last.counters.items() and not self._repeats_steps
-
-    def put_in_order(self) -> None:
-        """For printed rows that are sorted by score. Folds, which repeat their epochs, stay as they are."""
-        epochs = [row.counters.get("epoch") for row in self.rows]
-        if self.origin.source == "stdout" and None not in epochs and len(set(epochs)) == len(epochs):
-            ordered = sorted(self.rows, key=lambda row: row.counters["epoch"])
-            self.rows, self.version = ordered, self.version + (ordered != self.rows)
-
-    def differs_from(self, other: "Series", start: int) -> bool:
-        """Compares the values that both have, from the index `start` on. TensorBoard keeps only 32 bits."""
-        pairs = [
-            (own.values[self._metric], theirs.values[self._metric])
-            for own, theirs in zip(self.rows[start:], other.rows[start:], strict=False)
-        ]
-        return not any(
-            all(math.isclose(a * scale, b, rel_tol=1e-3, abs_tol=1e-4) or repr(a) == repr(b) for a, b in pairs)
-            for scale in _SCALES
-        )
+Series = list[Row]
+MOST_CLOSING_VALUES = 2  # after training, a script may score the validation set again, and then the test set
 
 
-def _rounds_to(first: float, second: float) -> bool:
-    """Whether either is the other, printed with fewer decimals."""
-    return first == second or any(
-        round(first, digits) == second or round(second, digits) == first for digits in range(1, 12)
+def split(rows: Series, name: str, ended: bool, known: Sequence[float] = ()) -> list[Series]:
+    """The series that are no restatement of another, in the order in which they began."""
+    by_words = defaultdict[object, Series](list)
+    for row in rows:
+        own = by_words[row.context.stream, row.context.words]
+        is_echo = own and row.context.integers and own[-1].context.integers == row.context.integers
+        own += [] if is_echo and own[-1].values == row.values else [row]
+    groups = originals(list(by_words.values()), name, known)
+    groups = originals([part for group in groups for part in _by_heading(group, ended)], name, known)
+    found = [run for group in groups for run in _by_run(group, name, ended)]
+    order = {id(row): at for at, row in enumerate(rows)} if found[1:] else {}
+    return sorted(found, key=lambda series: order.get(id(series[0]), 0))
+
+
+def _columns(rows: Series) -> dict[str, list[float]]:
+    """Each number that all the rows have, and that may count something."""
+    columns = {}
+    for name in rows[0].counters.keys() - {WANDB_STEP, TOTAL}:
+        columns[name] = [row.counters.get(name, math.nan) for row in rows]
+    for name in rows[0].context.integers:
+        columns[f"#{name}"] = [row.context.integers.get(name, math.nan) for row in rows]
+    return {name: column for name, column in columns.items() if not math.isnan(sum(column))}
+
+
+def _counts(column: list[float]) -> bool:
+    """Whether it rises in even steps. The last may be shorter."""
+    gaps = [later - earlier for earlier, later in itertools.pairwise(column)]
+    return bool(gaps) and min(gaps) > 0 and all(math.isclose(gap, gaps[0], rel_tol=0.05) for gap in gaps[:-1])
+
+
+def _rises(column: list[float]) -> bool:
+    return all(earlier < later for earlier, later in itertools.pairwise(column))
+
+
+def _has_counter(rows: Series) -> bool:
+    """Whether each row is further on than the last. A number with no name must also rise evenly, unlike a clock."""
+    return any(
+        _rises(column) if name[0] != "#" else _counts(column) and column[2:] for name, column in _columns(rows).items()
     )
+
+
+def _by_heading(rows: Series, ended: bool) -> list[Series]:
+    """Lines of one wording are two series if other lines, such as headings, take turns before them."""
+    if len(rows) < 2 or not any(row.context.above or row.context.ending for row in rows) or _has_counter(rows):
+        return [rows]
+    marks = defaultdict[str, list[int]](list)
+    for at, row in enumerate(rows):
+        for shape in filter(None, {*row.context.above, row.context.ending}):
+            marks[shape].append(at)
+    for first, second in _turns({shape: at for shape, at in marks.items() if len(at) < len(rows)}, len(rows), ended):
+        parts: list[Series] = [[], []]
+        turn, owners = 0, dict.fromkeys(first, 0) | dict.fromkeys(second, 1)
+        for at, row in enumerate(rows):
+            parts[turn := owners.get(at, turn)].append(row)
+        return parts
+    return [rows]
+
+
+def _turns(marks: dict[str, list[int]], count: int, ended: bool) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
+    """The rows at which the first of two series takes over, and those at which the second does."""
+    openers = {shape: at for shape, at in marks.items() if at[0] == 0}
+    others = {shape: at for shape, at in marks.items() if at[0] > 0}
+    for (heading, first), (rival, second) in itertools.product(openers.items(), others.items()):
+        if set(first).isdisjoint(second):
+            in_turn = sorted([*first, *second])
+            are_alike = _frame(heading) == _frame(rival) != ""
+            if (first[1:] or are_alike) and (in_turn[1::2] == second or len(in_turn) == count or are_alike):
+                yield first, second
+    for first in openers.values():  # the lines that come before every value are missing before the last
+        if ended and first[1:] and first[-1] == len(first) - 1 >= count - 1 - MOST_CLOSING_VALUES:
+            yield first, [len(first)]
+    for second in others.values():  # only the second series has a heading
+        period = second[1] - second[0] if second[1:] else 0
+        if second[0] < period and second == list(range(second[0], count, period)):
+            yield range(0, count, period), second
+
+
+def _frame(shape: str) -> str:
+    """The punctuation of a line with no numbers, which two headings share."""
+    return "" if "#" in shape.strip("# ") else re.sub(r"[\w\s.]", "", shape)
+
+
+def _by_run(rows: Series, name: str, ended: bool) -> list[Series]:
+    """A counter that starts again begins a new series, as in the folds of a cross-validation. So does a heading
+    under which the values start again, and their mean."""
+    columns, values = _columns(rows), [row.values[name] for row in rows]
+    for column in columns.values():
+        starts = [at for at in range(1, len(rows)) if column[at] < column[at - 1]]
+        if not (starts and _counts(sorted(set(column[: starts[0]]))) and all(column[at] == column[0] for at in starts)):
+            continue
+        epochs = [outer for key, outer in columns.items() if "epoch" in key.lower() and key[0] != "#"]
+        is_within_epochs = any(all(outer[at] > outer[at - 1] for at in starts) for outer in epochs)
+        if not (is_within_epochs or _rises(values) or _rises(values[::-1])):
+            return [rows[start:end] for start, end in itertools.pairwise([0, *starts, len(rows)])]
+    for shape in rows[0].context.above if not _has_counter(rows) else ():
+        starts = [at for at, row in enumerate(rows) if shape in row.context.above]
+        if starts[1:] and all(_falls_back(values, *pair) for pair in itertools.pairwise(starts)):
+            return [rows[start:end] for start, end in itertools.pairwise([*starts, len(rows)])]
+    if ended and len(set(values[:-1])) > 1 and all(map(math.isfinite, values)) and not _has_counter(rows):
+        slack = 10.0 ** -rows[-1].context.decimals
+        if math.isclose(fmean(values[:-1]), values[-1], rel_tol=1e-6, abs_tol=slack) and values[-1] not in values[:-1]:
+            return [rows[:-1], rows[-1:]]
+    return [rows]
+
+
+def _falls_back(values: list[float], start: int, again: int) -> bool:
+    """Whether the values begin anew, nearer to where they began than to where they had come."""
+    return again - start > 2 and abs(values[again] - values[start]) < abs(values[again] - values[again - 1])
+
+
+def closing_values(rows: Series) -> int:
+    """How many rows at the end come at the last step again, as a test score does, where no earlier step has two."""
+    labels = [{name: at for name, at in row.counters.items() if name != WANDB_STEP} for row in rows[-4:]]
+    count = sum(1 for _ in itertools.takewhile(lambda label: label == labels[-1], labels[-2::-1]))
+    if not (labels[-1] and 0 < count <= MOST_CLOSING_VALUES and len(rows) - count > 1) or _has_counter(rows):
+        return 0
+    return count if any(_rises(column) for name, column in _columns(rows[:-count]).items() if name[0] != "#") else 0
+
+
+def has_odd_first(rows: Series, lines_after: Sequence[str]) -> bool:
+    """Whether a line comes before every value but the first, and not after the last: a heading that the first lacks."""
+    if len(rows) < 3 or _has_counter(rows):
+        return False
+    shared = set.intersection(*({*row.context.above, row.context.ending} for row in rows[1:]))
+    return bool(shared - {*rows[0].context.above, rows[0].context.ending, *lines_after, ""})
+
+
+def in_order(rows: Series) -> Series:
+    """For printed rows that are sorted by score."""
+    epochs = _columns(rows).get("epoch", []) if rows[0].context.stream else []
+    is_shuffled = epochs and _counts(sorted(epochs)) and min(epochs) <= 1
+    return sorted(rows, key=lambda row: row.counters["epoch"]) if is_shuffled else rows

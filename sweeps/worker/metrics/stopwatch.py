@@ -34,6 +34,11 @@ class Stopwatch:
         """Values that arrive together share the time since the last report."""
         return [(time.perf_counter() - self._lap) / reports] * reports if reports else []
 
+    def skip(self, seconds: float) -> float:
+        """For a report that has no clocks of its own."""
+        self._lap += seconds
+        return seconds
+
     def report(
         self,
         step: int,

@@ -33,7 +33,7 @@ class EventFile:
         self._step, self._gathered, self._grew = 0, dict[str, float](), time.monotonic()
         self._has_scalars = False
 
-    def rows(self, ended: bool) -> Iterator[tuple[float, Row]]:
+    def rows(self, ended: bool, is_waiting: bool = False) -> Iterator[tuple[float, Row]]:
         """A row for each step, with the time at which it was written."""
         for event in self._events():
             self._grew = time.monotonic()
@@ -49,7 +49,7 @@ class EventFile:
                         yield from self._flush()
                     self._step, self._time, self._has_scalars = event.step, event.wall_time, True
                     self._gathered[value.tag] = numbers[0] if numbers else value.simple_value
-        if ended or time.monotonic() - self._grew > SECONDS_TO_GATHER:
+        if ended or is_waiting or time.monotonic() - self._grew > SECONDS_TO_GATHER:
             yield from self._flush()
 
     def _on_hparams(self) -> None:

@@ -14,6 +14,8 @@ from sweeps.worker.folder.tree import Tree
 
 _MANIFEST, _FILES, _IN_TREE = "manifest.json", "files/", ".tree/"
 _UP = ".parent/"
+SAVING, RESTORED = "saving", "restored"
+"""In a job's folder: where a framework saves for us, and where a checkpoint that was handed over comes back."""
 _LOG = re.compile(r"\.(log|csv|tsv|jsonl|out|err)$|tfevents|(log|std(out|err)|output).*\.txt$")
 
 
@@ -22,6 +24,10 @@ class Manifest(NamedTuple):
     """The file or the folder that the task is to go on from. Like the others, it starts at the copied folder."""
     present: list[str]
     """All the checkpoints that the task had then. Any other is later, and may be half written."""
+    others: list[str] = []  # noqa: RUF012
+    """What to try if it cannot go on from `path`."""
+    teller: str = ""
+    """`log` or `trainer`, for a checkpoint that a script handed over."""
 
 
 def path_of(name: str, trial_dir: str, cwd: str) -> Path:
@@ -60,7 +66,7 @@ class OwnFiles:
     def files_in(self, match: Path) -> list[Path]:
         files, tree = files_in(match), self._tree
         return (
-            [file for file in files if tree.was_written(file) and not file.is_symlink()]
+            [file for file in files if self.holds(real := file.resolve()) and tree.was_written(real)]
             if tree and tree.holds(match)
             else files
         )
@@ -97,6 +103,11 @@ def write_copy(saved: Checkpoint, folder: Folder, files: dict[str, Path], manife
     size = sum(saved.write_from(folder, f"{_FILES}{name}", file) for name, file in files.items())
     saved.write(folder, _MANIFEST, json.dumps(manifest._asdict()).encode())
     return size
+
+
+def write_handed_over(saved: Checkpoint, folder: Folder, path: Path, teller: str = "") -> int:
+    named = {str(file.relative_to(path.parent)): file for file in files_in(path)}
+    return write_copy(saved, folder, named, Manifest(path.name, [], [], teller))
 
 
 def read_manifest(saved: Checkpoint, folder: Folder) -> Manifest:

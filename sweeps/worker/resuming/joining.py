@@ -1,9 +1,10 @@
 """Where the reports of a task that has resumed belong in its recorded curve."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sweeps.messages import BEGAN_AGAIN, Job
+from sweeps.messages import BEGAN_AGAIN, DONE, TOTAL, Job
 from sweeps.runners import RUNNERS
 from trainables.failures import Failure, TrialEnded
 
@@ -13,7 +14,10 @@ _REGULAR_SLACK, _IRREGULAR_SLACK = 1.5, 10  # times the widest gap between two r
 def first_number(job: Job, counters: dict[str, float]) -> int:
     """The number of the job's first report, which is 1 for a trial that has started over. `counters` are its epoch
     and its step. Raises a `not_resumed` failure if it does not follow on from the job's checkpoint."""
-    names = sorted((name for name in counters if all(name in known for known in job.own.counters)), key=_coarsest_first)
+    names = sorted(
+        (name for name in counters.keys() - {DONE, TOTAL} if all(name in known for known in job.own.counters)),
+        key=_coarsest_first,
+    )
     if not (names and job.own.counters):
         if (
             job.checkpoint and RUNNERS[job.runner].is_overheard
@@ -39,6 +43,35 @@ def first_number(job: Job, counters: dict[str, float]) -> int:
     return number
 
 
+def check_counters(job: Job, before: int, repeated: Iterable[dict[str, float]]) -> None:
+    """The reports that a resumed script gives again must have the epochs and the steps that they had."""
+    for now, then in zip(repeated, job.own.counters[before:], strict=False):
+        for name in now.keys() & then.keys():
+            recorded = [known.get(name, then[name]) for known in job.own.counters]
+            if (
+                now[name] != then[name]
+                and _rises(recorded)
+                and (_counts_epochs(name) or _Counter(name, recorded, 0).can_show_a_resume)
+            ):
+                message = f"it went on at {name} {now[name]:g}, and not at {then[name]:g}"
+                raise TrialEnded(Failure("not_resumed", message, origin=BEGAN_AGAIN))
+
+
+def check_next(job: Job, now: dict[str, float]) -> None:
+    """The first new report of a resumed script must be one step on from the last recorded one."""
+    for name in (name for name in now.keys() - {TOTAL} if all(name in known for known in job.own.counters)):
+        counter = _Counter(name, [known[name] for known in job.own.counters], now[name])
+        if (
+            job.own.counters
+            and _rises(counter.recorded)
+            and counter.can_show_a_resume
+            and counter.moves
+            and counter.has_skipped
+        ):
+            gap = f"{name.lstrip('/')} {counter.now:g} came after {counter.recorded[-1]:g}"
+            raise TrialEnded(Failure("not_resumed", f"its curve does not follow on: {gap}"))
+
+
 @dataclass(frozen=True)
 class _Counter:
     """The finest counter that never falls: at each recorded report, and at the job's first."""
@@ -50,6 +83,10 @@ class _Counter:
     @property
     def _gaps(self) -> list[float]:
         return [later - earlier for earlier, later in itertools.pairwise(self.recorded)]
+
+    @property
+    def moves(self) -> bool:
+        return all(self._gaps)
 
     @property
     def _is_regular(self) -> bool:

@@ -17,10 +17,10 @@ from sweeps.spec.task.command import ENV
 from sweeps.worker import hooks
 from sweeps.worker.assignment import Assignment, free_port
 from sweeps.worker.code import Code
-from sweeps.worker.hooks import auditing, wandb_calls
+from sweeps.worker.hooks import adapting, auditing, gate, wandb_calls
 from sweeps.worker.hooks.noting import STREAMS
 from sweeps.worker.preparation import seed_everything, use_threads
-from sweeps.worker.resuming.copies import path_of, read_manifest
+from sweeps.worker.resuming.copies import RESTORED, SAVING, path_of, read_manifest
 
 
 def run_command(given: Assignment, code: Code, channel: Connection) -> int:
@@ -35,8 +35,7 @@ def run_command(given: Assignment, code: Code, channel: Connection) -> int:
     _prepare_wandb(values, trial_dir, Path(f"{stem}.yaml"), job.trial_id)
     os.environ.update(job.own.wandb | {wandb_calls.WANDB_MODE: job.own.wandb.get("WANDB_MODE", "offline")})
     os.environ[STREAMS] = " ".join(str(os.fstat(descriptor).st_ino) for descriptor in (1, 2))
-    saved = read_manifest(job.checkpoint, given.output.open()).path if job.checkpoint else None
-    checkpoint = saved and str(path_of(saved, given.trial_dir, os.getcwd()))
+    checkpoint = _plan_resuming(given, code, stem)
     port = os.environ["MASTER_PORT"] if job.workers > 1 else free_port() if code.command.uses("port") else 0
     line = code.command.line(values, seed, str(trial_dir), f"{stem}.json", port, checkpoint)
     auditing.handle(auditing.note_command, line, "named")
@@ -44,10 +43,26 @@ def run_command(given: Assignment, code: Code, channel: Connection) -> int:
     plain = line[1:] if line[0] == ENV else line
     if code.start_method != "spawn" and len(plain) > 1 and plain[0] in _this_python() and plain[1].endswith(".py"):
         seed_everything(seed)  # or every fork would draw the same numbers
+        hooks.follow_script()
         return _run_script(plain[1:])
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program inherits that
         signal.signal(number, signal.SIG_DFL)
     os.execvp(line[0], line)
+
+
+def _plan_resuming(given: Assignment, code: Code, stem: str) -> str | None:
+    """Tells the script's hooks what to do, and gives the path that stands for ${checkpoint}."""
+    job, plan = given.job, dict[str, Any](shares=given.job.own.rung_shares)
+    if job.checkpoint:
+        manifest = read_manifest(job.checkpoint, given.output.open())
+        name = [manifest.path, *manifest.others][job.own.candidate]
+        path = Path(given.job_dir, RESTORED, name) if manifest.teller else path_of(name, given.trial_dir, os.getcwd())
+        plan |= {"checkpoint": str(path), "teller": manifest.teller}
+    if job.own.may_resume:
+        os.environ[gate.RESUMES] = "1"
+        plan |= {} if code.resume or code.metric.file else {"folder": f"{given.job_dir}/{SAVING}"}
+    os.environ.update({gate.GATE: f"{stem}.gate", adapting.PLAN: json.dumps(plan)})
+    return plan.get("checkpoint")
 
 
 def _this_python() -> list[str]:

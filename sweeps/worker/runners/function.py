@@ -14,8 +14,9 @@ from sweeps.worker.hooks.noting import is_muted
 from sweeps.worker.metrics.rows import counters_in
 from sweeps.worker.metrics.stopwatch import Stopwatch
 from sweeps.worker.preparation import Preparation, seed_everything, use_threads
-from sweeps.worker.resuming.copies import Manifest, files_in, read_manifest, restore_copy, write_copy
+from sweeps.worker.resuming.copies import files_in, read_manifest, restore_copy, write_handed_over
 from sweeps.worker.resuming.joining import first_number
+from sweeps.worker.resuming.witness import start_facts
 from trainables.failures import Failure, TaskError, TrialEnded
 from trainables.task.routing import Settings
 from trainables.task.train_function import Listener, run_train_function
@@ -26,7 +27,7 @@ class _Reporter(Listener):
         self._given, self._send, self._stopwatch = given, send, Stopwatch(given, os.getpid())
         self.metric, self.keeps_step, self.leads = given.job.metric, step_name == "step", given.placement.rank == 0
         self.goes_on, self._before = True, given.job.checkpoint.step if given.job.checkpoint else 0
-        self.has_earlier_epochs = bool(self._before)
+        self.has_earlier_epochs, self._tap = bool(self._before), hooks.tap.begin(hooks.after_import)
 
     def is_muted(self) -> bool:
         return not self.leads or is_muted()
@@ -37,7 +38,12 @@ class _Reporter(Listener):
             self._before = first_number(self._given.job, counters) - 1
         report = self._stopwatch.report(self._before + number, metrics, last, _gpu_memory())
         saved = self._copy(number, checkpoint) if checkpoint else None
-        self.goes_on = self._send(replace(report, counters=counters, saved=saved)) and not last
+        facts = report.facts | (
+            {"warming_until": report.step} if self._tap.warm_up.is_on and not self.has_earlier_epochs else {}
+        )
+        if report.step == 1 and self._tap.start:
+            facts |= start_facts(self._tap.start) | {"reports_before_training": 0}
+        self.goes_on = self._send(replace(report, counters=counters, saved=saved, facts=facts)) and not last
         self._stopwatch.waited()
         return self.goes_on
 
@@ -45,11 +51,10 @@ class _Reporter(Listener):
         self._send(self._copy(number, checkpoint))
 
     def _copy(self, number: int, path: Path) -> Saved:
-        if not (files := files_in(path := Path(os.path.abspath(path)))):
+        if not files_in(path := Path(os.path.abspath(path))):
             raise TaskError(f"report was given the checkpoint {path}, which holds no file. Save it first.")
-        named = {str(file.relative_to(path.parent)): file for file in files}
         saved = new_checkpoint(self._given.job.trial_id, self._before + number, plain=True)
-        return Saved(saved, write_copy(saved, self._given.output.open(), named, Manifest(path.name, [])))
+        return Saved(saved, write_handed_over(saved, self._given.output.open(), path))
 
 
 def run(given: Assignment, preparation: Preparation, send: Send) -> None:
