@@ -69,8 +69,9 @@ def kill_and_rerun(seed: int) -> Outcome:
         )
         # Only epochs that were trained to their end twice count, and a save follows each of those.
         repeated = max(Counter(rate for rate, _, _ in begun(folder, "save")).values()) - EPOCHS
+        # With no optimizer, a save is copied when the next begins, and the first resume repeats a report as its check.
         return Outcome(
-            f"seed {seed}: {victim} in {cue} {after} {' '.join(flags)}", same, repeated, left, repeats_allowed=1
+            f"seed {seed}: {victim} in {cue} {after} {' '.join(flags)}", same, repeated, left, repeats_allowed=2
         )
 
 

@@ -14,8 +14,8 @@ from sweeps.record.storage import Folder
 
 # Two layers of the encoder and half of the texts, on one worker, so that two cores can train every setting to its end.
 CHANGES = {
-    "parameters": "{learning_rate: [3e-4, 3e-3, 3e-2], lora_rank: [2, 8, 32], per_device_train_batch_size: [8, 16, 32],"
-    " num_train_epochs: 9, layers: 2, examples: 300}",
+    "parameters": "{learning_rate: [3e-4, 3e-3, 3e-2], warmup_steps: [0, 10, 40],"
+    " per_device_train_batch_size: [8, 16, 32], num_train_epochs: 9, layers: 2, examples: 300}",
     "resources.workers": 1,
 }
 

@@ -1,11 +1,9 @@
-"""An ordinary Lightning script, which saves after each epoch and can go on from there."""
+"""An ordinary Lightning script. It knows nothing of the sweep."""
 
 import argparse
 
 import lightning
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.loggers import CSVLogger
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset, random_split
@@ -31,20 +29,12 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--learning_rate", type=float, default=1e-3)
 parser.add_argument("--max_epochs", type=int, default=9)
 parser.add_argument("--seed", type=int, default=0)
-parser.add_argument("--out", default="out")
-parser.add_argument("--resume")
 given = parser.parse_args()
 
 lightning.seed_everything(given.seed)
 images, labels = load_digits(return_X_y=True)
 digits = TensorDataset(torch.tensor(images / 16, dtype=torch.float32), torch.tensor(labels))
 training, validation = random_split(digits, [0.8, 0.2], torch.Generator().manual_seed(0))
-trainer = lightning.Trainer(
-    max_epochs=given.max_epochs,
-    devices=1,
-    logger=CSVLogger(given.out, flush_logs_every_n_steps=1),
-    callbacks=[ModelCheckpoint(given.out)],
-    enable_progress_bar=False,
-)
+trainer = lightning.Trainer(max_epochs=given.max_epochs, devices=1, enable_progress_bar=False)
 loaders = DataLoader(training, batch_size=2), DataLoader(validation, 512)
-trainer.fit(Classifier(given.learning_rate), *loaders, ckpt_path=given.resume)
+trainer.fit(Classifier(given.learning_rate), *loaders)

@@ -4,11 +4,10 @@ program: train.py
 command:
   - ${interpreter}
   - ${program}
-  - --output_dir=${trial_dir}
+  - --output_dir=out
   - --seed=${seed}
   - --eval_strategy=epoch
-  - --save_strategy=epoch
-  - --save_total_limit=2
+  - --save_strategy=no
   - --report_to=none
   - --use_cpu  # delete this on a GPU
   - ${args}
@@ -20,7 +19,4 @@ parameters:
   num_train_epochs: 9
 
 resources: {workers: 2}  # as torchrun would start it
-resume:
-  checkpoint: checkpoint-*
-  args: ["--resume_from_checkpoint=${checkpoint}"]
 early_terminate: true

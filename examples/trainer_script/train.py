@@ -38,5 +38,5 @@ model = get_peft_model(backbone, LoraConfig(task_type="SEQ_CLS", r=given.lora_ra
 trainer = Trainer(
     model, training, train_dataset=splits["train"], eval_dataset=splits["test"], processing_class=tokenizer
 )
-trainer.train(resume_from_checkpoint=training.resume_from_checkpoint)
+trainer.train()
 trainer.save_model()

@@ -167,6 +167,14 @@ def _doubts(evidence: Evidence) -> Iterator[str]:
             "Every trial's best value was its first report. If that is a placeholder or comes before any training, or "
             "if metric.goal is the wrong way round, this ranking means nothing."
         )
+    if evidence.metric.name == "val_loss" and evidence.scored[0].facts.get("scores_its_loss"):
+        given = [trial.settings["arguments"] for trial in evidence.scored]
+        for name in given[0].get("compute_loss", {}).keys() - given[0].get("build_model", {}).keys():
+            if len({repr(each.get("compute_loss", {}).get(name)) for each in given}) > 1:
+                yield (
+                    f"{name} changes val_loss itself if it weighs a term of compute_loss, as a penalty does, and this "
+                    "ranking then favours the smallest term. Return a metric without it, and rank by that."
+                )
     if borrowers := [
         trial for trial in evidence.standings.ranked if "borrowed" in trial.facts and trial.score is not None
     ]:

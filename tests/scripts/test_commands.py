@@ -133,7 +133,7 @@ def test_a_refusal(keys, said):
     ],
 )
 def test_a_printed_line(text, metric, pattern, expected):
-    assert read_line(text, metric, pattern)[0] == expected
+    assert [each.values for each in read_line(text, metric, pattern)] == [expected] * bool(expected)
 
 
 def program(overrides=(), **keys):

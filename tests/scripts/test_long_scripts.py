@@ -2,24 +2,20 @@
 
 import contextlib
 import json
-import os
 import re
-import time
 from pathlib import Path
 
 import pytest
 
-from benchmarks import script_kills
+from benchmarks import saves, script_kills
 from benchmarks.harness import Launch
 from benchmarks.script_kills import begun, sweep_file, true_curve
 from sweeps import load_results, run_sweep
-from sweeps.messages import Job, OwnLoopOptions
 from sweeps.record.journal import encode
 from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.worker.resuming.copies import OwnFiles
-from sweeps.worker.resuming.watch import CheckpointWatch
 from tests.helpers import LOCAL_SWEEP, events, free_port, refusal, run, run_on_ray, wait_until, write
 from tests.scripts.test_running import OUT, curves, sweep
 from tests.scripts.test_series import HEAD
@@ -102,7 +98,7 @@ print("val_loss =", x)
 @pytest.mark.slow
 def test_a_port(fixed):
     command = ["${interpreter}", "${program}", str(free_port()) if fixed else "${port}", "${args}"]
-    said = sweep(LISTENS, command=command, resources={"max_concurrent": 2}).stderr
+    said = sweep(LISTENS, command=command, resources={"max_concurrent": 2}, share=["tried"]).stderr
     assert curves() == {1: [1], 2: [2]} and ("${port}" in said) == fixed
 
 
@@ -117,8 +113,7 @@ def test_with_most_trials_failed_the_verdict_opens_with_that():
 def test_a_kill(seed):
     outcome = script_kills.kill_and_rerun(seed)
     assert outcome.same_results and not outcome.processes_left, outcome
-    # With no optimizer, only their timing tells saves over the same files apart, and a busy machine may miss one.
-    assert outcome.most_epochs_repeated <= 1 or "--overwrite" in outcome.what, outcome
+    assert outcome.passed, outcome
 
 
 SELF_RESUMING = (
@@ -139,12 +134,12 @@ for epoch in range(int(open(mark).read()) + 1 if os.path.exists(mark) else 1, 7)
 @pytest.mark.parametrize(
     ("counter", "resume", "where", "epochs"),
     [
-        ("epoch={epoch}", True, "${trial_dir}", 6),
+        ("epoch={epoch}", True, "${trial_dir}", 7),
         ("epoch={epoch}", False, "${trial_dir}", 10),
         pytest.param("", True, "${trial_dir}", 10, marks=pytest.mark.slow),
-        pytest.param("Epoch {epoch}/6", False, ".", 6, marks=pytest.mark.slow),
+        pytest.param("Epoch {epoch}/6", False, ".", 10, marks=pytest.mark.slow),
     ],
-    ids=["joined", "starts_over", "nothing_to_join_by", "saves_elsewhere"],
+    ids=["joined", "starts_over", "nothing_to_join_by", "saves_in_its_tree"],
 )
 def test_a_script_that_resumes_by_itself_ends_with_the_unbroken_curve(counter, resume, where, epochs):
     write("train.py", SELF_RESUMING.replace("COUNTER", counter))
@@ -172,12 +167,12 @@ def pausing(flags=(), **keys):
         curve = results.epochs.val_loss[results.epochs.trial_id == trial.trial_id].tolist()
         assert curve == true_curve(trial.rate, len(curve))
     assert (results.best.rate, results.best.status) == (0.4, "completed") and "stopped" in set(results.trials.status)
-    assert len(events(OUT, "start")) > 4
     return said, results
 
 
 def test_a_script_pauses_and_its_checkpoints_are_pruned():
     said, results = pausing()
+    assert len(events(OUT, "start")) > 4
     assert "starts over" not in said.stderr and [epoch for _, epoch, _ in begun(Path(), "epoch")].count("1") == 4
     assert {path.parent for path in OUT.glob("trials/*/checkpoint-*")} == {results.best_dir.relative_to(Path.cwd())}
     assert not list(OUT.glob("checkpoints/*"))
@@ -238,18 +233,9 @@ def test_a_pause_waits_for_a_second_save_and_goes_on_from_the_first(resume, head
     assert len(events(OUT, "start")) > 2 and events(OUT, "saved") and "starts over" not in said
 
 
-def test_one_ranks_file_is_no_whole_checkpoint():
-    job = Job(
-        "t0001", "search", {}, "loss", 2, own=OwnLoopOptions(checkpoint_shape=["stepN_rank0.pt", "stepN_rank1.pt"])
-    )
-    watch = CheckpointWatch(job, "step*.pt", OwnFiles("trial"), Folder("results"), os.getpid())
-
-    watch.on_report(1), write("trial/step5_rank0.pt", "weights")
-    for _ in range(8):
-        time.sleep(0.05)
-        assert not list(watch.poll())
-    write("trial/step5_rank1.pt", "weights")
-    wait_until(lambda: [saved.shape for saved in watch.poll()] == [job.own.checkpoint_shape])
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
+def test_a_script_that_saves_in_a_random_way_gives_the_unbroken_curve(seed, tmp_path):
+    assert saves.judge(seed, tmp_path / "draw") in ("resumed", "started over")
 
 
 def test_a_function_pauses_with_the_checkpoints_that_it_hands_over(without_ray):
@@ -312,3 +298,91 @@ def test_a_glob_never_reaches_the_users_files_through_a_link():
     with contextlib.closing(CheckpointKeeper(Folder("."), Record(), lambda seq: None)) as keeper:
         keeper.delete_matches("trials/t0001", "*/last.pt")
     assert mine.exists() and not own.exists()
+
+
+FORGETFUL = """
+import argparse, time, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--x", type=float), parser.add_argument("--epochs", type=int), parser.add_argument("--resume")
+given, weight, done = parser.parse_args(), torch.nn.Parameter(torch.tensor(5.0)), 0
+optimizer, decays = torch.optim.SGD([weight], given.x, momentum=0.3), 0
+if given.resume:
+    saved = torch.load(given.resume)
+    weight.data, done = saved["weight"], saved["epoch"]
+    RESTORE
+for epoch in range(done + 1, given.epochs + 1):
+    for _ in range(2):
+        time.sleep(0.1), optimizer.zero_grad(), (weight**2).backward(), optimizer.step()
+    decays += 1
+    optimizer.param_groups[0]["lr"] = given.x / (1 + decays)
+    print(f"val_loss={weight.item() ** 2}")
+    torch.save({"weight": weight.data, "epoch": epoch, "optimizer": optimizer.state_dict()}, "last.pt")
+"""
+
+
+@pytest.mark.parametrize(
+    ("restore", "notice"),
+    [
+        ("optimizer.load_state_dict(saved['optimizer']); decays = done", None),
+        ("optimizer.load_state_dict(saved['optimizer'])", "its learning rates then differed"),
+        pytest.param("pass", "its optimizer's state and its learning rates differed", marks=pytest.mark.slow),
+    ],
+    ids=["whole", "no_schedule", "no_optimizer"],
+)
+def test_a_script_that_forgets_part_of_its_state_starts_over_with_the_cause(restore, notice):
+    keys = {
+        "parameters": {"x": [0.02, 0.05, 0.1], "epochs": 6},
+        "resume": {"checkpoint": "last.pt", "args": "--resume=${checkpoint}"},
+    }
+    said = sweep(FORGETFUL.replace("RESTORE", restore), early_terminate={"min_iter": 1}, **keys).stderr
+    assert (notice in said if notice else "starts over" not in said) and len(events(OUT, "start")) > 3
+    weight, velocity, curve = 5.0, 0.0, []
+    for step in range(12):
+        velocity = 0.3 * velocity + 2 * weight
+        weight -= 0.1 / (1 + step // 2) * velocity
+        curve += [weight**2] * (step % 2)
+    assert curves()[0.1] == pytest.approx(curve, rel=1e-4)
+
+
+def test_a_script_that_hands_its_checkpoints_over_pauses_with_no_key():
+    source = """
+        import json, sys, time, sweeps
+        rate = float(sys.argv[1].partition("=")[2])
+        done, weight = json.loads(path.read_text()) if (path := sweeps.resume_from()) else (0, 5.0)
+        for epoch in range(done + 1, 10):
+            time.sleep(0.05)
+            weight -= rate * weight
+            with open("state", "w") as file:
+                json.dump([epoch, weight], file)
+            sweeps.log({"val_loss": weight}, step=epoch, checkpoint="state")
+    """
+    said = sweep(source, parameters={"x": [0.1, 0.2, 0.3, 0.4], "epochs": 9}, early_terminate={"min_iter": 1}).stderr
+    assert all(curve == true_curve(x, len(curve)) for x, curve in curves().items()) and len(curves()[0.4]) == 9
+    assert "starts over" not in said and len(events(OUT, "start")) > 4
+    assert subprocess.run([sys.executable, "train.py", "--x=0.1"]).returncode == 0
+
+
+def test_a_budget_leaves_the_winners_files_whole():
+    source = HEAD + (
+        "for epoch in range(1, 20):\n"
+        "    time.sleep(0.3), print(f'val_loss={x / epoch}')\n"
+        "    with open('model', 'w') as file:\n"
+        "        file.write('epoch '), file.flush(), time.sleep(1), file.write(str(epoch))"
+    )
+    sweep(source, parameters={"x": 1}, time_budget="1s")
+    results = load_results(OUT)
+    assert (
+        results.best.status == "stopped" and (results.best_dir / "model").read_text() == f"epoch {len(results.epochs)}"
+    )
+
+
+def test_a_script_that_exits_with_0_on_a_sigterm_from_elsewhere_is_tried_again():
+    source = HEAD + (
+        "import signal\nsignal.signal(signal.SIGTERM, lambda *_: sys.exit(0))\n"
+        "for epoch in 1, 2, 3:\n"
+        "    print(f'epoch={epoch} val_loss={x / epoch}')\n"
+        "    if not os.listdir('marks'):\n"
+        "        os.mkdir('marks/once'), os.kill(os.getpid(), signal.SIGTERM)"
+    )
+    assert "SIGTERM from outside" in sweep(source, parameters={"x": 6}, share=["marks"]).stderr
+    assert curves() == {6: [6, 3, 2]}

@@ -1,10 +1,10 @@
 """Random curves go through the real libraries, and we must read back what each library itself reads back."""
 
-import contextlib
 import csv
 import io
 import json
 import os
+import re
 import struct
 import tempfile
 import tracemalloc
@@ -15,11 +15,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from tqdm import tqdm
 
+from benchmarks import logs
 from sweeps import load_results
 from sweeps.spec.metric import Metric
-from sweeps.worker.metrics.choice import Ambiguous, Choice
+from sweeps.worker.metrics.choice import Choice
 from sweeps.worker.metrics.files import MetricFiles
-from sweeps.worker.metrics.rows import Origin
+from sweeps.worker.metrics.questions import Ambiguous
+from sweeps.worker.metrics.rows import Origin, Unreadable
 from sweeps.worker.metrics.sources import Sources
 from sweeps.worker.metrics.tables import TableFile
 from tests.helpers import write
@@ -33,6 +35,7 @@ CURVES = st.lists(st.tuples(VALUES, st.integers(1, 50), st.booleans()), min_size
 class Reader:
     def __init__(self, **keys):
         self.folder, metric = tempfile.mkdtemp(dir=os.getcwd()), Metric(**keys)
+        self._name = metric.name
         self._sources, self._choice = (
             Sources(metric, MetricFiles(metric.file, self.folder, self.folder, None)),
             Choice(metric, None),
@@ -42,7 +45,10 @@ class Reader:
         self._sources.files._next_look = 0
         for row in self._sources.rows((output, b""), [], ended):
             self._choice.add(row)
-        return self._choice.decide(ended, False)
+        return self._choice.curve(ended, list(self._sources.printed[0].above))
+
+    def values(self, output=b""):
+        return [row.values[self._name] for row in self.read(output, ended=True).rows]
 
 
 @settings(max_examples=25)
@@ -93,14 +99,14 @@ def test_print_among_bars(curve, line, chunk):
         bar.set_postfix(val_loss=7)
         print(
             line.format(epoch, value),
-            *["best_val_loss=3 train/val_loss=4\nNew best val_loss: 2"] * noise,
+            *[f"best_val_loss=3 train/val_loss=4\nNew best val_loss: {min(curve[: epoch + 1])[0]!r}"] * noise,
             sep="\n",
             file=out,
         )
     data = out.getvalue().encode()
     for start in range(0, len(data), chunk):
         reader.read(data[start : start + chunk])
-    assert reader.read(ended=True).values == [value for value, _, _ in curve]
+    assert reader.values() == [value for value, _, _ in curve]
 
 
 @pytest.mark.parametrize(
@@ -115,8 +121,14 @@ def test_print_among_bars(curve, line, chunk):
         ("valid/epoch=1 loss=3\nvalid/epoch=2 loss=2\nvalid/epoch=2 loss=1", [3, 2]),
         ("Epoch 1 loss=1 (1 at epoch 1)\nEpoch 2 loss=2 (1 at epoch 1)", [1, 2]),
         ("loss=2 n_epoch=2 tokens/step=9\nloss=1 n_epoch=2 tokens/step=9", [2, 1]),
-        ("val: val_acc=1 loss=2 test: test_acc=1 loss=1", [2]),
-        ("train loss: 9 val loss: 2 test loss: 7\ntrain loss: 8 val loss: 1 test loss: 6", [2, 1]),
+        ("epoch=1 loss=0.9 (prev loss=9.0)\nepoch=2 loss=0.1 (prev loss=0.9)", [0.9, 0.1]),
+        ("vorher loss=9.0, loss=0.9\nvorher loss=0.9, loss=0.1", [0.9, 0.1]),
+        ("epoch 1 loss=3\nepoch 1 loss=2\nepoch 1 loss=1", [3, 2, 1]),
+        (
+            "epoch 1 step 5 loss=3\nepoch 1 step 10 loss=4\nepoch 2 step 5 loss=3.5\nepoch 2 step 10 loss=1",
+            [3, 4, 3.5, 1],
+        ),
+        ("Before training: loss=7\nepoch 1 loss=3\nepoch 2 loss=2", [3, 2]),
     ],
     ids=[
         "time_per_epoch",
@@ -128,35 +140,50 @@ def test_print_among_bars(curve, line, chunk):
         "closing",
         "an_earlier_epoch",
         "constants",
-        "joined_words",
-        "splits_on_a_line",
+        "previous",
+        "previous_first",
+        "one_label",
+        "steps_within_epochs",
+        "before_training",
     ],
 )
 def test_printed_lines_that_mislead(text, values):
-    assert Reader(name="loss").read(text.encode(), ended=True).values == values
+    assert Reader(name="loss").values(text.encode()) == values
+
+
+def worded(words):
+    return "".join(f"{word.replace(',', ' ')} loss: {index}\n" for index, word in enumerate(words.split()))
 
 
 @pytest.mark.parametrize(
-    ("words", "is_ambiguous"),
+    ("text", "meant"),
     [
-        ("train val", True),
-        ("Train,train_acc Val,val_acc", True),
-        ("train train test", True),
-        ("val test val", True),
-        ("epoch val epoch val", True),
-        ("val val test", False),
-        ("epoch epoch training", False),
-        ("eval epoch epoch eval", False),
-        ("test val val", False),
-        ("val val Training,finished", False),
-        ("Before,training dev dev", False),
-        ("train,val_acc train,val_acc test", False),
+        (worded("train val"), [1]),
+        (worded("Train,train_acc Val,val_acc"), [1]),
+        (worded("train train test"), [2]),
+        (worded("val test val"), [0, 2]),
+        (worded("epoch val epoch val"), [1, 3]),
+        (worded("val val test"), [0, 1]),
+        (worded("eval epoch epoch eval"), [0, 1, 2, 3]),
+        ("val: val_acc=1 loss=2 test: test_acc=1 loss=1", [2]),
+        ("train loss: 9 val loss: 2 test loss: 7\ntrain loss: 8 val loss: 1 test loss: 6", [2, 1]),
+        ("Training:\nloss: 1\nValidation:\nloss: 4\nTraining:\nloss: 0\nValidation:\nloss: 3", [4, 3]),
+        ("loss: 1\nPrüfung\nloss: 4\nloss: 0\nPrüfung\nloss: 3", [4, 3]),
+        ("epoch 1 loss=9\nepoch 2 loss=3\nepoch 1 loss=8\nepoch 2 loss=5\nmean loss=4", [4]),
+        ("fold a loss=3\nfold a loss=6\nfold a loss=4.5", [4.5]),
     ],
 )
-def test_lines_of_several_splits(words, is_ambiguous):
-    text = "".join(f"{word.replace(',', ' ')} loss: {index}\n" for index, word in enumerate(words.split()))
-    with pytest.raises(Ambiguous) if is_ambiguous else contextlib.nullcontext():
-        assert Reader(name="loss").read(text.encode(), ended=True).values[:2] == [0, 1]
+def test_several_real_series_are_asked_about_and_an_offered_line_gives_the_one_that_is_meant(text, meant):
+    with pytest.raises(Ambiguous) as asked:
+        Reader(name="loss").values(text.encode())
+    offers = re.findall(r"series: '?([^'}]*)", str(asked.value))
+    assert meant in [Reader(name="loss", series=each).values(text.encode()) for each in offers]
+
+
+def test_random_logs_give_their_true_score_or_a_question():
+    outcomes = [(log.is_single, logs.judge(log)) for log in map(logs.make_log, range(150))]
+    single = [outcome for is_single, outcome in outcomes if is_single]
+    assert "wrong" not in [outcome for _, outcome in outcomes] and single.count("right") >= 0.9 * len(single)
 
 
 def wandbs_own_history(path):
@@ -208,18 +235,29 @@ def table_values(table, ended=False):
         "loss,note\n1,a\n2,b\n",
         '\ufeff loss , note\r\n 1,"two\nlines, 7"\r\n,\r\nnote,loss\r\n"",tensor(2.)',
         "loss;note\n1,0;a\n2;b\n",
+        "sep=;\nloss;note\n1,0;a\n2;b\n",
+        "Results of run 7, second try\n\nnote,loss\na,1\nb,2\n",
+        "Loss,note\r1,a\r2,b\r",
         "note\tloss\na\t1\nb\t2\nc",
         '{"loss": 1}\nnot JSON\n{"loss": 2, "inner": {"a": 1}}\n{"loss": 3',
         '{\n  "log_history": [{"loss": 1}, {"loss": 2}]\n}',
     ],
 )
 def test_a_file_as_it_is_really_written_a_byte_at_a_time(text):
-    table, found = TableFile("log", Origin("file"), is_older=False), []
+    table, found = TableFile("log", Origin("file"), is_older=False, metric="loss"), []
     for byte in text.encode():
         with open("log", "ab") as file:
             file.write(bytes([byte]))
         found += table_values(table)
     assert found + table_values(table, ended=True) == [1, 2]
+
+
+def test_a_number_with_grouped_digits_is_read_or_named():
+    write("log", "epoch;loss\n1;1.250,75\n")
+    assert table_values(TableFile("log", Origin("file", "log"), False, "loss"), ended=True) == [1250.75]
+    write("log", 'epoch,loss\n1,"1.250,75"\n')
+    with pytest.raises(Unreadable, match="'1.250,75' as `loss` in log, line 2"):
+        table_values(TableFile("log", Origin("file", "log"), False, "loss"), ended=True)
 
 
 def test_rows_of_an_earlier_run_do_not_count():
@@ -242,6 +280,6 @@ def test_a_huge_file_is_read_in_bounded_memory():
     reader = Reader(file="log.csv")
     Path(reader.folder, "log.csv").write_text("loss,val_loss,note\n" + f"1,,{'x' * 2000}\n" * 10_000 + "1,2,\n")
     tracemalloc.start()
-    values, (_, peak) = reader.read(ended=True).values, tracemalloc.get_traced_memory()
+    values, (_, peak) = reader.values(), tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert values == [2] and peak < 2e6

@@ -43,7 +43,7 @@ CASES = {
         {},
     ),
     "restated": (
-        "for e in 1, 2: print(f'epoch {e} val_loss={x + e} (best val_loss=0) 3 it/s\\nNew best val_loss: 0\\nSaved, val_loss={x + e}')",
+        "for e in 1, 2: print(f'epoch {e} val_loss={x + e} (best val_loss={x + 1}) 3 it/s\\nNew best val_loss: {x + 1}\\nSaved, val_loss={x + e}')",
         {},
     ),
     "closing_list": (

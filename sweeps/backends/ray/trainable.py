@@ -28,8 +28,10 @@ def read_job(config: dict[str, Any]) -> tuple[Job, dict[str, Any] | None]:
 
 class SweepTrainable(tune.Trainable):
     def __init__(self, *arguments: Any, **named: Any) -> None:
-        sys.modules.setdefault("IPython", None)  # type: ignore[arg-type]  # Tune would import it, only to mute it
-        super().__init__(*arguments, **named)
+        is_hidden = sys.modules.setdefault("IPython", None) is None  # type: ignore[arg-type]
+        super().__init__(*arguments, **named)  # which would import it, only to mute it
+        if is_hidden:
+            del sys.modules["IPython"]
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:

@@ -64,7 +64,7 @@ class Watch:
     def wrote(self, file: Any, how: str = ANEW) -> None:
         path = self.places.locate(file)
         begins_anew = path is not None and how != KEPT and ("read", path) not in self._noted
-        if how != KEPT:
+        if how != KEPT and "tfevents" not in str(file):  # TensorBoard opens it anew while it holds its lock
             self.replaces(file)
         if how == RENAMED:
             self.changes_entry(file)

@@ -10,6 +10,7 @@ import json
 import os
 import socket
 import sys
+import threading
 import weakref
 from typing import Any
 
@@ -29,7 +30,7 @@ def is_open() -> bool:
 
 def call(kind: str, **details: Any) -> dict[str, Any]:
     flush_streams()
-    if RESUMES in os.environ:
+    if RESUMES in os.environ and threading.current_thread() is threading.main_thread():  # a writer's own would hang
         _flush_writers()
     answer: dict[str, Any] = {}
     with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as link:  # the host may be gone

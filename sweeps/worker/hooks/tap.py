@@ -53,6 +53,7 @@ class Tap:
     def on_step(self, optimizer: Any) -> None:
         is_new = len(self._optimizers) < _MOST_OPTIMIZERS and weakref.ref(optimizer) not in self._optimizers
         if is_new:
+            self._wasted *= bool(self.steps)  # preparing the data does not count against training
             self._optimizers.append(weakref.ref(optimizer))
             self._thread = threading.current_thread()
             with contextlib.suppress(AttributeError):  # a wrapper that never called Optimizer.__init__
@@ -106,12 +107,14 @@ class Tap:
         """Before a file is replaced or deleted."""
         now = time.monotonic()
         self._in_background |= threading.current_thread() is not self._thread
-        if self.steps:  # a script that rewrites a status file at every step must not wait at each
-            is_affordable = self._wasted < _FREE_SECONDS + _SHARE_FOR_FALSE_ALARMS * (now - self._began)
+        # A script that writes thousands of files, or a status file at every step, must not wait at each.
+        is_affordable = self._wasted < _FREE_SECONDS + _SHARE_FOR_FALSE_ALARMS * (now - self._began)
+        if self.steps:
             self._has_written |= is_affordable and gate.RESUMES in os.environ
-        elif gate.is_open() and (now - self._called > _ONE_BURST or os.access(self._wanted, os.F_OK)):
-            gate.call("write", in_background=self._in_background)
+        elif gate.is_open() and (is_affordable or now - self._called > _ONE_BURST or os.access(self._wanted, os.F_OK)):
+            has_copied = gate.call("write", in_background=self._in_background).get("copied")
             self._called = time.monotonic()
+            self._wasted += 0 if has_copied else self._called - now
 
     def on_checkpoint(self, path: Any, teller: str) -> None:
         """The script, or its framework, says that this file or folder is whole."""

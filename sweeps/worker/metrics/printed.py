@@ -97,7 +97,8 @@ def read_line(line: str, metric: str, pattern: str | None) -> list[Found]:
         return [Found(numbers, line[: line.index("{")] + metric)] if metric in numbers else []
     if not (found := list(re.finditer(rf"{_START}{re.escape(metric)}{_VALUE}", line))):
         return []
-    others = {name: to_number(text) for name, text in _PAIR.findall(line)}
+    rest = line[: found[0].start()] + " " + line[found[-1].end() :]
+    others = {name: to_number(text) for name, text in _PAIR.findall(rest)}
     # Between two values, only what a bracket closes belongs to the first.
     afters = [re.sub(r"[^)\]]*$", "", line[at.end() : later.start()]) for at, later in itertools.pairwise(found)]
     return [

@@ -71,7 +71,7 @@ def _answer_for(own: Series, rivals: list[Series], rows: Series) -> str | None:
     rows, meant = rows[:_MOST_ROWS], set(own)
     others = {row for other in rivals for row in other}
     unwanted = [peculiar(other, [own]) or [""] for other in rivals]
-    for wanted, turn in itertools.product([*peculiar(own, rivals), ""], range(_MOST_WORDS)):
+    for wanted, turn in itertools.product([*peculiar(own, rivals), "", *peculiar(own, [])], range(_MOST_WORDS)):
         against = dict.fromkeys(words[turn % len(words)] for words in unwanted)
         parts = [f"after {wanted}"] * bool(wanted) + [f"not after {word}" for word in against if word]
         chosen = set(selected(rows, ", ".join(parts))) if parts else others

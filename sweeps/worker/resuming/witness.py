@@ -52,7 +52,9 @@ class Witnesses:
         """At an optimizer's first step in this job."""
         state = seen["states"][0]
         if self.resumed is None:
-            self.resumed = next((each for each in self._recorded[::-1] if state in each["states"]), None)
+            step = self._job.checkpoint.step if self._job.checkpoint else 0
+            alike = [each for each in self._recorded[::-1] if state in each["states"]]
+            self.resumed = min(alike, key=lambda each: abs(each.get("reports", step) - step), default=None)
             if self.resumed is None:
                 raise self._differs(state, self._recorded)
             self._repeats = seen["gradients"] is not None and seen["gradients"] == self.resumed["gradients"]

@@ -134,6 +134,7 @@ def _facts(trainer: Trainer, state: dict[str, Any]) -> dict[str, Any]:
         "has_kwargs": any(signature.takes_all for signature in trainer.task.signatures.values()),
         "warmup_epochs": trainer.warmup_epochs,
         "is_partly_opaque": trainer.state.is_partly_opaque,
+        "scores_its_loss": _scores_its_loss(trainer.task),
     }
     beside = names_of(place for place in state.get("of_model", ()) if place[-1] != "requires_grad")
     return (
@@ -141,3 +142,9 @@ def _facts(trainer: Trainer, state: dict[str, Any]) -> dict[str, Any]:
         | ({"beside_weights": beside} if beside else {})
         | ({"gave_examples": True} if store and store.was_given_to else {})
     )
+
+
+def _scores_its_loss(task: Any) -> bool:
+    """Whether `val_loss` is the very loss that it trains by. One that asks for `model.training` may leave terms out."""
+    code = getattr(getattr(task.module, "compute_loss", None), "__code__", None)
+    return bool(code and "training" not in code.co_names and "evaluate" not in task.signatures)
