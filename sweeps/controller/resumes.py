@@ -101,9 +101,11 @@ class Resumes:
         if saved := self._usable(trial):
             own = replace(job.own, must_prove=self._must_prove(trial), candidate=self._tried[saved.name])
             return replace(job, checkpoint=saved, own=own)
-        if trial.pauses and trial.pauses[-1] == len(trial.epochs) and self._sweep.resumes and "lost" not in self._told:
+        was_paused = trial.pauses and trial.pauses[-1] == len(trial.epochs) and self._sweep.resumes
+        if (was_paused or job.checkpoint) and "lost" not in self._told:
             self._told.add("lost")
             cause = "it saved none in time, or that was pruned (checkpoints.keep_paused)"
+            cause = "no report follows it, by which to check the script's resuming" if job.checkpoint else cause
             self._say(f"{trial.id} starts over, since it has no checkpoint to go on from: {cause}.")
         self._keeper.discard(trial)
         return replace(job, checkpoint=None)

@@ -5,7 +5,7 @@ import math
 import pandas as pd
 import scipy  # which imports each of its parts on first use
 
-_FEWEST_TRIALS, _FEWEST_PAIRS = 4, 30
+_FEWEST_TRIALS, _FEWEST_PAIRS, _MOST_REPORTS = 4, 30, 1000
 _CHANCE = 0.005
 _DEVIATIONS = 2.6  # as unlikely as that
 
@@ -13,7 +13,8 @@ _DEVIATIONS = 2.6  # as unlikely as that
 def looks_like_noise(curves: list[list[float | None]]) -> bool:
     """Whether a trial's rank at one report says nothing of its next, and no trial is better on the whole.
     With too few reports to tell, it is not taken for noise."""
-    table = pd.DataFrame([dict(enumerate(curve)) for curve in curves], dtype=float)
+    every = 1 + max(map(len, curves), default=0) // _MOST_REPORTS
+    table = pd.DataFrame([dict(enumerate(curve[::every])) for curve in curves], dtype=float)
     table = table.loc[:, table.nunique() > 1]
     ranks = (table.rank() - 0.5) / table.count() - 0.5
     pairs = pd.DataFrame({"now": ranks.to_numpy()[:, 1:].ravel(), "before": ranks.to_numpy()[:, :-1].ravel()}).dropna()

@@ -51,6 +51,8 @@ def reached_at(
     span, trained = sweep.span(spec) or 1, max(number - lead, 1)
     low = (before.share or 0) * span * (1 + _NEAREST / max(trained - 1, 1)) if before else 0
     pace = share * span / trained
+    if not pace:
+        return []
     found = {
         number if low else min(lead + max(math.ceil(rung / pace - _NEAREST), 1), number): rung
         for rung in sweep.rungs(spec)

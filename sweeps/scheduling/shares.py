@@ -33,12 +33,17 @@ class Shares:
         self._predicted: dict[str, float | None] = {}
         self._counting: set[tuple[str, str]] = set()
         """The counters that were seen to rise at each report, with the settings under which they did."""
+        self._restarting = {TOTAL}
+        """Those that have fallen in a finished trial, as one of batches does."""
+        self._totals: dict[tuple[str, str], int | None] = {}
 
     def on_completed(self, trial: Trial, spec: TrialSpec) -> None:
         if len(self._finished) < _MOST_COMPARED and not self._sweep.runner.follows_training:
             lead = untrained_reports(trial.facts, trial.epochs[0])
             self._finished.append(_Finished(spec.point, self._done(len(trial.epochs), trial.epochs[-1], lead)))
             self._predicted.clear()
+            for earlier, later in itertools.pairwise(epoch.counters for epoch in trial.epochs):
+                self._restarting.update(name for name in later if later[name] < earlier.get(name, 0))
 
     def _done(self, number: int, report: Reported, lead: int) -> float:
         return report.metrics.get(self._step or "", number - lead)
@@ -59,29 +64,27 @@ class Shares:
 
     def _by_counters(self, spec: TrialSpec, reports: Sequence[Reported], lead: int) -> Iterator[float]:
         """`reports` are the first two, as far as there are any, and the present one."""
-        now, arguments = reports[-1].counters, spec.defaults.get("train", {}) | spec.settings.arguments.get("train", {})
+        now = reports[-1].counters
         epochs = [name for name in now if counts_epochs(name)]
-        for name in now.keys() - {TOTAL}:
-            if epochs and name not in epochs and now[name] != now[epochs[0]]:
-                continue  # it may count within an epoch
-            total = (
-                now[TOTAL]
-                if name == DONE
-                else self._sweep.length(spec)
-                if name in epochs
-                else named_length(arguments, name)
-            )
-            column, key = [each.counters.get(name, math.nan) for each in reports], (name, self._cadence(spec.point))
-            if (
-                column[1:]
-                and column[1] > column[0]
-                and (not column[0] or math.isclose(column[1], 2 * column[0], rel_tol=0.1))
-            ):
-                self._counting.add(key)
-            elif column[1:] or key not in self._counting:
+        for name in now.keys() - self._restarting:
+            may_count_within_epochs = epochs and name not in epochs and now[name] != now[epochs[0]]
+            if may_count_within_epochs or not (total := now[TOTAL] if name == DONE else self._total(spec, name)):
                 continue
-            if total and now[name] <= total:  # an epoch that is counted from 0 is over when it is reported
-                yield (now[name] + (not column[0] and not lead and name in (*epochs, DONE))) / total
+            first, *later = (each.counters.get(name, math.nan) for each in reports)
+            key = name, self._cadence(spec.point)
+            if later and later[0] > first and (not first or math.isclose(later[0], 2 * first, rel_tol=0.1)):
+                self._counting.add(key)
+            elif later or key not in self._counting:
+                continue
+            if now[name] <= total:  # an epoch that is counted from 0 is over when it is reported
+                yield (now[name] + (not first and not lead and name in (*epochs, DONE))) / total
+
+    def _total(self, spec: TrialSpec, counter: str) -> int | None:
+        if (spec.identity, counter) not in self._totals:
+            arguments = spec.defaults.get("train", {}) | spec.settings.arguments.get("train", {})
+            total = self._sweep.length(spec) if counts_epochs(counter) else named_length(arguments, counter)
+            self._totals[spec.identity, counter] = total
+        return self._totals[spec.identity, counter]
 
     def _cadence(self, point: dict[str, Any]) -> str:
         return repr(sorted(pair for pair in point.items() if _MAY_SET_LENGTH.search(pair[0])))

@@ -37,8 +37,8 @@ class Script:
         self._was_handed_over = bool(job.checkpoint and read_manifest(job.checkpoint, folder).teller)
         self._before: int | None = None if job.own.counters else 0
         """The number of recorded reports that its own follow, once that is known."""
-        self._repeated = 0
-        """How many values a resumed script gave before its first step. They score its checkpoint again."""
+        self._untrained: set[Row] | None = None
+        """The values that came before a new trial's first step."""
         self._facts: dict[str, Any] = {} if job.checkpoint else {"warming_until": 0, "witnesses.0": []}
         self._is_warming = self._in_background = self._failed = self._was_terminated = self._is_unread = False
         self._saved_at, self._saves_first = 0, False
@@ -47,13 +47,12 @@ class Script:
 
     @property
     def _rows(self) -> list[Row]:
-        return self.metrics.curve.rows[self._repeated :] if self.metrics.curve else []
+        return self.metrics.curve.rows if self.metrics.curve else []
 
     @property
     def _position(self) -> int | None:
         """How many reports the trial has given, if that is known."""
-        is_open = self._before is None or (self.metrics.count > 0 and self.metrics.curve is None)
-        return None if is_open else (self._before or 0) + len(self._rows)
+        return None if self._before is None or self.metrics.is_open else self._before + len(self._rows)
 
     def messages(self, printed: tuple[bytes, bytes], notes: list[Any], ended: bool, stopped: bool) -> Iterator[Message]:
         call, self.is_held = self.gate.call, False
@@ -91,12 +90,14 @@ class Script:
     def _on_step(self, call: Call) -> Iterator[Message]:
         seen, witnesses, is_first = call.details.pop("witness", None), self._witnesses, "rate" not in self._facts
         if is_first and not self._job.checkpoint:
-            self._facts |= {"reports_before_training": min(self.metrics.count, 1)} | (start_facts(seen) if seen else {})
+            self._untrained = self.metrics.given()
+            self._facts |= start_facts(seen) if seen else {}
         if seen and witnesses.are_expected and call.details["is_new"] and (is_first or not self._rows):
             witnesses.check_first(seen, self._job.own.must_prove)
             assert witnesses.resumed
-            if is_first:
-                self._before, self._repeated = witnesses.resumed["reports"], len(self._rows)
+            if is_first:  # any value so far only scores the checkpoint again
+                self._before = witnesses.resumed["reports"]
+                self.metrics.forget()
             if witnesses.target:
                 call.answer["witness_at"] = witnesses.target["steps"] - witnesses.resumed["steps"]
         self._note_warm_up(call.details, is_first)
@@ -137,6 +138,8 @@ class Script:
             if (until := self._reports.logged_warm_up(rows)) is None and not ended:
                 return
             self._facts["warming_until"] = until or 0
+        if self._untrained is not None:
+            self._facts["reports_before_training"] = int(rows[0] in self._untrained)
         self._is_unread = False
         yield from self._reports.fresh(rows, self._before, self._facts, not (ended or self.metrics.is_provisional))
         self._facts.pop("witnesses.0", None)

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -309,6 +311,7 @@ optimizer, decays = torch.optim.SGD([weight], given.x, momentum=0.3), 0
 if given.resume:
     saved = torch.load(given.resume)
     weight.data, done = saved["weight"], saved["epoch"]
+    print(f"Loaded a checkpoint with val_loss={weight.item() ** 2}")
     RESTORE
 for epoch in range(done + 1, given.epochs + 1):
     for _ in range(2):
@@ -386,3 +389,13 @@ def test_a_script_that_exits_with_0_on_a_sigterm_from_elsewhere_is_tried_again()
     )
     assert "SIGTERM from outside" in sweep(source, parameters={"x": 6}, share=["marks"]).stderr
     assert curves() == {6: [6, 3, 2]}
+
+
+def test_a_forked_worker_does_not_flush_what_its_parent_has_buffered():
+    source = HEAD + (
+        "history = open('history.csv', 'w')\nprint('one line', file=history)\n"
+        "if not os.fork():\n    open('part', 'w').close(), os._exit(0)\n"
+        "os.wait(), print('val_loss =', x)"
+    )
+    sweep(source, parameters={"x": 1})
+    assert (load_results(OUT).best_dir / "history.csv").read_text() == "one line\n"

@@ -8,7 +8,7 @@ from typing import Any
 
 from sweeps.collectors.tables import metric_names, workers_of
 from sweeps.collectors.timing import CLOCKS
-from sweeps.record.trial import Trial
+from sweeps.record.trial import Epoch, Trial
 from sweeps.reporting.evidence import Evidence, is_logarithmic, is_numeric
 from sweeps.reporting.one_trial import end_of_log, origin_text, replay_command
 from sweeps.reporting.plots.style import Json, short
@@ -17,7 +17,7 @@ from sweeps.wording import duration, exact_text, value_text
 
 _MOST_TRIALS, _MOST_VALUES, _MOST_CHOICES = 5000, 700_000, 12
 _LOG_CHARACTERS, _MOST_REMOTE_LOGS = 1_500_000, 100
-_LONGEST_TEXT = 4000
+_LONGEST_TEXT, _MOST_POINTS = 4000, 2000
 
 
 def page_data(evidence: Evidence) -> Json:
@@ -33,6 +33,7 @@ def page_data(evidence: Evidence) -> Json:
     curves = metric_names(epoch.metrics for trial in trials for epoch in trial.epochs)
     curves += ["lr"] * ("lr" not in curves and any(epoch.lr is not None for trial in trials for epoch in trial.epochs))
     every = 1 + sum(len(trial.epochs) for trial in trials) * len(curves) // _MOST_VALUES
+    longest = max((len(trial.epochs) for trial in trials), default=0)
     others, logs = defaultdict[str | None, list[Trial]](list), _logs(evidence, trials)
     for each in evidence.record.trials.values():
         others[each.confirms].append(each)
@@ -46,7 +47,7 @@ def page_data(evidence: Evidence) -> Json:
         "parameters": parameters,
         "metrics": metrics,
         "curves": curves,
-        "thinned": every,
+        "thinned": max(every, 1 + longest // _MOST_POINTS),
         "omitted": len(ranked) - len(trials),
         "limits": [vars(limit) for limit in evidence.file.limits],
         "fixed": [[name, value_text(value)] for name, value in evidence.file.training.items()],
@@ -97,8 +98,12 @@ def _value(trial: Trial, parameter: Json) -> Any:
     return value if parameter["numeric"] else _text(value)
 
 
+def _shown(trial: Trial, every: int) -> list[Epoch]:
+    return trial.epochs[:: -max(every, 1 + len(trial.epochs) // _MOST_POINTS)][::-1]
+
+
 def _curves(trial: Trial, names: list[str], every: int) -> Json:
-    epochs = trial.epochs[::-every][::-1]
+    epochs = _shown(trial, every)
     return {
         "epochs": [short(trial.epoch_at(epoch.number)) for epoch in epochs],
         "curves": [
@@ -146,7 +151,7 @@ def _trial(evidence: Evidence, trial: Trial, curves: list[str], every: int) -> J
         "workers": [f"{each.node} ({each.device})" for each in workers],
         "error": (trial.ending.get("traceback") or trial.ending.get("error", ""))[-_LONGEST_TEXT:],
         "origin": origin_text(trial),
-        "places": [epoch.place for epoch in trial.epochs[::-every][::-1] if epoch.place],
+        "places": [epoch.place for epoch in _shown(trial, every) if epoch.place],
         "replay": replay_command(evidence, trial),
     }
     return about | _curves(trial, curves, every)

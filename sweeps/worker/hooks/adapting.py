@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 import time
 from typing import Any
 
@@ -25,7 +26,7 @@ def is_known(name: str, version: str, oldest: tuple[int, int], beyond: int) -> b
     if not (known := oldest <= numbers < (beyond,)):
         span = f"{oldest[0]}.{oldest[1]} to {beyond - 1}.x"
         note("notice", f"ray-sweeps knows {name} {span}, and not {version}. It reads what the script logs or prints.")
-    return known
+    return known and sys.version_info[:2] != (3, 8)
 
 
 class Training:

@@ -21,16 +21,20 @@ GATE = "SWEEPS_GATE"
 WANTED, RESUMES = ".wanted", "SWEEPS_RESUMES"
 _STOPPED = 143
 _writers: weakref.WeakSet[Any] = weakref.WeakSet()
-has_new_writers = False
+has_new_writers, script_pid = False, 0
 
 
 def is_open() -> bool:
     return GATE in os.environ and not is_muted()
 
 
+def is_in_background() -> bool:
+    return threading.current_thread() is not threading.main_thread() or os.getpid() != script_pid
+
+
 def call(kind: str, **details: Any) -> dict[str, Any]:
     flush_streams()
-    if RESUMES in os.environ and threading.current_thread() is threading.main_thread():  # a writer's own would hang
+    if RESUMES in os.environ and not is_in_background():  # a writer's own thread would hang, and a fork would repeat
         _flush_writers()
     answer: dict[str, Any] = {}
     with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as link:  # the host may be gone

@@ -19,7 +19,7 @@ _KEY = "ray_sweeps_generators"
 
 def follow(module: Any) -> None:
     """`module` is the one that defines `Trainer`."""
-    fit, package = module.Trainer.fit, module.__name__.removesuffix(".trainer.trainer")
+    fit, package = module.Trainer.fit, module.__name__.partition(".trainer")[0]
     signature = inspect.signature(fit)
     module.ray_sweeps_callback = type("RaySweeps", (_Following, module.Callback), {"home": module.__name__})
 

@@ -20,6 +20,12 @@ def _note_seed(generator: str, seed: Any = None, *_: Any, **__: Any) -> None:
         note("seed", generator, seed)
 
 
+def _follow_seeder(name: str, module: Any) -> None:
+    before(module, name, functools.partial(_note_seed, module.__name__))
+    seeder = getattr(module, name)
+    seeder.__module__, seeder.__qualname__ = module.__name__, name  # by which pickle finds it
+
+
 class _Noting:
     def __init__(self, handler: Any) -> None:
         self.handler = handler
@@ -43,4 +49,4 @@ def begin(after_import: Any) -> None:
 
     signal.signal, signal.getsignal = noting, plain  # type: ignore[assignment]
     for name, seeder in (("random", "seed"), ("numpy.random", "seed"), ("torch", "manual_seed")):
-        after_import(name, functools.partial(before, name=seeder, first=functools.partial(_note_seed, name)))
+        after_import(name, functools.partial(_follow_seeder, seeder))

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import threading
 import time
 import weakref
 from typing import Any
@@ -47,7 +46,7 @@ class Tap:
         self._optimizers: list[weakref.ref[Any]] = []
         self._wanted = os.environ.get(gate.GATE, "/none") + gate.WANTED
         self._has_saved = self._has_written = self._in_background = False
-        self._turns, self._witness_at, self._thread = 0, -1, threading.main_thread()
+        self._turns, self._witness_at = 0, -1
         self._began, self._wasted, self._called = time.monotonic(), 0.0, 0.0
 
     def on_step(self, optimizer: Any) -> None:
@@ -55,7 +54,6 @@ class Tap:
         if is_new:
             self._wasted *= bool(self.steps)  # preparing the data does not count against training
             self._optimizers.append(weakref.ref(optimizer))
-            self._thread = threading.current_thread()
             with contextlib.suppress(AttributeError):  # a wrapper that never called Optimizer.__init__
                 optimizer.register_state_dict_pre_hook(_on_state_dict)
         was_warming = self.warm_up.is_on
@@ -106,7 +104,7 @@ class Tap:
     def on_write(self) -> None:
         """Before a file is replaced or deleted."""
         now = time.monotonic()
-        self._in_background |= threading.current_thread() is not self._thread
+        self._in_background |= gate.is_in_background()
         # A script that writes thousands of files, or a status file at every step, must not wait at each.
         is_affordable = self._wasted < _FREE_SECONDS + _SHARE_FOR_FALSE_ALARMS * (now - self._began)
         if self.steps:
@@ -147,17 +145,19 @@ def _on_step(optimizer: Any, *_: Any) -> None:
         current.on_step(optimizer)
 
 
-def _follow_schedulers(module: Any) -> None:
-    for owner in (module.LRScheduler, module.ReduceLROnPlateau):
+def _install(torch: Any) -> None:
+    if not hasattr(getattr(torch, "compiler", None), "is_compiling"):  # a command may name a Python with an old torch
+        return
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(_on_step)
+    for owner in (torch.optim.lr_scheduler.LRScheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
         before(owner, "__init__", lambda scheduler, *_, **__: _schedulers.add(scheduler))
 
 
 def begin(after_import: Any) -> Tap:
     global current
     if current is None:
-        after_import("torch.optim.optimizer", lambda module: module.register_optimizer_step_pre_hook(_on_step))
-        after_import("torch.optim.lr_scheduler", _follow_schedulers)
-    current = Tap()
+        after_import("torch", _install)
+    current, gate.script_pid = Tap(), os.getpid()
     return current
 
 

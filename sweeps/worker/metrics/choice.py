@@ -57,6 +57,10 @@ class Choice:
             for other in self.waiting.keys() - {origin}:
                 self.waiting[other] |= others if other.source != "stdout" else {}
 
+    def forget(self) -> None:
+        """The values so far are no part of the curve."""
+        self.all = {}
+
     def _qualified(self, row: Row) -> Row:
         """`val/loss` also means the tag `loss` of the writer in the folder `val`."""
         folder, name = f"/{row.origin.run}", self._metric.name
@@ -90,6 +94,8 @@ class Choice:
         (own,) = found
         if ended and self._first_is_best(own) and splitting.has_odd_first(own, lines_after):
             raise among_series(self._metric, [own[:1], own[1:]], chosen, rows)
+        if ended and splitting.has_odd_last(own, lines_after):
+            raise among_series(self._metric, [own[:-1], own[-1:]], chosen, rows)
         kept = len(own) - splitting.closing_values(own)
         return Curve(splitting.in_order(own[:kept]) if ended else own[:kept], own[kept:])
 

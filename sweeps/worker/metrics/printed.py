@@ -18,7 +18,7 @@ _VALUE = rf"""['"]?\s*[:=\uff1a]\s*(?:tensor\(|np\.float\d+\(|['"])?((?i:{NUMBER
 _PAIR = re.compile(rf"{_START}([A-Za-z_][\w/.@-]{{0,80}}){_VALUE}")
 _COUNTER = re.compile(r"(?<![\w/])(epoch|step|global_step|iter|iteration)[\s:=\[]*(\d+(?:\.\d+)?)", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+]?\d(?:[\d.,:]|e[-+]?\d)*[a-z]{0,3}(?![a-z])|-?\b(?:nan|inf)\b", re.IGNORECASE)
-_INTEGER = re.compile(r"(?<![\d.,-])(?<!\d[:/])(\d{1,15})(?:\s*/\s*(\d{1,15}))?(?![\d%]|[.,:-]\d)")
+_INTEGER = re.compile(r"(?<![A-Za-z\d.,-])(?<!\d[:/])(\d{1,15})(?:\s*/\s*(\d{1,15}))?(?![\d%]|[.,:-]\d)")
 _WORD = re.compile(r"[^\W\d_][^\W\d]*")
 # tqdm's and rich's. A bar repeats a rounded value many times, and what is printed after it on its line still counts.
 _PROGRESS_BAR = re.compile(r"(\d%\||\d\w* \[\d+:\d\d(:\d\d)?, )[^\]]*\]?|━.*it/s.*")
@@ -47,7 +47,7 @@ def words_in(text: str) -> tuple[str, ...]:
 
 
 def _integers_in(text: str, prefix: str = "") -> dict[str, float]:
-    """By their places. Dates, times and the parts of decimals are left out."""
+    """By their places. Dates, times and the parts of names and decimals are left out."""
     found = _INTEGER.findall(text)[:_MOST_INTEGERS]
     return {f"{prefix}{place}": float(digits) for place, (digits, _) in enumerate(found)}
 
@@ -55,8 +55,12 @@ def _integers_in(text: str, prefix: str = "") -> dict[str, float]:
 def _counters_on(line: str, before: str) -> dict[str, float]:
     """The first of each name counts, as in `epoch 3 (lowest at epoch 2)`, and the first fraction before the value."""
     counters = {name.lower(): float(digits) for name, digits in _COUNTER.findall(line)[::-1]}
-    fraction = next((pair for pair in _INTEGER.findall(before) if pair[1]), None)
-    return counters | ({DONE: float(fraction[0]), TOTAL: float(fraction[1])} if fraction else {})
+    return counters | _fraction_in(before)
+
+
+def _fraction_in(text: str) -> dict[str, float]:
+    fraction = next((pair for pair in _INTEGER.findall(text) if pair[1]), None)
+    return {DONE: float(fraction[0]), TOTAL: float(fraction[1])} if fraction else {}
 
 
 def _json_in(line: str) -> dict[str, float] | None:
@@ -94,7 +98,8 @@ def read_line(line: str, metric: str, pattern: str | None) -> list[Found]:
         return []
     line = without_bar(line)
     if (numbers := _json_in(line)) is not None:
-        return [Found(numbers, line[: line.index("{")] + metric)] if metric in numbers else []
+        labels = " ".join(re.findall(r': *"([^"]*)"', line))  # such as the name of a split
+        return [Found(numbers, f"{line[: line.index('{')]} {labels} {metric}")] if metric in numbers else []
     if not (found := list(re.finditer(rf"{_START}{re.escape(metric)}{_VALUE}", line))):
         return []
     rest = line[: found[0].start()] + " " + line[found[-1].end() :]
@@ -113,6 +118,8 @@ class PrintedLines:
         self._stream, self._metric, self._pattern, self._further = stream, metric, pattern, further
         self._unended, self._number, self._values, self._names_ranks = b"", 0, 0, False
         self._json: list[str] = []
+        self._heading: dict[str, float] = {}
+        """The counters of the last line that began with an epoch."""
         self.above: dict[str, str] = {}
         """The last line of each shape since the last value."""
         self.names: dict[str, None] = {}
@@ -163,6 +170,8 @@ class PrintedLines:
             yield from self._with_context(without_bar(line), found, place)
             return
         yield from (Row(PRINTED, each.values, place) for each in found)
+        if (heading := _COUNTER.search(line[:300])) and words_in(line[: heading.end()]) in (("Epoch",), ("epoch",)):
+            self._heading = {"epoch": float(heading[2])} | _fraction_in(line[heading.start(2) :][:20].split(",")[0])
         if shape := " ".join(_FIGURE.sub("#", _PROGRESS_BAR.split(line[:300])[0]).split()):
             self.above.pop(
                 shape if shape in self.above or len(self.above) < _MOST_SHAPES else next(iter(self.above)), ""
@@ -172,11 +181,12 @@ class PrintedLines:
     def _with_context(self, line: str, found: list[Found], place: str) -> Iterator[Row]:
         above, self.above = self.above, {}
         integers, counters = _integers_in(found[0].before + " " + found[0].after), _counters_on(line, found[0].before)
+        counters |= {} if "epoch" in counters else self._heading
         for shape, text in above.items():
             integers |= _integers_in(text, shape)
         for each in found:
             self._values += 1
-            words, ending = words_in(each.before), " ".join(words_in(each.after))
+            words, ending = words_in(each.before), " ".join([*words_in(each.after), *re.findall(r"/\d+", each.after)])
             context = Context(self._stream, self._values, words, ending, tuple(above), integers, each.decimals)
             yield Row(PRINTED, each.values, place, counters, context)
 

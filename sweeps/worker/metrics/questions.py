@@ -66,7 +66,7 @@ def _answer_for(own: Series, rivals: list[Series], rows: Series) -> str | None:
     def peculiar(series: Series, others: list[Series]) -> list[str]:
         theirs = {word for other in others for row in other[1:_MOST_ROWS] or other for word in _labels(row)}
         words = dict.fromkeys(word for row in series[1:_MOST_ROWS] or series for word in _labels(row))
-        return [word for word in words if word and word not in theirs][:_MOST_WORDS]
+        return [word for word in words if word.isidentifier() and word not in theirs][:_MOST_WORDS]
 
     rows, meant = rows[:_MOST_ROWS], set(own)
     others = {row for other in rivals for row in other}

@@ -61,7 +61,7 @@ class Context(NamedTuple):
     words: tuple[str, ...] = ()
     """Those before it on its line."""
     ending: str = ""
-    """The words after it."""
+    """The words after it, and any total, such as the number of examples."""
     above: tuple[str, ...] = ()
     """The shapes of the lines since the last value."""
     integers: Mapping[str, float] = {}

@@ -13,7 +13,7 @@ from sweeps.worker.endings import last_lines
 from sweeps.worker.folder.sharing import SharedFiles
 from sweeps.worker.metrics.choice import Choice, Curve
 from sweeps.worker.metrics.files import MetricFiles
-from sweeps.worker.metrics.rows import Precedence, Unreadable
+from sweeps.worker.metrics.rows import Precedence, Row, Unreadable
 from sweeps.worker.metrics.sources import Sources
 from trainables.config.fields import suggestion
 from trainables.failures import Failure
@@ -33,6 +33,7 @@ class ScriptMetrics:
         self._sources = Sources(metric, self.files, job.own.further_metrics)
         self._choice = Choice(metric, job.own.series, job.own.values if job.checkpoint else ())
         self._final: dict[str, float] = {}
+        self._forgotten = 0
         self.curve: Curve | None = None
         """As of the last reading. None while it is open which values count."""
         self._read, self._arrived, self._read_at, self._rests_until = 0, 0.0, time.monotonic(), 0.0
@@ -70,6 +71,18 @@ class ScriptMetrics:
                 "gets no parameter: its command has no ${args}, and it did not call wandb.init. Add ${args}."
             )
         return True
+
+    def given(self) -> set[Row]:
+        return {row for rows in self._choice.all.values() for row in rows}
+
+    def forget(self) -> None:
+        self._choice.forget()
+        self.curve, self._forgotten = None, self.count
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has given values of which it is not yet known whether they count."""
+        return self.curve is None and self.count > self._forgotten
 
     def doubts(self) -> Iterator[Notice]:
         if not self.curve:

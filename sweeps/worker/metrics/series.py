@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from sweeps.messages import TOTAL
+from sweeps.spec.length import counts_epochs
 from sweeps.worker.metrics.restating import originals
 from sweeps.worker.metrics.rows import WANDB_STEP, Row
 
@@ -20,13 +21,30 @@ def split(rows: Series, name: str, ended: bool, known: Sequence[float] = ()) -> 
     by_words = defaultdict[object, Series](list)
     for row in rows:
         own = by_words[row.context.stream, row.context.words]
-        is_echo = own and row.context.integers and own[-1].context.integers == row.context.integers
+        is_echo = (
+            own
+            and row.counters
+            and (own[-1].counters, own[-1].context.integers) == (row.counters, row.context.integers)
+        )
         own += [] if is_echo and own[-1].values == row.values else [row]
-    groups = originals(list(by_words.values()), name, known)
+    groups = _joined(originals(list(by_words.values()), name, known))
     groups = originals([part for group in groups for part in _by_heading(group, ended)], name, known)
     found = [run for group in groups for run in _by_run(group, name, ended)]
     order = {id(row): at for at, row in enumerate(rows)} if found[1:] else {}
     return sorted(found, key=lambda series: order.get(id(series[0]), 0))
+
+
+def _joined(groups: list[Series]) -> list[Series]:
+    """Lines that share out the steps of one counter are one series, with a word that varies, unless they take turns."""
+    if not groups[1:] or len({group[0].context.stream for group in groups}) > 1:
+        return groups
+    rows = sorted(itertools.chain(*groups), key=lambda row: row.context.order)
+    places = {row: float(at) for at, row in enumerate(rows)}
+    turns = ([places[row] for row in group] for group in groups if group[2:])
+    if any(_counts(own) and own[1] - own[0] > 1 for own in turns):
+        return groups
+    columns = (column for name, column in _columns(rows).items() if name[0] != "#" or column[2:])
+    return [rows] if any(_counts([*column, 2 * column[-1] - column[-2]]) for column in columns) else groups
 
 
 def _columns(rows: Series) -> dict[str, list[float]]:
@@ -52,7 +70,8 @@ def _rises(column: list[float]) -> bool:
 def _has_counter(rows: Series) -> bool:
     """Whether each row is further on than the last. A number with no name must also rise evenly, unlike a clock."""
     return any(
-        _rises(column) if name[0] != "#" else _counts(column) and column[2:] for name, column in _columns(rows).items()
+        _counts(column if column[2:] else [0, *column, 3 * column[0]]) if name[0] == "#" else _rises(column)
+        for name, column in _columns(rows).items()
     )
 
 
@@ -80,7 +99,7 @@ def _turns(marks: dict[str, list[int]], count: int, ended: bool) -> Iterator[tup
     for (heading, first), (rival, second) in itertools.product(openers.items(), others.items()):
         if set(first).isdisjoint(second):
             in_turn = sorted([*first, *second])
-            are_alike = _frame(heading) == _frame(rival) != ""
+            are_alike = _frame(heading) == _frame(rival) != "" or _differ_in_a_word(heading.split(), rival.split())
             if (first[1:] or are_alike) and (in_turn[1::2] == second or len(in_turn) == count or are_alike):
                 yield first, second
     for first in openers.values():  # the lines that come before every value are missing before the last
@@ -92,6 +111,10 @@ def _turns(marks: dict[str, list[int]], count: int, ended: bool) -> Iterator[tup
             yield range(0, count, period), second
 
 
+def _differ_in_a_word(first: list[str], second: list[str]) -> bool:
+    return len(first) == len(second) > 1 and sum(own != other for own, other in zip(first, second, strict=True)) == 1
+
+
 def _frame(shape: str) -> str:
     """The punctuation of a line with no numbers, which two headings share."""
     return "" if "#" in shape.strip("# ") else re.sub(r"[\w\s.]", "", shape)
@@ -101,15 +124,18 @@ def _by_run(rows: Series, name: str, ended: bool) -> list[Series]:
     """A counter that starts again begins a new series, as in the folds of a cross-validation. So does a heading
     under which the values start again, and their mean."""
     columns, values = _columns(rows), [row.values[name] for row in rows]
-    for column in columns.values():
+    for key, column in columns.items():
         starts = [at for at in range(1, len(rows)) if column[at] < column[at - 1]]
         if not (starts and _counts(sorted(set(column[: starts[0]]))) and all(column[at] == column[0] for at in starts)):
             continue
-        epochs = [outer for key, outer in columns.items() if "epoch" in key.lower() and key[0] != "#"]
-        is_within_epochs = any(all(outer[at] > outer[at - 1] for at in starts) for outer in epochs)
-        if not (is_within_epochs or _rises(values) or _rises(values[::-1])):
+        # A counter within another's steps starts again too. Unless that one counts epochs, only the values tell.
+        outer = [name for name, other in columns.items() if all(other[at] > other[at - 1] for at in starts)]
+        falls_back = any(_falls_back(values, *pair, shortest=2) for pair in itertools.pairwise([0, *starts]))
+        is_nested = any(map(counts_epochs, outer)) or (outer and not (falls_back or counts_epochs(key)))
+        if not (is_nested or _rises(values) or _rises(values[::-1])):
             return [rows[start:end] for start, end in itertools.pairwise([0, *starts, len(rows)])]
-    for shape in rows[0].context.above if not _has_counter(rows) else ():
+    headings = (shape for shape in rows[0].context.above if not counts_epochs(shape))
+    for shape in () if _has_counter(rows) else headings:
         starts = [at for at, row in enumerate(rows) if shape in row.context.above]
         if starts[1:] and all(_falls_back(values, *pair) for pair in itertools.pairwise(starts)):
             return [rows[start:end] for start, end in itertools.pairwise([*starts, len(rows)])]
@@ -120,17 +146,19 @@ def _by_run(rows: Series, name: str, ended: bool) -> list[Series]:
     return [rows]
 
 
-def _falls_back(values: list[float], start: int, again: int) -> bool:
+def _falls_back(values: list[float], start: int, again: int, shortest: int = 3) -> bool:
     """Whether the values begin anew, nearer to where they began than to where they had come."""
-    return again - start > 2 and abs(values[again] - values[start]) < abs(values[again] - values[again - 1])
+    return again - start >= shortest and abs(values[again] - values[start]) < abs(values[again] - values[again - 1])
 
 
 def closing_values(rows: Series) -> int:
     """How many rows at the end come at the last step again, as a test score does, where no earlier step has two."""
     labels = [{name: at for name, at in row.counters.items() if name != WANDB_STEP} for row in rows[-4:]]
     count = sum(1 for _ in itertools.takewhile(lambda label: label == labels[-1], labels[-2::-1]))
-    if not (labels[-1] and 0 < count <= MOST_CLOSING_VALUES and len(rows) - count > 1) or _has_counter(rows):
+    if not (any(labels[-1].values()) and 0 < count <= MOST_CLOSING_VALUES) or _has_counter(rows):
         return 0
+    if len(rows) == count + 1:  # an epoch may have several evaluations, and a step only one
+        return count if count == 1 or "step" in labels[-1] else 0
     return count if any(_rises(column) for name, column in _columns(rows[:-count]).items() if name[0] != "#") else 0
 
 
@@ -140,6 +168,15 @@ def has_odd_first(rows: Series, lines_after: Sequence[str]) -> bool:
         return False
     shared = set.intersection(*({*row.context.above, row.context.ending} for row in rows[1:]))
     return bool(shared - {*rows[0].context.above, rows[0].context.ending, *lines_after, ""})
+
+
+def has_odd_last(rows: Series, lines_after: Sequence[str]) -> bool:
+    """Whether a line follows every value but the last, which has a line before it that no other has."""
+    if len(rows) < 3 or not rows[-1].context.above:
+        return False
+    shared = set.intersection(*(set(row.context.above) for row in rows[1:])) - {*rows[0].context.above, *lines_after}
+    earlier = {shape for row in rows[:-1] for shape in row.context.above}
+    return bool(shared) and rows[-1].context.above[-1] not in earlier and not _has_counter(rows)
 
 
 def in_order(rows: Series) -> Series:
