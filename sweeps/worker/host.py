@@ -197,6 +197,7 @@ class _Run:
                     self._closing.append(
                         Failed(unexpected_end(status, oom_kills() > kills, self._log.recent, is_script))
                     )
+            self._closing = list(map(watch.shared.explained, self._closing)) if watch else self._closing
             self._closing[:0] = [*self._pending, *file_notes.changed_opened(), *(watch.close() if watch else ())]
 
     def _is_scored(self, message: Message | None) -> bool:

@@ -25,13 +25,13 @@ class OwnLoopWatch:
     ) -> None:
         """It must be made before the task starts, since it notes which files are there already."""
         self._job, self._leads = given.job, given.placement.rank == 0
-        self._shared = SharedFiles(given.job, code, ledger, tree)
+        self.shared = SharedFiles(given.job, code, ledger, tree)
         self._leftovers = Leftovers(tree) if tree and self._leads else None
         self.script: Script | None = None
         if code.command and self._leads:
             own, gate = OwnFiles(given.trial_dir, tree), Gate(f"{process.notes}.gate", process.pid)
             self.script = Script(
-                given, code.in_folder(tree.cwd) if tree else code, self._shared, own, folder, gate, process.pid
+                given, code.in_folder(tree.cwd) if tree else code, self.shared, own, folder, gate, process.pid
             )
         self._stopwatch, self._has_joined = Stopwatch(given, process.pid), given.job.workers == 1
         self._witnesses: dict[int, Witnesses] = {}
@@ -52,7 +52,7 @@ class OwnLoopWatch:
             ended or any(isinstance(message, Report | Saved) for message in sent) or (bool(sent) and not self.script)
         )
         if notes or has_score:
-            yield from self._shared.messages(notes, self.script.metrics.files.paths if self.script else [], has_score)
+            yield from self.shared.messages(notes, self.script.metrics.files.paths if self.script else [], has_score)
         if self._leftovers:
             self._leftovers.take(notes)
         if not self._has_joined and any(isinstance(message, Report) for message in sent):
@@ -80,4 +80,4 @@ class OwnLoopWatch:
         if self.script:
             self.script.gate.close()
         worked = [] if self._leads else [Worked(self._stopwatch.report(0, {}).workers[0])]
-        return [*self._shared.changed_originals(), *(self._leftovers.messages() if self._leftovers else ()), *worked]
+        return [*self.shared.changed_originals(), *(self._leftovers.messages() if self._leftovers else ()), *worked]

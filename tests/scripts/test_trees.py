@@ -226,3 +226,17 @@ print("val_loss =", x)
     file = write("sweep.yaml", {"program": "train.py", "parameters": {"x": [1, 2]}, "resources": {"max_concurrent": 1}})
     assert "library.json" not in run_on_ray(file, env={"HOME": str(tmp_path / "home")}).stdout
     assert load_results(OUT).trials.score.tolist() == [1, 2]
+
+
+def test_a_trial_that_fails_because_another_moved_its_file_is_run_again_alone(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("OUTSIDE", str(tmp_path_factory.mktemp("outside")))
+    source = """
+os.chdir(os.environ["OUTSIDE"])
+os.makedirs(f"began{x}", exist_ok=True)
+while not (os.path.exists("began1.0") and os.path.exists("began2.0")):
+    time.sleep(0.02)
+Path("partial").write_text("weights"), time.sleep(0.5), os.replace("partial", f"whole{x}")
+print("val_loss =", x)
+"""
+    write("train.py", OPENING + source)
+    assert run_sweep({"program": "train.py", "parameters": {"x": [1, 2]}}).trials.score.tolist() == [1, 2]

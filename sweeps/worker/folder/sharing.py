@@ -137,6 +137,15 @@ class SharedFiles:
             self._has_remarked = True
             yield Remark({"borrowed": f"{name}, which {others[-1].trial} wrote"})
 
+    def explained(self, message: Message) -> Message:
+        """An error may have come from another trial, such as one that moved away a file which both had written."""
+        if isinstance(message, Failed) and message.failure.kind == "error":
+            self._ledger.update()
+            for path in self._written:
+                if (rival := self._rival(path)) and not self._is_cache(path):
+                    return self._collision(f"it failed while {rival.trial} also wrote {self._shown(path)}")
+        return message
+
     def changed_originals(self) -> Iterator[Failed]:
         """After the trial's process has ended."""
         self._ledger.update()
