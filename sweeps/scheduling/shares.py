@@ -17,7 +17,9 @@ from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
 
 # A name only makes us wait for evidence. Any parameter is seen to set the length once finished trials show it.
-_MAY_SET_LENGTH = re.compile(r"batch|(?<![a-z])(bs?|n)(?![a-z])|accum|epoch|step|iter|interval|every|freq|size", re.I)
+_MAY_SET_LENGTH = re.compile(
+    r"^(?!.*warm).*(batch|(?<![a-z])bs(?![a-z])|accum|epoch|step|iter|interval|every|freq)", re.I
+)
 _MOST_COMPARED = 30
 
 

@@ -37,10 +37,10 @@ TASK = """
     import os, time
 
     def train(x):
-        open(f"on-{os.environ['SLURMD_NODENAME']}", "w").close()
+        open(f"marks/on-{os.environ['SLURMD_NODENAME']}", "w").close()
         while x < 3 and "SLURM_RESTART_COUNT" not in os.environ:
             time.sleep(0.1)
-        while not (os.path.exists("on-one") and os.path.exists("on-two")):
+        while not (os.path.exists("marks/on-one") and os.path.exists("marks/on-two")):
             time.sleep(0.1)
         return {"val_loss": x}
 """
@@ -69,7 +69,10 @@ def slurm():
 
 
 def test_a_job_uses_all_its_nodes_and_goes_on_after_the_warning_of_its_time_limit(slurm):
-    write("task.py", TASK), write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2, 3, 4]}})
+    (
+        write("task.py", TASK),
+        write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2, 3, 4]}, "share": ["marks"]}),
+    )
     job = slurm(
         "sbatch", "--parsable", "--cpus-per-task=1", "--output=log", ROOT / "cluster/slurm.sh", "sweep.yaml", "--fresh"
     )

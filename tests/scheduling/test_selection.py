@@ -43,7 +43,7 @@ def test_a_loop_of_the_tasks_own_is_stopped_and_a_slow_starter_survives():
     parameters = {"x": [1, 3, 10, 30], "warmup_epochs": [0, 3]}
     trials = run_sweep({"task": BOWL, "parameters": parameters, "early_terminate": True}).trials
     assert set(trials.loc[trials.x == 1, "status"]) == {"completed"}
-    assert set(trials.loc[trials.status == "stopped", "epochs_run"]) <= {1, 3}
+    assert set(trials.loc[trials.status == "stopped", "epochs_run"]) <= {1, 2}  # a ninth and a third of 6
     assert (trials.status == "stopped").sum() >= 2
 
 
