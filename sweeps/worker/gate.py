@@ -39,7 +39,7 @@ class Gate:
         self.call: Call | None = None
         """The script waits until it is answered."""
         self.is_tapped = self.has_called = False
-        self._wrote_after = -1
+        self._wrote_after, self._background_write = -1, 0.0
         self._stop: tuple[float, int] | None = None
 
     def accept(self) -> None:
@@ -58,6 +58,8 @@ class Gate:
         if call := self.call:
             is_held = call.kind != "write" or self.begins_save(values)  # later writes are those of its tidying up
             self._wrote_after = {"write": values, "checkpoint": -1}.get(call.kind, self._wrote_after)
+            if call.kind == "write" and call.details["in_background"]:
+                self._background_write = time.monotonic()
             with contextlib.suppress(OSError), call.link:
                 call.link.sendall(json.dumps(call.answer | {"stop": stop and is_held}).encode() + b"\n")
             self.call = None
@@ -76,15 +78,16 @@ class Gate:
         waited, has_gone_on = time.monotonic() - self._stop[0], values > self._stop[1]
         if self.is_tapped:
             is_safe = bool(self.call and self.call.kind == "step") or waited > _SECONDS_TO_NEXT_STEP
+        elif self._background_write or (self.call and self.call.details.get("in_background")):
+            # a value may come in the middle of such a save, so only a lull tells its end
+            is_safe = not self.call and time.monotonic() - self._background_write > _SECONDS_OF_QUIET
         elif self.call:
-            is_safe = self.call.kind == "checkpoint" or (
-                self.begins_save(values) and (has_gone_on or "copied" in self.call.answer)
-            )
+            is_between_saves = self.begins_save(values) and (has_gone_on or "copied" in self.call.answer)
+            is_safe = self.call.kind == "checkpoint" or is_between_saves
         else:
             is_safe = self._wrote_after < values and (has_gone_on or waited > _SECONDS_TO_BEGIN_SAVING)
-        if waited > _LONGEST_WAIT:
-            return True
-        return is_safe and ((bool(self.call) and not self.call.details.get("in_background")) or self._is_quiet())  # type: ignore[union-attr]
+        is_still = self.call is not None and not self.call.details.get("in_background")
+        return waited > _LONGEST_WAIT or (is_safe and (is_still or self._is_quiet()))
 
     def _is_quiet(self) -> bool:
         """Whether no other thread or program is in the middle of a file."""

@@ -289,11 +289,11 @@ def test_only_failures(page_of):
 def test_markup_stays_text(page_of):
     task = Path(BLOBS).read_text().replace("offset=0.0", "offset=0.0, **rest").replace('"accuracy"', '"<u>a"')
     write("task.py", task.replace('"planted error"', repr(MARKUP[1])))
-    write("out/logs/trials/t0001.log", "\n".join(MARKUP))
     parameters = {"label": MARKUP, "<s>": [1, 2], "__proto__": [0], "fault": ["none", "raise"]}
-    page = page_of(
-        {"task": "task.py", "name": "<i>&", "parameters": parameters, "metric": {"name": "val_<u>a", "goal": "max"}}
-    )
+    sweep = {"task": "task.py", "name": "<i>&", "parameters": parameters, "metric": {"name": "val_<u>a", "goal": "max"}}
+    run_sweep({"training": {"epochs": 3}} | sweep, output="out")
+    write("out/logs/trials/t0001.log", "\n".join(MARKUP))
+    page = page_of(sweep)
     assert {"<s>", "val_<u>a", MARKUP[3]} <= set(page.locator(".plot text").all_text_contents())
     assert set(MARKUP) == set(column(page, "label"))
     assert f"ValueError: {MARKUP[1]}" in column(page, "error")

@@ -235,7 +235,7 @@ def test_a_pause_waits_for_a_second_save_and_goes_on_from_the_first(resume, head
     assert len(events(OUT, "start")) > 2 and events(OUT, "saved") and "starts over" not in said
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3, 4, 84))])
 def test_a_script_that_saves_in_a_random_way_gives_the_unbroken_curve(seed, tmp_path):
     assert saves.judge(seed, tmp_path / "draw") in ("resumed", "started over")
 
