@@ -218,13 +218,13 @@ def test_a_killed_trees_files_are_kept_by_the_next_launch():
 
 def test_a_librarys_settings_in_the_home_folder_are_neither_inputs_nor_mixed_up(tmp_path):
     source = """
-settings = Path.home() / ".library.json"
+settings = Path.home() / ".plotter.json"
 settings.write_text((settings.read_text() if settings.exists() else "") + "run")
 print("val_loss =", x)
 """
     write("train.py", OPENING + source), write("../home/ray_bootstrap_config.yaml", "{}")
     file = write("sweep.yaml", {"program": "train.py", "parameters": {"x": [1, 2]}, "resources": {"max_concurrent": 1}})
-    assert "library.json" not in run_on_ray(file, env={"HOME": str(tmp_path / "home")}).stdout
+    assert "plotter.json" not in run_on_ray(file, env={"HOME": str(tmp_path / "home")}).stdout
     assert load_results(OUT).trials.score.tolist() == [1, 2]
 
 
