@@ -17,6 +17,8 @@ from trainables.task.loading import load_task
 LOCAL_SWEEP = [sys.executable, "-m", "tests.run_locally"]
 TASKS = Path(__file__).parent / "tasks"
 BLOBS, BOWL = str(TASKS / "blobs.py"), str(TASKS / "bowl.py")
+ONE_AT_A_TIME = {"max_concurrent": 1}
+"""Side by side, the trial that reaches a rung second may pass it without a pause."""
 
 
 def write(name, content):

@@ -18,7 +18,7 @@ from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.worker.resuming.copies import OwnFiles
-from tests.helpers import LOCAL_SWEEP, events, free_port, refusal, run, run_on_ray, wait_until, write
+from tests.helpers import LOCAL_SWEEP, ONE_AT_A_TIME, events, free_port, refusal, run, run_on_ray, wait_until, write
 from tests.scripts.test_running import OUT, curves, sweep
 from tests.scripts.test_series import HEAD
 
@@ -163,6 +163,7 @@ def saved_last():
 
 def pausing(flags=(), **keys):
     file = sweep_file(list(flags)) | {"parameters": {"rate": [0.1, 0.2, 0.3, 0.4], "epochs": 4}}
+    file["resources"] = file.get("resources", {}) | ONE_AT_A_TIME
     said = run(write("sweep.yaml", file | {"early_terminate": True, "checkpoints": {"keep_top": 1}} | keys))
     results = load_results(OUT)
     for trial in results.trials.itertuples():
@@ -334,7 +335,8 @@ for epoch in range(done + 1, given.epochs + 1):
 )
 def test_a_script_that_forgets_part_of_its_state_starts_over_with_the_cause(restore, notice):
     keys = {
-        "parameters": {"x": [0.02, 0.05, 0.1], "epochs": 6},
+        "parameters": {"x": [0.02, 0.1, 1.5], "epochs": 6},
+        "resources": ONE_AT_A_TIME,
         "resume": {"checkpoint": "last.pt", "args": "--resume=${checkpoint}"},
     }
     said = sweep(FORGETFUL.replace("RESTORE", restore), early_terminate={"min_iter": 1}, **keys).stderr
@@ -359,7 +361,8 @@ def test_a_script_that_hands_its_checkpoints_over_pauses_with_no_key():
                 json.dump([epoch, weight], file)
             sweeps.log({"val_loss": weight}, step=epoch, checkpoint="state")
     """
-    said = sweep(source, parameters={"x": [0.1, 0.2, 0.3, 0.4], "epochs": 9}, early_terminate={"min_iter": 1}).stderr
+    keys = {"early_terminate": {"min_iter": 1}, "resources": ONE_AT_A_TIME}
+    said = sweep(source, parameters={"x": [0.1, 0.2, 0.3, 0.4], "epochs": 9}, **keys).stderr
     assert all(curve == true_curve(x, len(curve)) for x, curve in curves().items()) and len(curves()[0.4]) == 9
     assert "starts over" not in said and len(events(OUT, "start")) > 4
     assert subprocess.run([sys.executable, "train.py", "--x=0.1"]).returncode == 0

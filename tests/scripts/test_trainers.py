@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.harness import Launch
 from sweeps import load_results
-from tests.helpers import LOCAL_SWEEP, events, run, wait_until, write
+from tests.helpers import LOCAL_SWEEP, ONE_AT_A_TIME, events, run, wait_until, write
 from tests.scripts.test_running import OUT, curves
 
 OPENING = """
@@ -80,7 +80,8 @@ def by_hand(x):
 @FRAMEWORKS
 def test_paused_trials_go_on_to_the_very_curve_of_a_run_by_hand(source):
     write("train.py", source)
-    said = run(write("sweep.yaml", FILE | {"parameters": {"x": [1e-4, 1e-3, 2e-2]}, "early_terminate": True}))
+    keys = {"parameters": {"x": [1e-4, 2e-2, 1e-3]}, "early_terminate": True, "resources": ONE_AT_A_TIME}
+    said = run(write("sweep.yaml", FILE | keys))
     results = load_results(OUT)
     assert "over" not in said.stderr and "was read from the Trainer" in said.stdout
     assert len(events(OUT, "start")) > 3 and len(events(OUT, "epoch")) == len(results.epochs)

@@ -7,6 +7,7 @@ A script with no torch optimizer is held before its writes instead.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -145,6 +146,7 @@ def _on_step(optimizer: Any, *_: Any) -> None:
         current.on_step(optimizer)
 
 
+@functools.cache
 def _install(torch: Any) -> None:
     if not hasattr(getattr(torch, "compiler", None), "is_compiling"):  # a command may name a Python with an old torch
         return
