@@ -55,7 +55,7 @@ class InlineBackend:
         self._unanswered = True
         return self._last[0]
 
-    def answer(self, goes_on: bool, status: str) -> None:
+    def answer(self, goes_on: bool) -> None:
         (delivery, answers), self._unanswered = self._last, False
         if delivery.messages != [Ended()]:
             self._turns.append(lambda: answers.put(goes_on and not self._finishing))
@@ -63,7 +63,7 @@ class InlineBackend:
     def finish(self) -> None:
         self._finishing = True
         while self._unanswered or (self._turns and self.receive(0, 0)):
-            self.answer(False, "")
+            self.answer(False)
 
     def close(self) -> None:
         self.finish()

@@ -79,7 +79,7 @@ class LocalBackend:
             return None
         return delivery
 
-    def answer(self, goes_on: bool, status: str) -> None:
+    def answer(self, goes_on: bool) -> None:
         self._answers.put(goes_on)
 
     def finish(self) -> None:

@@ -55,6 +55,8 @@ class OwnLoopOptions:
 
     further_metrics: list[str] = field(default_factory=list)
     """The other objectives and those of `require`, which a script may print on lines of their own."""
+    swept: list[str] = field(default_factory=list)
+    """The parameters that differ from trial to trial, and so must reach a script."""
     series: str | None = None
     """The key of the origin that gave an earlier trial of this script its score."""
     may_resume: bool = False
@@ -72,6 +74,8 @@ class OwnLoopOptions:
     warming_until: int = 0
     must_prove: bool = False
     """Whether a resumed script must repeat a recorded report before its own count."""
+    unbroken_reports: int | None = None
+    """How many reports a trial like this gives if it is never resumed, where one has shown that."""
     candidate: int = 0
     """Which of the checkpoint's matches it is given."""
     wandb: dict[str, str] = field(default_factory=dict)
@@ -232,6 +236,8 @@ class Files:
     """Those that it read, and that something which no hook sees has just written."""
     large: dict[str, str] = field(default_factory=dict)
     """A fingerprint of each large file that it wrote in its tree."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """The version of each that it was newly seen to import."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """python -m sweeps.report DIR|URI"""
 
 import argparse
+import os
+import sys
 from typing import Any
 
 from sweeps.command import JSON_HELP, Parser, run_with_json, show
@@ -11,13 +13,16 @@ def make_parser() -> argparse.ArgumentParser:
     description = (
         "Prints a sweep's ranking and writes its reports, also while it runs or after it was killed. Starts no Ray."
     )
-    parser = Parser("python -m sweeps.report", description=description, allow_abbrev=False)
+    parser = Parser("sweeps report", description=description, allow_abbrev=False)
     parser.add_argument("results", metavar="DIR|URI", help="the results folder")
     parser.add_argument("--output", metavar="DIR", help="where the reports go (default: the results folder)")
     parser.add_argument("--salvage", action="store_true", help="read a damaged record up to the damage")
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--watch", action="store_true", help="follow a running sweep until it ends")
     how.add_argument("--trial", metavar="ID", help="print one trial's settings, curve, error and the end of its log")
+    how.add_argument(
+        "--command", nargs="?", const="", metavar="ID", help="print a shell line that trains the winner, or that trial"
+    )
     parser.add_argument("--json", action="store_true", help=JSON_HELP)
     return parser
 
@@ -28,6 +33,7 @@ def main(answer: dict[str, Any]) -> None:
     from sweeps.record.ownership import ReportFolder
     from sweeps.record.storage import Folder
     from sweeps.reporting.as_json import as_json, trial_as_json
+    from sweeps.reporting.by_hand import shell_line
     from sweeps.reporting.evidence import Evidence
     from sweeps.reporting.one_trial import find_trial, trial_text
     from sweeps.reporting.reports import write_reports
@@ -40,6 +46,15 @@ def main(answer: dict[str, Any]) -> None:
         evidence = Evidence(record, source)
         show(trial_text(evidence, trial := find_trial(evidence, arguments.trial)))
         answer["trial"] = trial_as_json(evidence, trial)
+        return
+    if arguments.command is not None:
+        evidence = Evidence(record, source)
+        if (
+            chosen := find_trial(evidence, arguments.command) if arguments.command else evidence.claimed_winner
+        ) is None:
+            raise SweepError("the sweep has no winner. Name a trial, as in --command t0001.")
+        answer["command"] = shell_line(evidence, chosen)
+        sys.stdout.buffer.write(os.fsencode(answer["command"]) + b"\n")
         return
     if arguments.watch and record.is_live:
         try:

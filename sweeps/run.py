@@ -12,9 +12,7 @@ from sweeps.errors import InputError, Interrupted
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = Parser(
-        "python -m sweeps.run", description="Runs a sweep. The same command resumes it.", allow_abbrev=False
-    )
+    parser = Parser("sweeps run", description="Runs a sweep. The same command resumes it.", allow_abbrev=False)
     parser.add_argument("file", metavar="sweep.yaml", help="the sweep file, or with --replay a results folder")
     parser.add_argument("--output", metavar="DIR|URI", help="where the results go (default: results/NAME)")
     parser.add_argument(

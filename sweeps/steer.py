@@ -11,7 +11,7 @@ _SECONDS_TO_ANSWER, _SECONDS_BETWEEN_LOOKS = 120, 0.2  # a killed launch's lease
 
 def make_parser() -> argparse.ArgumentParser:
     description = "Steers a running sweep, from any machine that can write to its results folder."
-    parser = argparse.ArgumentParser("python -m sweeps.steer", description=description, allow_abbrev=False)
+    parser = argparse.ArgumentParser("sweeps steer", description=description, allow_abbrev=False)
     parser.add_argument("results", metavar="DIR|URI", help="the results folder")
     action = parser.add_mutually_exclusive_group(required=True)
     action.add_argument(

@@ -43,6 +43,7 @@ FailureKind = Literal[
     "moved",
     "own_examples",
     "not_resumed",
+    "misread",
     "ambiguous",
     "collided",
     "shared_file",

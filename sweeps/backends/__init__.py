@@ -32,7 +32,7 @@ class Backend(Protocol):
     def receive(self, seconds: float, backlog: int) -> Delivery | None:
         """Each delivery must be answered before the next. `backlog` jobs are waiting for room."""
 
-    def answer(self, goes_on: bool, status: str) -> None: ...
+    def answer(self, goes_on: bool) -> None: ...
 
     def finish(self) -> None:
         """Begins to end all jobs, and does not wait."""

@@ -1,4 +1,4 @@
-"""python -m sweeps.check"""
+"""sweeps check"""
 
 import argparse
 import tempfile
@@ -9,7 +9,7 @@ from sweeps.errors import InputError, SweepError
 
 def make_parser() -> argparse.ArgumentParser:
     description = "Tries a trial's whole way on this machine's GPU, in about a minute. Starts no Ray."
-    parser = argparse.ArgumentParser("python -m sweeps.check", description=description, allow_abbrev=False)
+    parser = argparse.ArgumentParser("sweeps check", description=description, allow_abbrev=False)
     parser.add_argument("--cpu", action="store_true", help="run the checks that need no GPU, on the CPU")
     return parser
 

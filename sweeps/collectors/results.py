@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from sweeps.collectors import tables, timing
+from sweeps.collectors.tune_trials import tune_trials
 from sweeps.errors import InputError
 from sweeps.record.journal import has_record
 from sweeps.record.lock import is_held
@@ -22,6 +23,8 @@ from sweeps.spec.space.parameters import read_space
 
 if TYPE_CHECKING:
     import torch
+
+    from sweeps.backends.ray.export import ResultGrid
 
 
 class Results:
@@ -121,6 +124,23 @@ class Results:
     def time(self) -> pd.Series:
         """The sweep's wall time in seconds, split into start-up, data, compute, sync, checkpoints and idle."""
         return timing.time_account(self._record)
+
+    @cached_property
+    def environment(self) -> pd.DataFrame:
+        """A row per launch: `commit`, `clean`, `python`, and the version of each package that trials imported."""
+        unknown = dict.fromkeys(("commit", "clean", "python"))
+        rows = {
+            each.number: unknown | each.environment | dict(sorted(each.packages.items()))
+            for each in self._record.launches
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("launch")
+
+    @cached_property
+    def tune(self) -> "ResultGrid":
+        """The sweep as Ray Tune shows one, with a result per trial. It starts no Ray."""
+        from sweeps.backends.ray.export import result_grid
+
+        return result_grid(tune_trials(self._folder, self._standings), self._file.objectives.maximize)
 
     def __repr__(self) -> str:
         winner = self._standings.winner

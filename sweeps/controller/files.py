@@ -29,6 +29,8 @@ class FileLedger:
 
     def enter(self, trial: Trial, files: Files) -> None:
         record = self._record
+        if versions := dict(files.packages.items() - record.launches[-1].packages.items()):
+            self._recorder.write("packages", versions=dict(sorted(versions.items())))
         written = [name for name in files.written if name not in record.written]
         read = {
             name: files.read[name] for name in sorted(files.read) if not (record.is_output(name) or name in written)

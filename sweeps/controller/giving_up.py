@@ -45,6 +45,9 @@ def end_launch_if_fatal(sweep: Sweep, failure: Failure) -> None:
         raise InputError(failure.message)
     if failure.kind == "ambiguous":
         raise sweep.document.error(("metric",), failure.message)
+    if failure.kind == "misread":
+        parameter = sweep.space.parameters.get(failure.origin)
+        raise sweep.document.error(parameter.location if parameter else ("command",), failure.message)
     if failure.kind == "no_gpu":
         raise unusable_gpu(sweep, failure.message)
 

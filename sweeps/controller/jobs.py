@@ -107,6 +107,7 @@ class JobMaker:
         own = [facts.get("series")] if self._keeper.resume_point(work.trial) else []
         return OwnLoopOptions(
             further_metrics=file.objectives.further_names,
+            swept=[each.name for each in sweep.space.swept] + list(file.average_over),
             series=next(itertools.chain(own, (other.facts.get("series") for other in scored)), None),
             may_resume=sweep.may_resume,
             rung_shares=shares if may_pause else [],

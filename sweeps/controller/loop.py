@@ -37,7 +37,7 @@ from sweeps.messages import (
 from sweeps.record.folder import Recorder
 from sweeps.record.inputs import Inputs
 from sweeps.record.keeper import CheckpointKeeper
-from sweeps.record.trial import Trial, encode_metrics
+from sweeps.record.trial import STEERED, Trial, encode_metrics
 from sweeps.scheduling.average_over import averaged
 from sweeps.scheduling.scheduler import Scheduler
 from sweeps.spec.sweep import Sweep
@@ -118,7 +118,7 @@ class Controller:
                         self._on_message(running, message)
                 if not interrupted():
                     self._start_jobs(backend)  # before the answer, so that the freed worker stays warm for the next
-                backend.answer(not running.settled, running.work.trial.status)
+                backend.answer(not running.settled)
             self._recorder.clock()
             steer()
             for listener in self._listeners:
@@ -130,7 +130,7 @@ class Controller:
         if Ended() in messages:
             self.canary.on_end()
             self._start_jobs(backend)
-        backend.answer(not self.canary.has_answer, "stopped")
+        backend.answer(not self.canary.has_answer)
 
     def stop(self, trial: Trial, record_it: Callable[[], None]) -> None:
         """Ends a trial of the search for good, whether it is training, paused or waiting."""
@@ -143,6 +143,18 @@ class Controller:
         if running := self._running.get(trial.id):
             running.settled, running.failure, running.is_stopped = True, None, True
         self._on_end(work)
+
+    def stop_other_runs(self, first: Trial, runs: list[Trial], record_it: Callable[[], None]) -> None:
+        """For a setting under `average_over` whose first run has completed. `record_it` ends one of these runs."""
+        record_it()
+        for run in runs:
+            self.stages.withdraw(run)
+            self._recovery.withdraw(run.id)
+            if not run.finished:
+                self._recorder.write("end", trial=run.id, end={"status": "stopped", "reason": STEERED})
+            if running := self._running.get(run.id):
+                running.settled, running.failure, running.is_stopped = True, None, True
+        self._on_end(Work(runs[0], self.scheduler.specs[first.id], "average", first))
 
     def _say(self, text: str) -> None:
         for listener in self._listeners:

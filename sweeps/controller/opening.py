@@ -3,8 +3,11 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from sweeps.controller.budget import Budget
+from sweeps.masking import Mask
+from sweeps.record.environment import environment_of
 from sweeps.record.folder import SET_ASIDE, Recorder
 from sweeps.record.inputs import Inputs
 from sweeps.record.journal import FORMAT_VERSION
@@ -37,6 +40,8 @@ def record_launch(
         began=began,
         sweep=sweep.to_mapping(),
         in_tree=inputs.in_tree,
+        environment=environment_of(sweep.workdir),
+        **_about_script(sweep),
         keeps_trials=adoption.keeps_trials,
         declared=inputs.declared,
         members={name: spec.point for name, spec in adoption.specs.items()},
@@ -56,6 +61,14 @@ def record_launch(
             f"Changed since the last launch: {named}. No trial was seen to read that, so the earlier trials still "
             "count. If they do depend on it, name it in depends_on, and give --fresh once."
         )
+
+
+def _about_script(sweep: Sweep) -> dict[str, Any]:
+    """What the reports need in order to write a trial's command and config."""
+    if not (command := sweep.code.command):
+        return {}
+    mask = Mask(dict(command.variables), os.environ)
+    return {"spellings": command.spellings, "config": command.config and mask(command.config.text)}
 
 
 def _workdir_from(folder: Folder, sweep: Sweep) -> str | None:
@@ -84,8 +97,13 @@ def _keep_way_back(recorder: Recorder, adoption: Adoption) -> str:
     winner = Standings.of(record, last.file).winner
     if winner is None or winner.id in adoption.specs:
         return ""
-    from sweeps.reporting.sweep_files import dump_sweep
+    from sweeps.reporting.sweep_files import as_typed, dump_sweep
 
     name = f"{SET_ASIDE}/launch-{last.number:04d}.yaml"
-    recorder.folder.write(name, dump_sweep(last.sweep, [f"It found {winner.id}. Run it with this folder as --output."]))
+    recorder.folder.write(
+        name,
+        dump_sweep(
+            as_typed(last.sweep, last.spellings), [f"It found {winner.id}. Run it with this folder as --output."]
+        ),
+    )
     return f" The last winner, {winner.id}, is among them; {recorder.folder.show(name)} is the file that found it."

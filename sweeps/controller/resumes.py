@@ -18,6 +18,7 @@ from sweeps.record.state import Record
 from sweeps.record.trial import Trial
 from sweeps.runners import RUNNERS
 from sweeps.scheduling.scheduler import Scheduler
+from sweeps.spec.length import named_length
 from sweeps.spec.sweep import Sweep
 from trainables.failures import Failure
 from trainables.outcome import relative_gap, tolerance, trace_gap
@@ -60,6 +61,8 @@ class Resumes:
             job = replace(job, checkpoint=None)
         elif RUNNERS[job.runner].is_overheard:
             job = self._for_script(trial, job)
+        elif job.checkpoint and trial.facts.get("resumes_by") == "ray" and not all(job.own.counters):
+            job = self._for_uncounted(trial, job)
         if not (resumes(job) and job.checkpoint and WITNESS in job.checkpoint.files):
             yield job
             return
@@ -109,6 +112,22 @@ class Resumes:
             self._say(f"{trial.id} starts over, since it has no checkpoint to go on from: {cause}.")
         self._keeper.discard(trial)
         return replace(job, checkpoint=None)
+
+    def _for_uncounted(self, trial: Trial, job: Job) -> Job:
+        """A function that restores its state and forgets its epoch shows that only by its number of reports."""
+        if not self._must_prove(trial):
+            return job
+        arguments, members = job.settings["arguments"].get("train", {}), self._record.members.values()
+        alike = (
+            each for each in members if named_length(each.settings["arguments"], None) == named_length(arguments, None)
+        )
+        unbroken = (
+            each for each in alike if each.status == "completed" and each.counted_from == len(each.attempts) - 1
+        )
+        if reports := next((len(each.epochs) for each in unbroken), None):
+            return replace(job, own=replace(job.own, unbroken_reports=reports))
+        self._keeper.discard(trial)
+        return replace(job, checkpoint=None, rungs=[])
 
     def _rehearse(self, job: Job) -> Generator[Job, Rehearsed | None, _Verdict | None]:
         job = replace(job, loop=replace(job.loop, shared_bytes=0))  # its stretches are not those of the trials

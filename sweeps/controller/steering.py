@@ -14,7 +14,7 @@ from sweeps.record.requests import Answer, Request
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.record.trial import STEERED
-from sweeps.scheduling.average_over import averaged
+from sweeps.scheduling.average_over import averaged, other_runs
 from sweeps.scheduling.scheduler import Start
 from sweeps.spec.reading.document import Document
 from sweeps.spec.space.hand_picked import read_setting
@@ -93,10 +93,18 @@ class Steering:
         scheduler.add(spec)
 
     def _stop(self, trial_id: str, record_it: Callable[..., None]) -> None:
+        if (run := self._record.trials.get(trial_id)) and run.confirms and run.counts:
+            trial_id = run.confirms  # without one of its runs, the setting has no mean
         if (trial := self._record.members.get(trial_id)) is None:
             raise InputError(f"--stop: the search has no trial {trial_id!r}. sweeps.report lists its trials.")
         if trial.finished and not averaged(trial, self._record, self._controller.sweep.file).finished:
-            raise InputError(f"--stop: {trial.id} has completed its first run, and the others cannot be stopped.")
+            runs = (self._record.trials[name] for name in other_runs(trial, self._controller.sweep.file))
+            left, text = (
+                [run for run in runs if not run.finished],
+                f"As requested, {trial.id} is stopped, with all its runs.",
+            )
+            self._controller.stop_other_runs(trial, left, partial(record_it, trial=left[0].id, text=text))
+            return
         if trial.finished and trial.id not in self._controller.scheduler.paused:
             raise InputError(f"--stop: {trial.id} has ended already, as {trial.status}.")
         self._controller.stop(trial, partial(record_it, trial=trial.id, text=f"As requested, {trial.id} is stopped."))

@@ -12,7 +12,7 @@ from sweeps.errors import InputError
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "python -m sweeps.init",
+        "sweeps init",
         description="Runs your training command once, and writes a sweep file for it.",
         usage="%(prog)s [--output FILE] [--timeout DURATION] (-- COMMAND ... | task.py)",
         allow_abbrev=False,
@@ -30,9 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     own, command = (words[: words.index("--")], words[words.index("--") + 1 :]) if "--" in words else (words, [])
     arguments, unknown = parser.parse_known_args(own)
     if unknown or bool(command) == bool(arguments.task):
-        parser.error(
-            "give a task's file, or put -- before a command: python -m sweeps.init -- python train.py --epochs 3"
-        )
+        parser.error("give a task's file, or put -- before a command: sweeps init -- python train.py --epochs 3")
     arguments.command = command
     return arguments
 
@@ -62,7 +60,7 @@ def main() -> None:
     with open(output, "x", encoding="utf-8") as file:
         file.write(sweep_text(entries))
     guesses = (f"- {entry.key}: {entry.comment}" for entry in entries if entry.is_guess)
-    following = f"Check these guesses in {output}, and then: python -m sweeps.run {shlex.quote(output)}"
+    following = f"Check these guesses in {output}, and then: sweeps run {shlex.quote(output)}"
     show("\n".join(["", "Guessed:", *guesses, "", following]))
 
 

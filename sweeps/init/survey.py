@@ -26,7 +26,7 @@ from sweeps.worker.endings import last_lines
 from sweeps.worker.folder.tree import Tree
 from sweeps.worker.forking.server import kill_group
 from sweeps.worker.forking.templates import Templates
-from sweeps.worker.hooks.options import SURVEY
+from sweeps.worker.hooks.surveying import SURVEY
 from sweeps.worker.hooks.wandb_calls import WANDB_DIR
 from sweeps.worker.inspection import temporary_tree
 from sweeps.worker.metrics.files import MetricFiles
@@ -38,6 +38,7 @@ from sweeps.worker.tail import Tail
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _SECONDS_TO_TIDY, _SECONDS_FOR_OTHER_SOURCES, _MOST_OUTPUT = 10, 3, 2**16
+MANY_REPORTS = 30
 
 
 @dataclass
@@ -54,6 +55,16 @@ class Survey:
     output: bytes = b""
     """The end of what it printed."""
     timed_out: bool = False
+    read: list[str] = field(default_factory=list)
+    """The config files that it read, by their path from the present folder."""
+    installed_configs: list[str] = field(default_factory=list)
+    saved: list[str] = field(default_factory=list)
+    """What it gave to `torch.save`."""
+    optimizer: str = ""
+    rates: list[float] = field(default_factory=list)
+    """Those that its optimizers were made with."""
+    script_globals: dict[str, Any] = field(default_factory=dict)
+    uses_trainer: bool = False
 
     @cached_property
     def secrets(self) -> dict[str, str]:
@@ -77,7 +88,9 @@ class Survey:
 
     def add_options(self, style: str, options: dict[str, Any], aliases: dict[str, list[str]]) -> None:
         """wandb's config counts only for a script that has no other way to take them."""
-        if style == "wandb" and self.options:
+        if style == "globals":
+            self.script_globals = self.script_globals or options
+        if style == "globals" or (style == "wandb" and self.options) or not options:
             return
         if style != self.style:
             self.style, self.options, self.aliases = style, {}, {}
@@ -86,7 +99,24 @@ class Survey:
 
     @property
     def has_validated(self) -> bool:
-        return any(likelihood(name).is_validation and values[1:] for (_, name), values in self.metrics.items())
+        """Whether an episode's return is noisy shows only after many."""
+        abouts = ((likelihood(name), values) for (_, name), values in self.metrics.items())
+        return any(about.is_validation and values[MANY_REPORTS if about.is_return else 1 :] for about, values in abouts)
+
+    def take(self, kind: str, details: list[Any], tree: Tree) -> None:
+        """A note of the hooks."""
+        if kind == "options":
+            self.add_options(*details)
+        elif kind == "optimizer":
+            self.optimizer, self.rates = self.optimizer or details[0], [*self.rates, *details[1]]
+        elif kind == "saved" and tree.holds(details[0]):
+            self.saved.append(os.path.relpath(details[0], tree.cwd))
+        elif kind == "config":
+            is_own = tree.holds(details[0])
+            if not (is_own and tree.was_written(details[0]) and not os.path.exists(tree.origin(details[0]))):
+                path = os.path.relpath(details[0], tree.cwd) if is_own else details[0]
+                (self.read if is_own else self.installed_configs).append(path)
+        self.uses_trainer |= kind == "trainer_script"
 
 
 def survey_task(task: str, seconds: float) -> Survey:
@@ -123,8 +153,9 @@ def _run(survey: Survey, seconds: float, shown: str) -> Survey:
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment["PYTHONPATH"], with_our_root(None)]))
         sources = Sources(None, MetricFiles(None, tree.cwd, f"{templates.scratch}/none", None))
         out, err = (stack.enter_context(open(path, "wb")) for path in streams)
-        line = [sys.executable if is_this_python(word) else word for word in survey.command[:1]]
-        line += [_pointed_into(tree, word) for word in survey.command[1:]]
+        first = next(at for at, word in enumerate(survey.command) if not re.match(r"\w+=", word))
+        line = [word if at == first else _pointed_into(tree, word) for at, word in enumerate(survey.command)]
+        line[first] = sys.executable if is_this_python(line[first]) else line[first]
         process = subprocess.Popen(
             ["env", *line],
             cwd=tree.cwd,
@@ -170,9 +201,8 @@ def _follow(
         out, err, notes = tails[0].read(), tails[1].read(), tails[2].entries()
         survey.output = (survey.output + out + err)[-_MOST_OUTPUT:]
         for kind, *details in notes:
-            if kind == "options":
-                survey.add_options(*details)
-            elif kind == "refused":
+            survey.take(kind, details, tree)
+            if kind == "refused":
                 raise InputError(
                     f"the command tried to change {details[0]}, which is left as it is. Give the script a relative "
                     "path for its outputs, or name that path in the command."
@@ -185,7 +215,8 @@ def _follow(
             *sources.rows((out, err), notes, ended),
             *(row for table in tables.values() for _, row in table.rows(ended)),
         ]:
-            survey.add(row)
+            if not (termination and row.origin.source == "stdout"):  # what it prints as it is ended is no metric
+                survey.add(row)
         if survey.has_validated:
             deadline = min(deadline, time.monotonic() + _SECONDS_FOR_OTHER_SOURCES)
         if termination:

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from sweeps.worker.hooks import log
-from sweeps.worker.hooks.options import note_options
+from sweeps.worker.hooks.surveying import note_options
 from trainables.config.training import TrainingConfig
 from trainables.failures import TaskError
 from trainables.task.loading import load_task
@@ -20,6 +20,8 @@ def main(name: str) -> None:
     task = load_task(name, Path.cwd())
     arguments = (pair for signature in task.signatures.values() for pair in signature.arguments.items())
     options = {argument: json.loads(about.default) for argument, about in arguments if about.default}
+    if task.train_function and task.signatures["train"].takes_config:
+        raise TaskError(f"{task.place('train')} takes a dict, whose keys only you know. Write the sweep file by hand.")
     if task.train_function:
         note_options("task", options)
         with tempfile.TemporaryDirectory() as folder:

@@ -16,7 +16,7 @@ class Entry(NamedTuple):
 
 
 def sweep_text(entries: list[Entry]) -> str:
-    parts = ["# Written by `python -m sweeps.init`. Run it with `python -m sweeps.run`.\n"]
+    parts = ["# Written by `sweeps init`. Run it with `sweeps run`.\n"]
     for entry in entries:
         comment = textwrap.fill(printable(entry.comment), 118, initial_indent="# ", subsequent_indent="# ")
         # A second key keeps the first out of a mapping on one line.

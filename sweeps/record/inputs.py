@@ -27,7 +27,7 @@ class Inputs:
         self.today: Versions = {}
         self.declared = {TASK: draft.code.digest_in_tree if in_tree else draft.code.digest}
         self.in_tree = in_tree
-        for entry in draft.file.depends_on:
+        for entry in filter(None, [*draft.file.depends_on, draft.file.config]):
             self.declared |= self._declare(entry)
 
     def _declare(self, entry: str) -> Versions:

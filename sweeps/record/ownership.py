@@ -1,7 +1,9 @@
 """Which files of a folder a sweep wrote. It deletes, moves and replaces no others."""
 
 import json
+import os
 import re
+from collections.abc import Iterable
 
 from sweeps.digests import checksum
 from sweeps.errors import InputError
@@ -10,18 +12,21 @@ from sweeps.record.journal import RECORD, has_record
 from sweeps.record.requests import REQUESTS
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
+from sweeps.spec.schema import SweepFile
+from sweeps.spec.task.config_file import SUFFIXES
 
 TRIAL_DIRS, TREES = "trials", ".trees"
+BEST_CONFIG, EXPERIMENT = "best_config", "tune/sweep"
 REPORTS = (
     "trials.csv", "epochs.csv", "runs.csv", "workers.csv", "confirmation.csv", "best.yaml", BEST, REFIT, "report.html",
-    "next.yaml",
+    "next.yaml", *(f"{BEST_CONFIG}{suffix}" for suffix in SUFFIXES),
 )  # fmt: skip
 _OF_A_TRIAL = r"t\d{4,}([.-].*)?"
 _SUBFOLDERS = {  # with the pattern of our own entries. The record is last: it vouches for the others
     CHECKPOINTS: rf"{_OF_A_TRIAL}|\..*\.partial",
     TRIAL_DIRS: _OF_A_TRIAL,
     TREES: _OF_A_TRIAL,
-    "tune": r"launch-\d+.*",
+    "tune": r"launch-\d+.*|sweep",
     "logs": r"trials|launch-\d+\.log",
     REQUESTS: r".*\.(request|answer|stop)",
     RECORD: r"format\.json|launch-.*\.jsonl|\..*\.partial",
@@ -55,7 +60,11 @@ def reports_of(record: Record) -> list[str]:
         "runs.csv": any(file.average_over for file in files),
         "confirmation.csv": any(file.confirm for file in files),
     }
-    return [name for name in REPORTS if has.get(name, True)]
+    return [name for name in REPORTS if has.get(name, BEST_CONFIG not in name)] + best_configs(files)
+
+
+def best_configs(files: Iterable[SweepFile]) -> list[str]:
+    return sorted({BEST_CONFIG + os.path.splitext(file.config)[1].lower() for file in files if file.config})
 
 
 def results_in(folder: Folder, record: Record) -> list[str]:

@@ -17,6 +17,7 @@ from sweeps.runners import RUNNERS
 from sweeps.spec.metric import Metric
 from sweeps.spec.schema import OptunaSampler, SweepFile
 from trainables.parallel.performance import WorkerMetrics
+from trainables.task.loading import split_entry
 
 
 @dataclass
@@ -41,6 +42,13 @@ class Launch:
     """Whether each trial ran in a tree of its own."""
     planned: int | None = None
     """How many trials the search meant to have, when it last started one."""
+    config: str | None = None
+    """The text of the script's config file."""
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    """The commit, whether the tree was clean, and Python's version."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """The version of each that trials imported."""
 
     @cached_property
     def file(self) -> SweepFile:
@@ -127,6 +135,9 @@ class Record:
         about = event["sweep"], declared, event.get("code"), list(event["members"])
         self.members = {name: self.trials[name] for name in event["members"]}
         self.launches.append(Launch(event["launch"], event["began"], event["time"], *about, in_tree=event["in_tree"]))
+        vars(self.launches[-1]).update(
+            {key: event[key] for key in ("config", "spellings", "environment") if key in event}
+        )
         file = self.launches[-1].file
         for name, parameters in event["members"].items():
             self.trials[name].parameters = parameters
@@ -178,6 +189,9 @@ class Record:
         self.written |= dict.fromkeys(event["written"], event["trial"])
         trial = self.trials[event["trial"]]
         trial.versions = [read | version for version in trial.versions]
+
+    def _on_packages(self, event: Event) -> None:
+        self.launches[-1].packages |= event["versions"]
 
     def _on_canary(self, event: Event) -> None:
         launch = self.trials[event["trial"]].checked_in
@@ -288,9 +302,14 @@ def _known_fields(worker: dict[str, Any]) -> dict[str, Any]:
 
 def _in_this_copy(sweep: dict[str, Any], workdir: Path) -> dict[str, Any]:
     """The sweep with its paths moved to `workdir`, if the results were copied there together with the task."""
-    code = Path(sweep["workdir"], sweep.get("task") or sweep.get("program") or "")
+    source, entry = split_entry(sweep.get("task") or "")
+    code = Path(sweep["workdir"], source or sweep.get("program") or "")
     if code.is_relative_to(sweep["workdir"]) and (moved := workdir / code.relative_to(sweep["workdir"])).is_file():
-        return sweep | {"workdir": str(workdir)} | ({"task": str(moved)} if "task" in sweep else {})
+        return (
+            sweep
+            | {"workdir": str(workdir)}
+            | ({"task": f"{moved}:{entry}".removesuffix(":")} if "task" in sweep else {})
+        )
     return sweep
 
 

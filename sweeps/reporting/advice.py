@@ -38,10 +38,10 @@ class Advice:
 
 
 def advise(evidence: Evidence) -> list[Advice]:
-    winner = evidence.standings.winner
-    if winner is None or not evidence.finished or evidence.nothing_mattered or evidence.is_noise or evidence.failed:
+    winner = evidence.claimed_winner
+    if winner is None or not evidence.finished or evidence.failed:
         return []
-    if outside := evidence.outside(winner):
+    if outside := [each for each in evidence.outside(winner) if each.name not in evidence.idle]:
         return [] if evidence.stopped_ahead else [*_beyond_the_ranges(winner, outside), *_tied(evidence)]
     idle = list(_no_difference(evidence, winner))
     unstable = list(_borders_on_divergence(evidence, winner))
@@ -59,7 +59,9 @@ def advise(evidence: Evidence) -> list[Advice]:
 
 def _tuned(evidence: Evidence, winner: Trial) -> list[Parameter]:
     """The swept parameters of the winner, less seeds, folds and the resources, which nobody tunes for the score."""
-    applying = (parameter for parameter in evidence.space.swept if parameter.name in winner.parameters)
+    applying = (
+        parameter for parameter in evidence.space.swept if parameter.name in winner.parameters.keys() - evidence.idle
+    )
     return [each for each in applying if meaning(each.name) not in RESOURCE_NAMES and not _LUCK.search(each.name)]
 
 

@@ -26,6 +26,7 @@ def as_json(reports: Reports) -> dict[str, Any]:
     counts = Counter(trial.status for trial in standings.ranked)
     return {
         "winner": evidence.claimed_winner and trial_as_json(evidence, evidence.claimed_winner),
+        "idle": list(evidence.idle),
         "counts": {status: counts[status] for status in get_args(Status) if counts[status]},
         "notices": evidence.record.launches[-1].notices,
         "output": reports.folder.absolute,

@@ -9,6 +9,7 @@ from sweeps.collectors.tables import scoring_metrics
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
+from sweeps.reporting.idle import idle_parameters
 from sweeps.reporting.noise import looks_like_noise
 from sweeps.scheduling.standings import Standings
 from sweeps.spec.distributions import Choice, Range, is_number
@@ -21,7 +22,7 @@ from sweeps.spec.space.values import meaning
 class Evidence:
     def __init__(self, record: Record, folder: Folder) -> None:
         self.record, self.folder, self.sweep = record, folder, record.launches[-1].sweep
-        self.file = record.launches[-1].file
+        self.launch, self.file = record.launches[-1], record.launches[-1].file
         self.metric, self.objectives = self.file.metric, self.file.objectives
         self.space = read_space(Document(self.sweep, "the record"), self.file.parameters, router=None)
         self.standings = Standings.of(record, self.file)
@@ -67,6 +68,16 @@ class Evidence:
         )
 
     @cached_property
+    def idle(self) -> dict[str, str]:
+        """The swept parameters that changed nothing, each with a sentence that says how that is known."""
+        return dict(idle_parameters(self.space, self.scored))
+
+    @property
+    def tuned_names(self) -> list[str]:
+        """Those for which the winner's value means something."""
+        return [name for name in self.swept_names if name not in self.idle]
+
+    @cached_property
     def is_noise(self) -> bool:
         return looks_like_noise(
             [[epoch.given.get(self.metric.name) for epoch in trial.epochs] for trial in self.scored]
@@ -75,7 +86,11 @@ class Evidence:
     @property
     def claimed_winner(self) -> Trial | None:
         """The first of the ranking, unless the evidence says nothing for it."""
-        return None if self.nothing_mattered or self.is_noise else self.standings.winner
+        return (
+            None
+            if self.nothing_mattered or self.is_noise or (self.idle and not self.tuned_names)
+            else self.standings.winner
+        )
 
     @property
     def stopped_ahead(self) -> list[Trial]:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from sweeps.collectors.csv_files import to_csv
 from sweeps.record.checkpoints import WEIGHTS
 from sweeps.record.keeper import MissingWeights, matches_in, needs_export, read_export, read_weights, scoring_checkpoint
-from sweeps.record.ownership import TRIAL_DIRS, ReportFolder
+from sweeps.record.ownership import TRIAL_DIRS, ReportFolder, best_configs
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
 from sweeps.reporting.advice import Advice, advise
+from sweeps.reporting.by_hand import trial_config
 from sweeps.reporting.evidence import Evidence
+from sweeps.reporting.experiment import write_experiment
 from sweeps.reporting.page import render_page
 from sweeps.reporting.sweep_files import next_file, replay_file, with_caveats
 from sweeps.spec.schema import SweepFile
@@ -83,16 +85,21 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
         "workers.csv": lambda: to_csv(results.workers),
         "confirmation.csv": lambda: to_csv(results.confirmation) if evidence.standings.finalists else None,
         "best.yaml": lambda: replay_file(evidence, winner, folder=target) if winner else None,
+        **{name: lambda: trial_config(evidence, winner) if winner else None for name in best_configs([evidence.file])},
         "best.pt": lambda: weights,
         "refit.pt": lambda: read_export(source, refit) if refit else None,
         "next.yaml": lambda: next_file(evidence, advice, target),
         "report.html": lambda: render_page(evidence, advice),
     }
     written = []
+    for name in set(best_configs(launch.file for launch in record.launches)) - makers.keys():
+        destination.withdraw(name)
     for name, make in makers.items():
         if (content := make()) is not None:
             destination.write(name, content)
             written.append(name)
         else:
             destination.withdraw(name)
+    if target.root == source.root:
+        gaps += filter(None, [write_experiment(source, evidence.standings)])
     return Reports(evidence, advice, target, written, gaps)

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import math
 import os
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from sweeps.record.storage import Folder
@@ -19,8 +21,10 @@ from sweeps.reporting.evidence import Evidence
 from sweeps.spec.schema import MOST_TRIALS, SweepFile
 from sweeps.spec.space.search_space import Parameter, Space
 from sweeps.spec.space.values import meaning
+from sweeps.spec.task.spellings import Spellings
 from sweeps.wording import printable
 from trainables.config.fields import as_switch, parse_number
+from trainables.task.loading import split_entry
 
 _SEARCH_KEYS = (
     "method",
@@ -58,8 +62,32 @@ class _Representer(SafeRepresenter):
         )
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if plain else '"')
 
+    def represent_bare(self, text: str) -> Any:
+        return self.represent_scalar(self.dumper.resolver.resolve(ScalarNode, str(text), (True, False)), str(text))
+
+
+class _Bare(str):
+    """Text that is written with no quotes, whatever YAML makes of it."""
+
 
 _Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(_Bare, _Representer.represent_bare)
+
+
+def as_typed(sweep: dict[str, Any], spellings: Spellings) -> dict[str, Any]:
+    """With a script's values as the user typed them, such as `on` or `007`."""
+
+    def typed(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [typed(name, each) for each in value]
+        if isinstance(value, dict) and "parameters" in value:
+            return {"parameters": {key: typed(f"{name}.{key}", each) for key, each in value["parameters"].items()}}
+        if isinstance(value, dict):
+            return value | {key: typed(name, value[key]) for key in ("value", "values") if key in value}
+        return _Bare(text) if (text := spellings.get(name, {}).get(json.dumps(value))) else value
+
+    blocks = (key for key in ("parameters", "baseline", "average_over") if isinstance(sweep.get(key), dict))
+    return sweep | {key: {name: typed(name, value) for name, value in sweep[key].items()} for key in blocks}
 
 
 def dump_sweep(sweep: dict[str, Any], comments: list[str], folder: Folder | None = None) -> bytes:
@@ -67,7 +95,7 @@ def dump_sweep(sweep: dict[str, Any], comments: list[str], folder: Folder | None
     workdir, root = sweep["workdir"], folder and not folder.remote and os.path.realpath(folder.root)
     if root and (Path(root).is_relative_to(workdir) or Path(workdir).is_relative_to(Path(root).parent.parent)):
         sweep = sweep | {"workdir": os.path.relpath(workdir, root)}
-        if Path(task := sweep.get("task", "")).is_relative_to(workdir) and task.endswith(".py"):
+        if Path(task := sweep.get("task", "")).is_relative_to(workdir) and split_entry(task)[0].endswith(".py"):
             sweep["task"] = os.path.relpath(task, workdir)
     lines = (f"# {printable(comment)}\n" for comment in comments)
     return ("".join(lines) + dump_yaml({key: sweep[key] for key in SweepFile.model_fields if key in sweep})).encode()
@@ -87,7 +115,9 @@ def replay_file(evidence: Evidence, trial: Trial, suffix: str = "best", folder: 
     values = {name: {"value": trial.parameters[name]} for name in names if name in trial.parameters}
     parameters = evidence.space.block(values, nested=evidence.file.task is None)
     sweep |= {"name": f"{sweep['name'][:48]}-{suffix}", "parameters": parameters}
-    return dump_sweep(sweep, [f"Replays {trial.id}, which scored {trial.score!r}."], folder)
+    return dump_sweep(
+        as_typed(sweep, evidence.launch.spellings), [f"Replays {trial.id}, which scored {trial.score!r}."], folder
+    )
 
 
 def _keep_baseline(evidence: Evidence, sweep: dict[str, Any], parameter: Parameter, fixed: list[Any]) -> bool:
@@ -117,8 +147,12 @@ def with_caveats(evidence: Evidence, advice: list[Advice]) -> list[Advice]:
 
 def next_file(evidence: Evidence, advice: list[Advice], folder: Folder) -> bytes:
     if not evidence.finished:
-        return dump_sweep(evidence.sweep, ["The sweep has not finished. This file goes on with it."], folder)
-    sweep = _following(evidence, advice)
+        return dump_sweep(
+            as_typed(evidence.sweep, evidence.launch.spellings),
+            ["The sweep has not finished. This file goes on with it."],
+            folder,
+        )
+    sweep = as_typed(_following(evidence, advice), evidence.launch.spellings)
     reuse = f"It allows {sweep['run_cap']:,} trials. While it lies in this folder, it reuses those that still fit."
     return dump_sweep(sweep, [*(item.text for item in advice), reuse], folder)
 

@@ -72,7 +72,9 @@ def _winner_line(evidence: Evidence) -> str:
         return (
             f"No clear winner: {evidence.metric.name} differs no more between trials than from one report to the next."
         )
-    settings = settings_text(winner.parameters, evidence.swept_names)
+    if evidence.claimed_winner is None:
+        return "No winner: the swept values changed nothing."
+    settings = settings_text(winner.parameters, evidence.tuned_names)
     score = f"{evidence.metric.name} {number(winner.score)} at {winner.moment_of(winner.scoring_epoch)}"
     return f"{'Winner' if evidence.finished else 'Leading'}: {winner.id}, {score}" + (
         f", with {settings}" if settings else ""
@@ -105,13 +107,18 @@ def certainty(evidence: Evidence, with_scores: bool = True) -> list[str]:
                 "Check that they reach the program: by ${args}, by ${args_no_hyphens} for Hydra, or from wandb.config."
             )
         )
-        return [f"{check} The tables list {winner.id} first only because it began first."]
+        return [
+            *(text for text in evidence.idle.values() if "optimizer" in text),
+            f"{check} The tables list {winner.id} first only because it began first.",
+        ]
     if evidence.is_noise:
         return [
             f"The tables list {winner.id} first, with {number(winner.score)}, and that may be luck. "
             "Score more examples, train for longer, or widen the ranges."
         ]
-    lines = [*_kept(evidence), *_doubts(evidence), *_ties(evidence)]
+    if evidence.claimed_winner is None:
+        return [*evidence.idle.values(), f"The tables list {winner.id} first only by chance."]
+    lines = [*evidence.idle.values(), *_kept(evidence), *_doubts(evidence), *_ties(evidence)]
     if winner.scoring_epoch:
         others = {name: value for name, value in evidence.scoring_metrics(winner).items() if name.startswith("val_")}
         others.pop(evidence.metric.name, None)
@@ -175,6 +182,9 @@ def _doubts(evidence: Evidence) -> Iterator[str]:
                     f"{name} changes val_loss itself if it weighs a term of compute_loss, as a penalty does, and this "
                     "ranking then favours the smallest term. Return a metric without it, and rank by that."
                 )
+    unparsed = {name for trial in evidence.scored for name in trial.facts.get("unparsed", ())}
+    for name in (name for name in evidence.tuned_names if name in unparsed):
+        yield f"The script's parser has no option --{name}. Unless the script reads what is left over, it is unused."
     if borrowers := [
         trial for trial in evidence.standings.ranked if "borrowed" in trial.facts and trial.score is not None
     ]:
@@ -193,7 +203,12 @@ def _doubts(evidence: Evidence) -> Iterator[str]:
 def _ties(evidence: Evidence) -> list[str]:
     """Without reruns, which have their own word on ties."""
     winner, *others = contenders(evidence.standings.ranked)
-    tied = [other.id for other in others if all(map(are_level, other.costs, winner.costs))]
+    rivals = (
+        each
+        for each in others
+        if any(each.parameters.get(name) != winner.parameters.get(name) for name in evidence.tuned_names)
+    )
+    tied = [other.id for other in rivals if all(map(are_level, other.costs, winner.costs))]
     named = ", ".join(tied[:5]) + f" and {len(tied) - 5} more" * (len(tied) > 5)
     return [f"It is tied with {named}."] if tied and not evidence.standings.finalists else []
 

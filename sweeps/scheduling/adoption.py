@@ -142,9 +142,10 @@ def _other_metric(trial: Trial, sweep: Sweep) -> bool:
         step = sweep.file.metric.step
         return step is not None and not all(step in epoch.metrics for epoch in trial.epochs)
     finite = all(math.isfinite(epoch.metrics.get(name, math.nan)) for epoch in trial.epochs)
-    return (
-        not sweep.runner.follows_training or not finite or (trial.status == "diverged" and "reason" not in trial.ending)
-    )
+    same_reports = sweep.runner.follows_training or name in trial.facts.get("companions", ())
+    step = sweep.file.metric.step
+    is_placed = step is None or all(step in epoch.metrics for epoch in trial.epochs)
+    return not (same_reports and finite and is_placed) or (trial.status == "diverged" and "reason" not in trial.ending)
 
 
 def _value_then(parameter: Parameter, then: Point, recorded: TrialSpec, sweep: Sweep) -> Any:

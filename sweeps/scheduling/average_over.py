@@ -8,7 +8,7 @@ from typing import Any
 
 from sweeps.digests import checksum
 from sweeps.record.state import Record
-from sweeps.record.trial import Trial
+from sweeps.record.trial import STEERED, Trial
 from sweeps.spec.schema import SweepFile
 
 
@@ -29,6 +29,9 @@ def averaged(trial: Trial, record: Record, file: SweepFile) -> Trial:
     if trial.status != "completed" or not (names := other_runs(trial, file)):
         return trial
     whole, runs = copy.copy(trial), [trial, *(record.trials[name] for name in names if name in record.trials)]
+    if stopped := next((run for run in runs if run.ending.get("reason") == STEERED), None):
+        whole.status, whole.ending, whole.ended_at = stopped.status, stopped.ending, stopped.ended_at
+        return whole
     if len(runs) <= len(names) or not all(run.finished for run in runs):
         whole.status = "interrupted"
         return whole

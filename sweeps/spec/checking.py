@@ -23,6 +23,7 @@ from sweeps.spec.space.survey import check_effect, check_taken, idle_settings, s
 from sweeps.spec.space.trial_spec import SpecMaker
 from sweeps.spec.space.values import RESOURCE_NAMES, Converter, meaning
 from sweeps.spec.sweep import Draft, Sweep
+from sweeps.spec.task.config_file import BadPath
 from sweeps.spec.task.task_code import read_task_code
 from trainables.config.training import TrainingConfig
 from trainables.failures import TaskError
@@ -39,7 +40,8 @@ def read_draft(source: SweepSource, overrides: Iterable[str] = ()) -> Draft:
     workdir = Path(os.path.realpath(folder / os.path.expanduser(file.workdir.replace("\\", "/"))))
     if not os.path.isdir(workdir):
         raise document.error(("workdir",), f"there is no folder {workdir}. A relative workdir starts at {folder}")
-    code = read_task_code(document, file, workdir)
+    space = read_space(document, file.parameters, router=None)
+    code = read_task_code(document, file, workdir, space)
     for index, path in enumerate(file.depends_on):
         if not os.path.exists(workdir / os.path.expanduser(path)):
             raise document.error(("depends_on", index), f"there is no {path} in {workdir}. Check the path")
@@ -48,7 +50,7 @@ def read_draft(source: SweepSource, overrides: Iterable[str] = ()) -> Draft:
             remedy = "Trials already share what they reach by an absolute path, or by a link that you name here"
             raise document.error(("share", index), f"{path} is not inside {workdir}. {remedy}")
     name = file.name or (document.file.stem if document.file else "sweep")
-    draft = Draft(document, file, name, workdir, code, read_space(document, file.parameters, router=None), notices)
+    draft = Draft(document, file, name, workdir, code, space, notices)
     _check_grid(draft)
     return draft
 
@@ -75,11 +77,12 @@ def complete(draft: Draft, signatures: Signatures) -> Sweep:
     check_runs(document, maker, found.specs[0])
     baseline = None
     if file.baseline is not None:
-        given, baseline = read_baseline(document, space, maker)
+        given, baseline = read_baseline(document, space, maker, code.command.config if code.command else None)
         file = file.model_copy(update={"baseline": given})
     enqueued = read_enqueued(document, space, maker)
     sweep = Sweep(document, file, draft.name, draft.workdir, code, space, notices, maker, found, baseline, enqueued)
     _check_trials(sweep)
+    _check_config(sweep)
     if file.refit:
         check_refit(document, maker, sweep.runner, sweep.specs)
     return sweep
@@ -137,6 +140,25 @@ def _check_grid(draft: Draft) -> None:
         )
 
 
+def _check_config(sweep: Sweep) -> None:
+    command, document = sweep.code.command, sweep.document
+    if not (command and command.config):
+        return
+    if sweep.file.cwd == "workdir" and not command.uses("config"):
+        problem = "in workdir, all trials would open the original"
+        raise document.error(("config",), f"{problem}. Pass ${{config}} in the command, or delete `cwd`")
+    given = (command.flat(spec.settings.arguments["train"]) for spec in sweep.specs)
+    for name, value in {
+        (name, value is None): (name, value) for each in given for name, value in each.items()
+    }.values():
+        try:
+            command.config_text({name: None if value is None else "any other value"}, 0)
+        except BadPath as problem:
+            other = ("average_over" if name in sweep.file.average_over else "baseline", name)
+            at = sweep.space.parameters[name].location if name in sweep.space.parameters else other
+            raise document.error(at, str(problem)) from None
+
+
 def _check_trials(sweep: Sweep) -> None:
     document, file, specs = sweep.document, sweep.file, sweep.specs
     workers = max(spec.resources.workers for spec in specs)
@@ -168,7 +190,7 @@ def _check_trials(sweep: Sweep) -> None:
     if file.early_terminate and file.early_terminate.weights == "averaged" and not sweep.runner.follows_training:
         raise document.error(("early_terminate", "weights"), "only the built-in loop can average weights. Delete this")
     train = None if sweep.code.command else sweep.maker.router.signatures.get("train")
-    if file.early_terminate and train and "report" not in train.supplied:
+    if file.early_terminate and train and "report" not in train.supplied and not train.takes_config:
         raise document.error(
             ("early_terminate",), "the task's `train` does not name `report`, so it cannot be stopped. Add it"
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sweeps.spec.distributions import Choice, Range
+from sweeps.spec.distributions import Range
 from sweeps.spec.reading.document import Document
 from sweeps.spec.schema import SweepFile
 from sweeps.spec.space.search_space import Space
@@ -66,10 +66,10 @@ def likely_slips(document: Document, file: SweepFile, space: Space) -> Iterator[
             and (*parameter.location, "distribution") not in document.sources
         ):
             yield document.locate(parameter.location, "this draws only 0 and 1. For what lies between, write max: 1.0")
-    if any(macro in word for word in file.command or () for macro in ("_hydra}", "${args_no_hyphens}")):
-        for each in space.parameters.values():
-            if isinstance(each.distribution, Choice) and None in each.distribution.values:
-                yield document.locate(each.location, 'this is passed as None, which Hydra takes for text. Write "null"')
+    if "seed" in space.parameters and (given := document.sources.get(("seed",))) and given.place.startswith("--set"):
+        yield document.locate(
+            ("seed",), "trials take the parameter `seed` instead. To change that, set parameters.seed"
+        )
     source = document.sources.get(at := ("training", "epochs"))
     if file.task is None and source and source.place.startswith("--set"):
         yield document.locate(at, "a program gets no training settings, and so trains as long as ever. Set a parameter")

@@ -191,11 +191,14 @@ class SweepFile(Block):
     name: Annotated[str, AfterValidator(_folder_name)] | None = None
     """Results go to `results/NAME`. The default is the file's name without its ending."""
     task: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
-    """The task to train: a `.py` file, an importable module, or the built-in `digits`."""
+    """The task to train: a `.py` file, an importable module, or the built-in `digits`. `old.py:objective` names one
+    function, or a class of Ray Tune's."""
     program: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     """A script to run as it is, in place of a task."""
     command: Annotated[Annotated[list[str], Field(min_length=1)] | None, BeforeValidator(_as_words)] = None
     """The script's command line, as a list of words with macros such as `${args}`."""
+    config: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """The script's YAML, JSON or TOML file. Parameters are then paths in it, and each trial gets its own version."""
     depends_on: Annotated[list[str], BeforeValidator(_as_list)] = []  # noqa: RUF012
     """Files and folders that count as the task's code, beside those that trials are seen to read."""
     workdir: Annotated[str, Field(max_length=1000)] = "."

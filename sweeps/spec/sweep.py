@@ -43,7 +43,7 @@ class Sweep(Draft):
     baseline: TrialSpec | None
     enqueued: list[TrialSpec]
     learnt: set[str] = field(default_factory=set, compare=False)
-    """`resumes`, once a script has shown that it can with no key."""
+    """`resumes`, once a script or a trainable of Ray's has shown that it can."""
 
     @property
     def specs(self) -> list[TrialSpec]:
@@ -62,8 +62,11 @@ class Sweep(Draft):
         if self.code.command:
             return self.file.resume is not None or ("resumes" in self.learnt and self.may_resume)
         train = self.maker.router.signatures.get("train")
-        return train is None or all(
-            takes_checkpoint(train, spec.settings.arguments.get("train", {})) for spec in self.survey.specs[:1]
+        return (
+            train is None
+            or train.is_class
+            or "resumes" in self.learnt
+            or all(takes_checkpoint(train, spec.settings.arguments.get("train", {})) for spec in self.survey.specs[:1])
         )
 
     @property

@@ -62,6 +62,8 @@ class Assignment:
     """What `hooks.enter` takes."""
     job_dir: str = ""
     """A folder that all ranks of the node see, and that goes when the job ends."""
+    config: str | None = None
+    """The path of the trial's version of a script's config file."""
 
     @property
     def threads(self) -> float:

@@ -27,6 +27,7 @@ from sweeps.worker.folder.snapshot import LARGEST_FILE, LARGEST_TOTAL, Snapshot,
 from sweeps.worker.folder.tree import Tree
 from sweeps.worker.hooks import CONFIG_SUFFIXES, is_installed
 from sweeps.worker.hooks.places import LibraryCaches
+from trainables.task.loading import split_entry
 
 PROBE_FILE = ".locks/probe"
 EXAMPLES = "examples"  # in a node's scratch folder
@@ -90,7 +91,7 @@ class Code:
                     ("share", index), f"{problem}. Share a folder beside them, or move them with --output"
                 )
         has_train = re.search(rb"(?m)^(def train\b|train *=|from .* import .*\btrain\b)", pinned.get(source or "", b""))
-        is_likely = "train" in code.signatures if code.signatures else bool(has_train)
+        is_likely = "train" in code.signatures if code.signatures else bool(has_train or split_entry(code.name)[1])
         return made.with_trees(is_likely and file.cwd != "workdir", results)
 
     def with_trees(self, wanted: bool, results: Folder | None) -> "Code":

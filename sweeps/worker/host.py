@@ -154,7 +154,7 @@ class _Run:
             code, file_notes, watch = self._templates.code, self._host.file_notes, None
             tree, began = self._trial_dir.tree, f"{process.notes}.began"
             if self._is_own_loop:
-                self._given = replace(self._given, folders=self._trial_dir.folders)
+                self._given = replace(self._given, folders=self._trial_dir.folders, config=self._trial_dir.config)
                 watch = OwnLoopWatch(self._given, code, file_notes.ledger, tree, self._folder, process)
                 self._script = watch.script
             with contextlib.suppress(OSError):  # it has ended already, which shows next

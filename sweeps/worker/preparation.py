@@ -18,6 +18,7 @@ from typing import Any
 
 from sweeps.worker import hooks
 from sweeps.worker.code import Code
+from sweeps.worker.ray_trainables import api as rays_api
 from trainables.task.loading import IMPORT_SEED, Task, load_task
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -98,6 +99,7 @@ class Preparation:
         sys.argv[:] = [code.file or code.task]
         seed_everything(IMPORT_SEED)
         hooks.after_import("torch", _prefer_determinism)
+        rays_api.install(hooks.after_import)
         with _importing():
             if code.functions:
                 import pickle

@@ -6,6 +6,7 @@ from typing import Any
 
 from sweeps.messages import Failed, Message, Notice, Remark
 from sweeps.record.storage import Folder
+from sweeps.worker.arrival import Arrival
 from sweeps.worker.assignment import Assignment
 from sweeps.worker.code import Code
 from sweeps.worker.folder.sharing import SharedFiles
@@ -33,7 +34,7 @@ class Script:
         self.gate, self._name, self._takes_seed = gate, code.metric.name, code.command.uses("seed")
         self.metrics, self._reports = ScriptMetrics(given, code, shared), Reports(given, code.metric, pid)
         self._capture = Capture(given, own, folder, code.resume.checkpoint if code.resume else None, bool(code.resume))
-        self._witnesses = Witnesses(job, 0)
+        self._witnesses, self._arrival = Witnesses(job, 0), Arrival(job, code.command, given.config)
         self._was_handed_over = bool(job.checkpoint and read_manifest(job.checkpoint, folder).teller)
         self._before: int | None = None if job.own.counters else 0
         """The number of recorded reports that its own follow, once that is known."""
@@ -41,7 +42,7 @@ class Script:
         """The values that came before a new trial's first step."""
         self._facts: dict[str, Any] = {} if job.checkpoint else {"warming_until": 0, "witnesses.0": []}
         self._is_warming = self._in_background = self._failed = self._was_terminated = self._is_unread = False
-        self._saved_at, self._saves_first = 0, False
+        self._saved_at, self._saves_first, self._companions = 0, False, list[str]()
         self.is_held = False
         """Whether the script is kept waiting at its gate, for a save in the background."""
 
@@ -61,6 +62,9 @@ class Script:
             if self._failed or stopped:
                 return
             yield from self._on_notes(notes)
+            self._facts |= self._arrival.take(notes)
+            if self._rows:
+                self._arrival.check()
             if call and call.kind == "step":
                 yield from self._on_step(call)
             is_read = self._is_unread
@@ -101,6 +105,8 @@ class Script:
             if witnesses.target:
                 call.answer["witness_at"] = witnesses.target["steps"] - witnesses.resumed["steps"]
         self._note_warm_up(call.details, is_first)
+        if call.details["is_new"] and not self._job.checkpoint:
+            self._facts["own_rates"] = sorted({*self._facts.get("own_rates", ()), *call.details["own_rates"]})
         if seen and seen["steps"] and self._position is not None:
             seen = witnesses.placed(seen, reports=self._position)
             if witnesses.target and seen["steps"] == witnesses.target["steps"]:
@@ -141,6 +147,9 @@ class Script:
         if self._untrained is not None:
             self._facts["reports_before_training"] = int(rows[0] in self._untrained)
         self._is_unread = False
+        if (companions := self.metrics.companions) != self._companions:
+            self._companions = companions
+            yield Remark({"companions": companions})
         yield from self._reports.fresh(rows, self._before, self._facts, not (ended or self.metrics.is_provisional))
         self._facts.pop("witnesses.0", None)
 

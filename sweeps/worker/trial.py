@@ -31,6 +31,8 @@ def run_trial(channel: Connection, preparation: Preparation) -> int:
         return 0
 
     def send(message: Message) -> bool:
+        if isinstance(message, Report) and message.step == 1:
+            hooks.note_imports()
         channel.send(message)
         return bool(channel.recv()) if isinstance(message, Report) and not message.last else True
 

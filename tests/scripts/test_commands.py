@@ -156,7 +156,7 @@ def test_a_constraint_does_not_take_our_defaults_for_a_scripts():
 
 def test_what_a_program_would_not_get_as_meant_has_a_notice():
     keys = {"command": ["echo", "${args_no_hyphens}"]}
-    assert "Hydra takes for text" in program(parameters={"clip": [None, 1]}, **keys).notices[0]
+    assert "set parameters.seed" in program(["seed=3"], parameters={"seed": 1}).notices[0]
     assert line(keys["command"], {"clip": "null"}) == ["echo", "clip=null"]
     assert "as long as ever" in program(["training.epochs=3"]).notices[0]
     assert not program(training={"epochs": 3}).notices

@@ -141,3 +141,52 @@ def test_it_changes_no_file_and_writes_a_macro_for_a_token(is_absolute):
     assert snapshot(".") == before | {Path("sweep.yaml"): text.encode()}
     assert "hf_0123456789" not in text + done.stdout + done.stderr and "Export HUB_TOKEN" in text
     assert written()["command"][2:5] == ["--hub-token", "${envvar:HUB_TOKEN}", "--out=${trial_dir}"]
+
+
+def test_a_config_file_with_its_seed_and_a_checkpoint():
+    source = """
+        import argparse, torch, yaml
+        parser = argparse.ArgumentParser()
+        parser.add_argument("-c"), parser.add_argument("--lr", type=float), parser.add_argument("--resume")
+        config = yaml.safe_load(open(parser.parse_args().c))
+        optimizer = torch.optim.SGD([torch.zeros(1)], config["optim"]["lr"])
+        print("using: 4")
+        for epoch in range(config["epochs"]):
+            optimizer.step(), torch.save({}, f"checkpoint-{epoch}.pt")
+            print(f"val_loss={config['optim']['lr'] / (1 + epoch)}")
+    """
+    write("train.py", source), write("c.yaml", "probe: {lr: 0.5}\noptim: {lr: 0.25}\nepochs: 2\nseed: 7")
+    assert "using" not in init("--", "python", "train.py", "-c", "c.yaml").stdout
+    file = written()
+    assert (file["command"][2:], file["config"], file["seed"]) == (["-c", "${config}"], "c.yaml", 7)
+    assert (file["baseline"], file["parameters"]["seed"]) == ({"optim.lr": 0.25}, "${seed}")
+    assert file["resume"] == {"checkpoint": "checkpoint-*.pt", "args": ["--resume=${checkpoint}"]}
+
+
+def test_words_with_their_defaults_in_a_file():
+    source = """
+        import json, sys
+        given = json.load(open("defaults.json")) | {word.split("=")[0]: float(word.split("=")[1]) for word in sys.argv[1:]}
+        print(f"val_loss={given['lr0'] * given['size']}")
+    """
+    write("train.py", source), write("defaults.json", {"lr0": 0.5, "size": 1})
+    init("--", "python", "train.py", "size=3")
+    assert written()["command"][2:] == ["size=3", "${args_no_hyphens}"] and runs().score == 1.5
+
+
+@pytest.mark.slow
+def test_torchrun():
+    write("train.py", ARGPARSE)
+    init("--", sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "train.py", "data")
+    assert written()["resources"] == {"workers": 2} and written()["command"][:3] == [
+        "${interpreter}",
+        "${program}",
+        "data",
+    ]
+
+
+@pytest.mark.parametrize(("reports", "noise", "window"), [(10, 0, None), (200, 500, 50)])
+def test_only_many_noisy_returns_get_a_window(reports, noise, window):
+    write("train.py", f"for i in range({reports}):\n    print(f'episode_reward={{i + {noise} * (i % 2)}}')")
+    init("--", "python", "train.py", "--lr=0.1")
+    assert written()["metric"].get("window") == window

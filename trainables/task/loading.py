@@ -29,7 +29,14 @@ class Task:
     signatures: Signatures
 
     @classmethod
-    def of(cls, module: ModuleType) -> "Task":
+    def of(cls, module: ModuleType, entry: str = "") -> "Task":
+        """`entry` names the function or the class that stands for `train`."""
+        if entry:
+            own, module = module, ModuleType(module.__name__)
+            if not callable(found := getattr(own, entry, None)):
+                hint = suggestion(entry, (name for name, value in vars(own).items() if callable(value)))
+                raise TaskImportError(f"{own.__file__}: it has no function or class `{entry}`. {hint}")
+            vars(module).update(train=found, __file__=own.__file__)
         return cls(module, inspect_module(module, getattr(module, "__file__", None) or module.__name__))
 
     @property
@@ -43,12 +50,19 @@ class Task:
         return f"{file}:{self.signatures[function].line}: {function}" if file else function
 
 
+def split_entry(name: str) -> tuple[str, str]:
+    """`old.py:objective` is a file and a name in it."""
+    source, _, entry = name.rpartition(":")
+    return (source, entry) if source and entry.isidentifier() else (name, "")
+
+
 def is_path(name: str) -> bool:
-    return name.lower().endswith(".py") or "/" in name or os.sep in name
+    return split_entry(name)[0].lower().endswith(".py") or "/" in name or os.sep in name
 
 
 def find_source(name: str, workdir: Path) -> Path | None:
     """The file that holds the task, found without running any of it. None for a module with no plain source."""
+    name = split_entry(name)[0]
     if is_path(name):
         file = Path(os.path.abspath(workdir / os.path.expanduser(name.replace("\\", "/"))))
         if not os.path.isfile(file):
@@ -71,7 +85,7 @@ def find_source(name: str, workdir: Path) -> Path | None:
 
 def load_task(name: str, workdir: Path) -> Task:
     """Imports a task, which may in turn import the modules in `workdir` and those beside it."""
-    file = find_source(name, workdir)
+    file, (name, entry) = find_source(name, workdir), split_entry(name)
     for folder in [workdir, *([file.parent] if file and is_path(name) else [])]:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
@@ -90,7 +104,7 @@ def load_task(name: str, workdir: Path) -> Task:
         raise TaskImportError(
             f"{place}: importing the task raised {type(error).__name__}: {text_of(error)}. {remedy}"
         ) from error
-    return Task.of(module)
+    return Task.of(module, entry)
 
 
 def _import_file(file: Path) -> ModuleType:

@@ -196,7 +196,11 @@ class Router:
         for name, value in parameters.items():
             for function, argument in self.takers(name):
                 by_name = self._field(name) and argument in self.signatures[function].arguments
-                _nest(arguments[function], [argument] if by_name else canonical(name).split("."), value)
+                as_typed = (
+                    self.signatures[function].takes_config and argument not in self.signatures[function].arguments
+                )
+                keys = (name if as_typed else canonical(name)).split(".")
+                _nest(arguments[function], [argument] if by_name else keys, value)
         qualified = {field_path(name) for name in parameters if _names_its_block(name)}
         for function, given in arguments.items():
             self._complete(function, given, training, seed, qualified)

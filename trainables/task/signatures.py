@@ -68,6 +68,9 @@ class Signature:
     """The arguments that settings can fill."""
     supplied: tuple[str, ...] = ()
     takes_all: bool = False
+    takes_config: bool = False
+    """It gets the parameters in one dict, as a trainable of Ray's does."""
+    is_class: bool = False
 
 
 Signatures = dict[str, Signature]
@@ -91,6 +94,9 @@ def inspect_module(module: ModuleType, place: str) -> Signatures:
 
 
 def _inspect_function(name: str, function: Any) -> Signature:
+    if name == "train" and isinstance(function, type) and hasattr(function, "step"):
+        # It steps until it is told to stop, so its length is a setting.
+        return Signature(1, 0, {"epochs": Argument(required=True, kind="int")}, (), True, True, is_class=True)
     ordered: dict[str, Argument] = {}
     named: dict[str, Argument] = {}
     parameters = inspect.signature(function).parameters.values()
@@ -105,6 +111,10 @@ def _inspect_function(name: str, function: Any) -> Signature:
     if name == "train" and RESUME_FROM in free and free[RESUME_FROM].required:
         free[RESUME_FROM] = Argument(required=False, kind=free[RESUME_FROM].kind, default="null")
     positional = len(ordered) + (len(LEADING[name]) if inspect.Parameter.VAR_POSITIONAL in kinds else 0)
+    required = [argument for argument, about in free.items() if about.required]
+    if name == "train" and required == ["config"] and free["config"].kind is None:
+        del free["config"]
+        return Signature(line, positional, free, supplied, takes_all=True, takes_config=True)
     return Signature(line, positional, free, supplied, inspect.Parameter.VAR_KEYWORD in kinds)
 
 
@@ -116,6 +126,7 @@ def _apply_contract(found: Signatures, defined: Iterable[str], place: str) -> Si
     if len(missing) == len(REQUIRED):
         raise TaskError(
             f"{place}: the task has no function `load_data`, `build_model`, `compute_loss` or `train`. "
+            "Name its training function as in FILE:objective. "
             "If it is a script, name it as `program` in place of `task`."
         )
     if missing:

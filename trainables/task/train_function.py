@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from trainables.failures import Diverged, TaskError, TrialEnded, show
 from trainables.task.loading import Task
 from trainables.task.logged import plain_numbers
 from trainables.task.routing import Settings
-from trainables.task.signatures import RESUME_FROM, takes_checkpoint
+from trainables.task.signatures import RESUME_FROM, Signature, takes_checkpoint
 
 _LOSS = re.compile(r"((train|training|val|valid|validation|eval)[_/.])?loss", re.IGNORECASE)
 
@@ -70,12 +71,19 @@ class Listener:
     def is_muted(self) -> bool:
         return False
 
+    def on_logged(self, metrics: dict[str, float]) -> None:
+        """For each call of `report`."""
+
     def on_epoch(self, number: int, metrics: dict[str, float], last: bool, checkpoint: Path | None) -> bool:
         """False ends the function. `last` says that this epoch is known to be its last."""
         return True
 
     def on_checkpoint(self, number: int, checkpoint: Path) -> None:
         """For one that comes with a report that is no epoch. `number` is that of the last epoch."""
+
+    def call(self, train: Callable[..., Any], arguments: dict[str, Any], report: Callable[..., None]) -> Any:
+        """Runs a function that takes `config`. It may report by another library, which this then connects."""
+        return train(**arguments)
 
 
 class EpochsTo(Listener):
@@ -102,6 +110,7 @@ def run_train_function(
             if not isinstance(logged, Mapping):
                 raise TaskError(f"{place} gave {show(logged)}. Give a dict of metrics, such as {{'loss': 0.3}}.")
             metrics = plain_numbers(logged)
+            listener.on_logged(metrics)
             if logged.get(metric) is not None and metric not in metrics:
                 raise TaskError(f"{place} gave {show(logged[metric])} under {metric!r}. The metric is one number.")
             try:
@@ -123,13 +132,18 @@ def run_train_function(
             take({"step": step, **metrics} if with_step else metrics, False, Path(checkpoint) if checkpoint else None)
 
     offered, signature = {"report": report, "trial_dir": trial_dir}, task.signatures["train"]
-    arguments = settings.arguments_of("train") | {name: offered[name] for name in signature.supplied}
+    arguments = _packed(settings.arguments_of("train"), signature) | {
+        name: offered[name] for name in signature.supplied
+    }
     if takes_checkpoint(signature, arguments):
         arguments[RESUME_FROM] = resume_from
     if "trial_dir" in signature.supplied:
         trial_dir.mkdir(parents=True, exist_ok=True)
     try:
-        returned = _call(task.module.train, arguments)
+        train = task.module.train
+        returned = _call(
+            partial(listener.call, train, arguments, report) if signature.takes_config else partial(train, **arguments)
+        )
         if ending is None and (epochs.count or listener.has_earlier_epochs or not listener.leads):
             return epochs.waiting | (plain_numbers(returned) if isinstance(returned, Mapping) else {})
         if returned is not None:
@@ -141,7 +155,7 @@ def run_train_function(
             raise
     if isinstance(ending, TrialEnded):
         raise ending
-    if epochs.count:
+    if epochs.count or not listener.leads:
         return {}
     if epochs.waiting:
         raise TaskError(f"{place} {epochs.never_gave()}")
@@ -150,9 +164,18 @@ def run_train_function(
     )
 
 
-def _call(train: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+def _packed(arguments: dict[str, Any], signature: Signature) -> dict[str, Any]:
+    """A parameter that is itself named `config` is the dict, or a part of it."""
+    if not signature.takes_config:
+        return arguments
+    named = {name: value for name, value in arguments.items() if name in signature.arguments}
+    rest = {name: value for name, value in arguments.items() if name not in named or signature.is_class}
+    return named | {"config": rest["config"] if rest.keys() == {"config"} else rest}
+
+
+def _call(train: Callable[[], Any]) -> Any:
     try:
-        return train(**arguments)
+        return train()
     except SystemExit as ending:
         if ending.code:
             raise

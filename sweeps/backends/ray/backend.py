@@ -199,10 +199,10 @@ class RayBackend:
         self._connect()
         self._send(replace(self._opening, experiment=f"{self._name}-{len(self._output) + 1}"))
 
-    def answer(self, goes_on: bool, status: str) -> None:
+    def answer(self, goes_on: bool) -> None:
         if self._asking:
             self._templates.release(2)  # from now on the hosts hold the data that they use
-            self._send(protocol.Answer(goes_on, status))
+            self._send(protocol.Answer(goes_on))
 
     def finish(self) -> None:
         if self._opening and self.slots and not self._refusals:

@@ -48,7 +48,6 @@ class StartJob:
 @dataclass(frozen=True)
 class Answer:
     goes_on: bool
-    status: str
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.logger import JsonLoggerCallback, LoggerCallback, TBXLoggerCallback
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
@@ -20,12 +19,9 @@ from sweeps.backends.ray.cluster import Cluster
 from sweeps.backends.ray.link import Link
 from sweeps.backends.ray.trainable import JOB_KEY, MESSAGES_KEY, SweepTrainable, job_config, read_job
 from sweeps.backends.sizing import trials_on
-from sweeps.messages import RECORDED_TRAINING, Completed, Ended, Failed, Heartbeat, Job, Message, Report, Saved, Tested
+from sweeps.messages import RECORDED_TRAINING, Completed, Ended, Failed, Job, Message, Report, Saved, Tested
 from sweeps.worker.endings import loss_of_worker
-from sweeps.worker.metrics.tensorboard import import_tensorboardx
 from trainables.failures import Failure
-
-import_tensorboardx()  # for Tune's logger
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -35,15 +31,6 @@ _TUNE_SETTINGS = {
     "TUNE_RESULT_BUFFER_LENGTH": "1",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
 }
-_ACTED_ON_BY_TUNE = (
-    "should_checkpoint",
-    "timesteps_total",
-    "timesteps_this_iter",
-    "episodes_total",
-    "episodes_this_iter",
-    "__duplicate__",
-)
-_UNLOGGED = "_unlogged"
 _DRAINED = Failure("moved", "its node is being drained")
 
 
@@ -55,9 +42,6 @@ class _Live:
     actor: Any = None
     """Known from its first result."""
     nodes: list[str] = field(default_factory=list)
-    status: str = "running"
-    results: int = 0
-    metrics: dict[str, float] = field(default_factory=dict)
 
 
 class _Session:
@@ -86,7 +70,6 @@ class _Session:
         self._link.send(Delivery(live.job.trial_id, messages))
         while not self.finishing:
             if isinstance(answer := self.take(60), protocol.Answer):
-                live.status = answer.status
                 return answer.goes_on
         return False
 
@@ -200,25 +183,8 @@ class SweepCallback(_OfSession, tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        """Gives the loggers, which come after, plain metrics in place of our messages."""
-        live, messages = self._session.live[trial.trial_id], result.pop(MESSAGES_KEY)[1]
-        if messages == [Heartbeat()]:
-            result[_UNLOGGED] = True
-            return
-        result["training_iteration"] = live.results = live.results + 1
-        for message in messages:
-            if isinstance(message, Report | Completed | Tested):
-                live.metrics |= {
-                    f"metric_{name}" if name in _ACTED_ON_BY_TUNE else name: value
-                    for name, value in message.metrics.items()
-                }
-            if isinstance(message, Report):
-                live.metrics |= {"epoch": message.epoch} | ({} if message.lr is None else {"lr": message.lr})
-        result.update(live.metrics | result)
-        status = live.status if Ended() in messages else "running"
-        result.update(sweep_trial_id=live.job.trial_id, purpose=live.job.purpose, status=status)
-        result["config"] = {name: value for name, value in trial.config.items() if name != JOB_KEY}
-        if Ended() in messages:
+        """Tune's snapshot need not hold our messages."""
+        if Ended() in result.pop(MESSAGES_KEY)[1]:
             del self._session.live[trial.trial_id]
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
@@ -253,22 +219,6 @@ class SweepStopper(_OfSession, tune.Stopper):
         return self._session.finishing
 
 
-class _WithoutHeartbeats(LoggerCallback):
-    def on_trial_result(
-        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
-    ) -> None:
-        if _UNLOGGED not in result:
-            super().on_trial_result(iteration, trials, trial, result, **info)
-
-
-class _JsonLogger(_WithoutHeartbeats, JsonLoggerCallback):
-    pass
-
-
-class _TensorBoardLogger(_WithoutHeartbeats, TBXLoggerCallback):
-    pass
-
-
 def _has_checkpoint(message: Message) -> bool:
     return isinstance(message, Saved) or (isinstance(message, Report) and bool(message.checkpoint or message.saved))
 
@@ -292,7 +242,7 @@ def run(link: Link, opening: protocol.Open) -> None:
         storage_filesystem=folder.filesystem if folder.remote else None,
         verbose=0,
         stop=SweepStopper(session),
-        callbacks=[SweepCallback(session), _JsonLogger(), _TensorBoardLogger()],
+        callbacks=[SweepCallback(session)],
         checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
     )
     tune_config = tune.TuneConfig(

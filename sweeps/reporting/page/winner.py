@@ -33,7 +33,7 @@ def winner_table(evidence: Evidence) -> WinnerTable | None:
     scores.append(["scored at", *map(_scored_at, trials)])
     settings = [
         [each, *(value_text(trial.parameters[each]) if each in trial.parameters else "-" for trial in trials)]
-        for each in evidence.swept_names
+        for each in evidence.tuned_names
         if any(each in trial.parameters for trial in trials)
     ]
     words = ""

@@ -42,7 +42,9 @@ def read_file_keys(document: Document, notices: list[str]) -> SweepFile:
             if found := [key for key in data if key in keys]:
                 raise document.error((found[0],), f"this is not a sweep file, but {what}")
     data |= {
-        key: document.as_written((key,), data[key]) for key in ("name", "task", "program", "workdir") if key in data
+        key: document.as_written((key,), data[key])
+        for key in ("name", "task", "program", "workdir", "config")
+        if key in data
     }
     if isinstance(data.get("command"), list):
         data["command"] = [document.as_written(("command", at), each) for at, each in enumerate(data["command"])]
@@ -62,6 +64,10 @@ def read_file_keys(document: Document, notices: list[str]) -> SweepFile:
     if file.task and (file.metric.file or file.metric.series or file.metric.source != "auto"):
         at = ("metric", "file" if file.metric.file else "series" if file.metric.series else "source")
         raise document.error(at, "only a `program` has sources of metrics, and a task returns its own. Delete this")
+    if file.task and file.config:
+        raise document.error(
+            ("config",), "this is for a `program`. A task takes its parameters as arguments. Delete it"
+        )
     if file.task and file.resume:
         raise document.error(
             ("resume",),

@@ -12,6 +12,8 @@ from sweeps.spec.space.search_space import Parameter, Point, Space
 from sweeps.spec.space.survey import problem_of_taking
 from sweeps.spec.space.trial_spec import SpecMaker, TrialSpec
 from sweeps.spec.space.values import RESOURCE_NAMES, Converter, meaning
+from sweeps.spec.task.config_file import BadPath, ConfigFile
+from sweeps.spec.task.yaml_text import Opaque
 from trainables.config.fields import suggestion
 from trainables.failures import TaskError
 from trainables.task.routing import Router
@@ -62,7 +64,7 @@ def given_values(
             yield from given_values(document, value, place, space, router, f"{written}.")
             continue
         name = written if written in space.parameters else names.get(meaning(written), written)
-        if name not in space.parameters and at != ("baseline",):
+        if name not in space.parameters and at[:1] != ("baseline",):
             raise document.error(place, f"the sweep has no such parameter. {suggestion(name, space.parameters)}")
         distribution = space.parameters[name].distribution if name in space.parameters else None
         listed = list(distribution.values) if isinstance(distribution, Choice) else []
@@ -73,7 +75,9 @@ def given_values(
         yield name, place, _converter(document, name, place, router, listed or value)(value, place)
 
 
-def read_baseline(document: Document, space: Space, maker: SpecMaker) -> tuple[Point, TrialSpec]:
+def read_baseline(
+    document: Document, space: Space, maker: SpecMaker, config: ConfigFile | None
+) -> tuple[Point, TrialSpec]:
     """The baseline's values as given, and its trial. Constraints bound the search, not the baseline."""
     file, given = maker.file, {}
     for name, at, value in given_values(document, file.baseline or {}, ("baseline",), space, maker.router):
@@ -84,13 +88,20 @@ def read_baseline(document: Document, space: Space, maker: SpecMaker) -> tuple[P
     try:
         for each in space.ordered:
             if each.name not in given and each.applies(point):
-                point |= _default(each, point, maker)
+                point |= _default(each, point, maker) or _in_config(each.name, config)
         spec = maker.unconstrained(point)
     except TaskError as error:
         spec = str(error).partition(". Make it")[0] + ". Give its value here"
     if isinstance(spec, str):
         raise document.error(("baseline",), f"the task cannot take these settings: {spec}")
     return given, replace(spec, point={name: point[name] for name in (*space.parameters, *point) if name in point})
+
+
+def _in_config(name: str, config: ConfigFile | None) -> Point:
+    try:
+        return {} if not config or isinstance(value := config.present(name), Opaque) else {name: value}
+    except BadPath:
+        return {}
 
 
 def _default(parameter: Parameter, point: Point, maker: SpecMaker) -> Point:

@@ -21,7 +21,7 @@ class ScriptRouter(Router):
         values: dict[str, Any] = {}
         for name in self.space.parameters | dict(parameters):
             if name in parameters and not canonical(name).startswith("resources."):
-                *outer, last = self.space.parameters[name].path if name in self.space.parameters else (name,)
+                *outer, last = self.space.path_of(name)
                 inner = values
                 for key in outer:
                     inner = inner.setdefault(key, {})

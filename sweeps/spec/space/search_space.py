@@ -60,11 +60,19 @@ class Space:
         sizes = [parameter.distribution.size for parameter in self.swept]
         return None if None in sizes else math.prod(size or 1 for size in sizes)
 
+    def path_of(self, name: str) -> tuple[str, ...]:
+        """A name that only the baseline gives nests where the parameters beside it do."""
+        if name in self.parameters:
+            return self.parameters[name].path
+        blocks = (each.path[:end] for each in self.parameters.values() for end in range(1, len(each.path)))
+        outer = max((block for block in blocks if name.startswith(".".join(block) + ".")), key=len, default=())
+        return *outer, name.removeprefix("".join(f"{key}." for key in outer))
+
     def block(self, entries: Mapping[str, Any], nested: bool) -> dict[str, Any]:
         """A `parameters` block. For a script it stays `nested`, since a dotted name means something else there."""
         block: dict[str, Any] = {}
         for name, entry in entries.items():
-            *outer, last = self.parameters[name].path if nested and name in self.parameters else (name,)
+            *outer, last = self.path_of(name) if nested else (name,)
             inner = block
             for key in outer:
                 inner = inner.setdefault(key, {"parameters": {}})["parameters"]

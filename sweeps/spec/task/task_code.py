@@ -10,9 +10,10 @@ from pathlib import Path
 from sweeps.digests import checksum, digest_of
 from sweeps.spec.reading.document import FUNCTIONS, Document
 from sweeps.spec.schema import SweepFile
+from sweeps.spec.space.search_space import Space
 from sweeps.spec.task.command import Command, read_command
 from trainables.failures import TaskError, TaskImportError
-from trainables.task.loading import find_source, is_path
+from trainables.task.loading import find_source, is_path, split_entry
 from trainables.task.signatures import Signature, Signatures
 
 
@@ -36,9 +37,9 @@ class TaskCode:
         return checksum(json.dumps([*(self.parts or [self.digest]), True]).encode())
 
 
-def read_task_code(document: Document, file: SweepFile, workdir: Path) -> TaskCode:
+def read_task_code(document: Document, file: SweepFile, workdir: Path, space: Space) -> TaskCode:
     if file.task is None:
-        return _of_command(read_command(document, file, workdir), file, workdir)
+        return _of_command(read_command(document, file, workdir, space), file, workdir)
     try:
         if document.functions is not None and file.task == FUNCTIONS:
             from sweeps.spec.task.functions import pack
@@ -50,7 +51,9 @@ def read_task_code(document: Document, file: SweepFile, workdir: Path) -> TaskCo
         if source is None:
             return TaskCode(file.task, None, file.task)
         source = source.parent.resolve() / source.name
-        return TaskCode(str(source) if is_path(file.task) else file.task, source, _checked_digest(source))
+        ending = f":{entry}" if (entry := split_entry(file.task)[1]) else ""
+        name = f"{source}{ending}" if is_path(file.task) else file.task
+        return TaskCode(name, source, _checked_digest(source) + ending)
     except (TaskError, OSError) as error:
         raise document.error(("task",), str(error)) from None
 
@@ -61,7 +64,7 @@ def _of_command(command: Command, file: SweepFile, workdir: Path) -> TaskCode:
     parts: list[object] = [command.words, file.metric.pattern, source and digest_of(str(source), source.read_bytes())]
     # These are left out at their defaults, so that the trials of earlier releases still count.
     later = file.metric.model_dump(include={"source", "file", "series"}, exclude_defaults=True)
-    parts += filter(None, [later])
+    parts += filter(None, [later, file.config])
     signatures = {"train": Signature(line=1, positional=0, takes_all=True)}
     return TaskCode(
         command.program or command.words[0],

@@ -13,6 +13,7 @@ from sweeps.worker.folder.sharing import Ledger
 from sweeps.worker.folder.tree import Tree
 from sweeps.worker.hooks import MOST_FILES
 from sweeps.worker.hooks.places import is_under
+from sweeps.worker.packages import Packages
 
 _MANY = (
     f"A trial read more than {MOST_FILES:,} data files, and a change to the later ones may go unseen. "
@@ -26,7 +27,7 @@ class FileNotes:
 
     def __init__(self, code: Code, scratch: str) -> None:
         self._code, self._digests = code, Digests(code.pinned, code.workdir)
-        self.ledger = Ledger(scratch)
+        self.ledger, self._packages = Ledger(scratch), Packages()
         self._launch_mark, self._opened = f"{scratch}/pinned", set[str]()
 
     def changed_opened(self) -> Iterator[Message]:
@@ -49,7 +50,9 @@ class FileNotes:
                 self._enter(files, kind, path, details, began)
         if self._code.file and not self._code.command:  # it counts as the task, wherever it is moved
             files.read.pop(self._code.name_of(self._code.file), None)
-        if files.read or files.written or files.changed:
+        for _, modules in (each for each in notes if each[0] == "imported"):
+            files.packages.update(self._packages.new_versions(modules))
+        if files.read or files.written or files.changed or files.packages:
             yield files
         if ["many"] in notes:
             yield Notice(_MANY)

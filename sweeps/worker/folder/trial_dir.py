@@ -19,7 +19,7 @@ from sweeps.record.storage import Folder
 from sweeps.runners import RUNNERS
 from sweeps.worker import hooks
 from sweeps.worker.assignment import Placement
-from sweeps.worker.code import Code
+from sweeps.worker.code import Code, write_whole
 from sweeps.worker.folder.tree import Tree, move
 from sweeps.worker.forking.scratch import PrivateFolder
 from sweeps.worker.resuming.copies import RESTORED, OwnFiles, files_in, read_manifest, restore_copy
@@ -72,10 +72,30 @@ class TrialDir:
             self._restore()
         elif folder.remote and self._rank == 0:
             folder.delete(self._name)
+        self._write_config()
         (partial := self._present.with_suffix(".partial")).mkdir(parents=True)
         for seat in range(self._seats):
             (partial / str(seat)).touch()
         partial.rename(self._present)
+
+    @property
+    def config(self) -> str | None:
+        """Where the trial's version of the config lies: in its tree at the original's place, or else in its folder."""
+        if not (self._code.command and (config := self._code.command.config)):
+            return None
+        if self.tree is None:
+            return f"{os.path.realpath(self.path)}/{os.path.basename(config.name)}"
+        return self.tree.root + os.path.normpath(os.path.join(self.tree.origin(self.tree.cwd), config.name))
+
+    def _write_config(self) -> None:
+        if not ((command := self._code.command) and (path := self.config)):
+            return
+        if self.tree:
+            hooks.tree.make_own(hooks.Places("", self._code.workdir, self.folders), path, keeps_content=False)
+        settings = self._job.settings
+        text = command.config_text(settings["arguments"].get("train", {}), settings["seed"])
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        write_whole(path, text.encode(errors="surrogateescape"))
 
     @property
     def is_ready(self) -> bool:

@@ -5,6 +5,7 @@ site/sitecustomize.py loads this package, under another name, into the interpret
 only the standard library, and itself relatively.
 """
 
+import atexit
 import functools
 import json
 import os
@@ -13,15 +14,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from . import adapting, auditing, devices, files, gate, libraries, options, pinning, seeds_and_signals, tap, tree
+from . import (
+    adapting,
+    auditing,
+    devices,
+    files,
+    gate,
+    libraries,
+    parsers,
+    pinning,
+    seeds_and_signals,
+    surveying,
+    tap,
+    tree,
+)
 from .files import CONFIG_SUFFIXES, MOST_FILES
 from .libraries import RAY, RAY_FILE, after_import
-from .noting import NOTES, SCRATCH, SCRIPT, TRAINABLES, TRIAL, is_muted, mute, note, numbers_to_note
+from .noting import NOTES, SCRATCH, SCRIPT, TRAINABLES, TRIAL, is_muted, mute, note, note_imports, numbers_to_note
 from .places import FOLDERS, Places, is_installed
 
 __all__ = [
     "CONFIG_SUFFIXES", "FOLDERS", "MOST_FILES", "NOTES", "RAY", "RAY_FILE", "SCRATCH", "SCRIPT", "TRAINABLES", "TRIAL",
-    "Places", "after_import", "begin", "enter", "is_installed", "log", "note", "resume_from",
+    "Places", "after_import", "begin", "enter", "is_installed", "log", "note", "note_imports", "resume_from",
 ]  # fmt: skip
 
 
@@ -31,8 +45,10 @@ def _install() -> None:
     auditing.install()
     pinning.install()
     libraries.install()
-    if options.SURVEY in os.environ:
-        options.install(after_import)
+    if SCRIPT in os.environ or surveying.SURVEY in os.environ:
+        parsers.install(after_import)
+    if surveying.SURVEY in os.environ:
+        surveying.install(after_import)
 
 
 def begin() -> None:
@@ -47,6 +63,7 @@ def begin() -> None:
 
 
 def follow_script() -> None:
+    atexit.register(note_imports)
     tap.begin(after_import)
     seeds_and_signals.begin(after_import)
 

@@ -86,3 +86,18 @@ def before(owner: Any, name: str, first: Callable[..., None]) -> None:
         return original(*arguments, **named)
 
     setattr(owner, name, both)
+
+
+def note_imports() -> None:
+    """Each installed module of the top level, with the folder that it is installed in."""
+    files = {
+        name: vars(module).get("__file__")
+        for name, module in list(sys.modules.items())
+        if "." not in name and hasattr(module, "__dict__")
+    }
+    folders = {
+        name: file.partition(f"-packages/{name}")[0]
+        for name, file in files.items()
+        if isinstance(file, str) and f"-packages/{name}" in file
+    }
+    note("imported", {name: f"{folder}-packages" for name, folder in folders.items()})

@@ -12,10 +12,11 @@ import os
 import sys
 import time
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from . import checksums, gate
-from .noting import before, note
+from .noting import before, note, note_imports
 
 _MOST_OPTIMIZERS, _MOST_TURNS, _ONE_BURST = 8, 20, 0.02
 _FREE_SECONDS, _SHARE_FOR_FALSE_ALARMS = 0.5, 0.01
@@ -47,6 +48,8 @@ class Tap:
         self._optimizers: list[weakref.ref[Any]] = []
         self._wanted = os.environ.get(gate.GATE, "/none") + gate.WANTED
         self._has_saved = self._has_written = self._in_background = False
+        self.at_next_step: list[Callable[[dict[str, Any]], None]] = []
+        """Each is given the witness of that step, once."""
         self._turns, self._witness_at = 0, -1
         self._began, self._wasted, self._called = time.monotonic(), 0.0, 0.0
 
@@ -57,6 +60,8 @@ class Tap:
             self._optimizers.append(weakref.ref(optimizer))
             with contextlib.suppress(AttributeError):  # a wrapper that never called Optimizer.__init__
                 optimizer.register_state_dict_pre_hook(_on_state_dict)
+        while self.at_next_step and not _is_recording():
+            self.at_next_step.pop(0)(self._witness(optimizer, is_new))
         was_warming = self.warm_up.is_on
         if self._optimizers[0]() is optimizer:
             self.warm_up.step(optimizer)
@@ -71,11 +76,14 @@ class Tap:
         began, is_sure = time.monotonic(), self._has_saved
         self._has_saved = self._has_written = False
         details: dict[str, Any] = {"is_warming": self.warm_up.is_on, "rate": self.warm_up.rate, "is_new": is_new}
+        details["own_rates"] = own_rates(optimizer) if is_new else []
         if not self.steps or (gate.RESUMES in os.environ and (is_due or is_new)):
             with contextlib.suppress(Exception):  # with no witness, a resumed script must repeat a report instead
                 details["witness"] = self._witness(optimizer, is_new)
         self.start = self.start or details.get("witness")
         if gate.is_open():
+            if not self.steps:
+                note_imports()
             answer = gate.call("step", in_background=self._in_background, **details)
             self._witness_at = answer.get("witness_at", self._witness_at)
             self._wasted += 0 if is_sure or answer.get("copied") else time.monotonic() - began
@@ -122,6 +130,13 @@ class Tap:
             note("checkpoint", os.path.abspath(path), teller)
             if not self.steps:
                 gate.call("checkpoint")
+
+
+def own_rates(optimizer: Any) -> list[float]:
+    """Those that the optimizer was made with, and that its groups have or had before any schedule."""
+    rates = [group.get("initial_lr", group.get("lr")) for group in optimizer.param_groups]
+    rates.append(getattr(optimizer, "defaults", {}).get("lr"))
+    return sorted({float(rate) for rate in rates if isinstance(rate, (int, float))})  # noqa: UP038, RUF100
 
 
 def _rank() -> int:

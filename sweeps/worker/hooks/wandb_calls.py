@@ -13,6 +13,7 @@ from .noting import SCRIPT, before, is_muted, note, numbers_to_note
 
 WANDB_MODE, WANDB_DIR, SWEEP_ID = "SWEEPS_WANDB_MODE", "SWEEPS_WANDB_DIR", "WANDB_SWEEP_ID"
 _runs: list[Any] = []
+_has_read_config = False
 
 
 def follow(wandb: Any) -> None:
@@ -48,6 +49,18 @@ def follow(wandb: Any) -> None:
     before(run_class, "finish", lambda run, *_, **__: _note(run, "finish"))
     before(wandb.sdk.wandb_summary.Summary, "update", lambda summary, d: _note_summary(wandb, summary, d))
     _pretend_a_sweep(wandb.Settings, run_class)
+    for reader in ("__getitem__", "__getattr__", "__iter__", "get", "items", "keys", "as_dict", "_as_dict"):
+        if reader in vars(wandb.sdk.wandb_config.Config):
+            before(wandb.sdk.wandb_config.Config, reader, _note_reading)
+    before(wandb.sdk.wandb_config.ConfigStatic, "__init__", lambda *_: note("wandb_config"))
+
+
+def _note_reading(*_: Any, **__: Any) -> None:
+    """Tells the host that the script, and not just wandb itself, has looked into `wandb.config`."""
+    global _has_read_config
+    if not _has_read_config and sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] != "wandb":
+        _has_read_config = True
+        note("wandb_config")
 
 
 def _note(run: Any, call: str, *details: Any) -> None:

@@ -33,6 +33,8 @@ class Choice:
         """The origin of each name that it has given."""
         self.others: dict[str, float] = {}
         """The last value of everything else that it has logged."""
+        self.strays: set[str] = set()
+        """The names that came in a row without the metric."""
         self.count = 0
         """How many values of the metric it has given in all."""
 
@@ -45,6 +47,7 @@ class Choice:
         if row.replaces_from is not None and origin in self.all:
             self.all[origin] = [earlier for earlier in self.all[origin] if earlier.counters["step"] < row.replaces_from]
         is_logged = origin.source != "stdout"
+        self.strays.update(() if name in row.values else row.values)
         waiting = self.waiting.setdefault(origin, dict(self.others) if is_logged else {})
         if name in row.values and self._source in ("auto", origin.source):
             joined = replace(row, values=waiting | row.values, counters=counters_in(row.values) | row.counters)

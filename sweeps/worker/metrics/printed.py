@@ -124,6 +124,9 @@ class PrintedLines:
         """The last line of each shape since the last value."""
         self.names: dict[str, None] = {}
         """Those of all the pairs that the first lines hold."""
+        self.strays: set[str] = set()
+        """The names that lines without the metric were seen to give."""
+        self._companions: set[str] = set()
 
     def rows(self, output: bytes, ended: bool) -> Iterator[Row]:
         *lines, unended = (self._unended + output + b"\n" * ended).split(b"\n")
@@ -167,8 +170,10 @@ class PrintedLines:
             if self._names_ranks and not is_first:  # without a rank 0, it may be the rank of LoRA
                 return
         if self._metric and found and self._metric in found[0].values:
+            self._companions.update(found[0].values)
             yield from self._with_context(without_bar(line), found, place)
             return
+        self.strays.update(pairs, (name for name in self._companions if name in line))
         yield from (Row(PRINTED, each.values, place) for each in found)
         if (heading := _COUNTER.search(line[:300])) and words_in(line[: heading.end()]) in (("Epoch",), ("epoch",)):
             self._heading = {"epoch": float(heading[2])} | _fraction_in(line[heading.start(2) :][:20].split(",")[0])

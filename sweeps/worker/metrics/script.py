@@ -13,7 +13,7 @@ from sweeps.worker.endings import last_lines
 from sweeps.worker.folder.sharing import SharedFiles
 from sweeps.worker.metrics.choice import Choice, Curve
 from sweeps.worker.metrics.files import MetricFiles
-from sweeps.worker.metrics.rows import Precedence, Row, Unreadable
+from sweeps.worker.metrics.rows import Precedence, Row
 from sweeps.worker.metrics.sources import Sources
 from trainables.config.fields import suggestion
 from trainables.failures import Failure
@@ -27,7 +27,6 @@ class ScriptMetrics:
         """It must be made before the script starts, since it notes which files are there already."""
         assert code.command
         metric, job = self._metric, self._job = code.metric, given.job
-        self._needs_wandb = bool(job.settings["arguments"].get("train")) and not code.command.passes_parameters
         where = code.workdir, given.trial_dir
         self.files = MetricFiles(metric.file, *where, shared, job.workers > 1, code.in_tree, metric.name)
         self._sources = Sources(metric, self.files, job.own.further_metrics)
@@ -66,11 +65,15 @@ class ScriptMetrics:
         self.curve = self._choice.curve(ended, [shape for lines in self._sources.printed for shape in lines.above])
         self._read, self._read_at = self.count, time.monotonic()
         self._rests_until = self._read_at + _READING_PER_REST * (self._read_at - began)
-        if self.curve and self._needs_wandb and not self._sources.uses_wandb:
-            raise Unreadable(
-                "gets no parameter: its command has no ${args}, and it did not call wandb.init. Add ${args}."
-            )
         return True
+
+    @property
+    def companions(self) -> list[str]:
+        """The metrics that only ever came together with the sweep's own, and so would have made the same reports."""
+        if not self.curve or len(self.curve.rows) != len(self._choice.all[self.curve.rows[0].origin]):
+            return []
+        printed = (lines.strays for lines in self._sources.printed if self.curve.rows[0].origin.source == "stdout")
+        return sorted(self.curve.rows[0].values.keys() - self._choice.strays.union(*printed))
 
     def given(self) -> set[Row]:
         return {row for rows in self._choice.all.values() for row in rows}

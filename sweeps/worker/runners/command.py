@@ -14,10 +14,11 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from sweeps.spec.task.command import ENV
+from sweeps.spec.task.yaml_text import flow
 from sweeps.worker import hooks
 from sweeps.worker.assignment import Assignment, free_port
 from sweeps.worker.code import Code
-from sweeps.worker.hooks import adapting, auditing, gate, wandb_calls
+from sweeps.worker.hooks import adapting, arguments, auditing, gate, wandb_calls
 from sweeps.worker.hooks.noting import STREAMS
 from sweeps.worker.preparation import seed_everything, use_threads
 from sweeps.worker.resuming.copies import RESTORED, SAVING, path_of, read_manifest
@@ -31,13 +32,14 @@ def run_command(given: Assignment, code: Code, channel: Connection) -> int:
     values, seed = job.settings["arguments"].get("train", {}), job.settings["seed"]
     stem = os.environ[hooks.NOTES]
     trial_dir.mkdir(parents=True, exist_ok=True)
-    Path(f"{stem}.json").write_text(json.dumps(values))
+    Path(f"{stem}.json").write_text(flow(values), encoding="utf-8")
     _prepare_wandb(values, trial_dir, Path(f"{stem}.yaml"), job.trial_id)
     os.environ.update(job.own.wandb | {wandb_calls.WANDB_MODE: job.own.wandb.get("WANDB_MODE", "offline")})
     os.environ[STREAMS] = " ".join(str(os.fstat(descriptor).st_ino) for descriptor in (1, 2))
     checkpoint = _plan_resuming(given, code, stem)
     port = os.environ["MASTER_PORT"] if job.workers > 1 else free_port() if code.command.uses("port") else 0
-    line = code.command.line(values, seed, str(trial_dir), f"{stem}.json", port, checkpoint)
+    line = code.command.line(values, seed, str(trial_dir), f"{stem}.json", port, checkpoint, given.config)
+    Path(stem + arguments.GIVEN).write_text(json.dumps(code.command.given(values)))
     auditing.handle(auditing.note_command, line, "named")
     use_threads(given.threads)
     plain = line[1:] if line[0] == ENV else line
@@ -84,10 +86,10 @@ def _prepare_wandb(values: dict[str, Any], trial_dir: Path, config: Path, name: 
     os.environ.update({wandb_calls.WANDB_DIR: str(trial_dir), wandb_calls.SWEEP_ID: "ray-sweeps"})
 
 
-def _run_script(arguments: list[str]) -> int:
+def _run_script(words: list[str]) -> int:
     """As `python script.py ...` would, with its libraries imported already."""
-    path = os.path.abspath(arguments[0])
-    sys.argv[:], sys.orig_argv[:] = arguments, [sys.executable, *arguments]
+    path = os.path.abspath(words[0])
+    sys.argv[:], sys.orig_argv[:] = words, [sys.executable, *words]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     script = sys.modules["__main__"] = ModuleType("__main__")
     script.__file__ = path
