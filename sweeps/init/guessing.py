@@ -37,6 +37,7 @@ def guess(survey: Survey, workdir: str) -> list[Entry]:
     options = settings.options
     parameters, baseline = parameters_of(options, survey)
     lengths = [name for name in options if named_length({name: options[name]}, metric.get("step"))]
+    lengths *= "step" in metric or not likelihood(metric["name"]).is_return  # an agent's epochs are within an update
     length = {
         name: options[name] if options[name] % 1 else int(options[name])
         for name in lengths[:1]

@@ -13,18 +13,32 @@ from sweeps.worker.metrics.rows import NUMBER, Origin, Precedence
 
 _SOURCES = ("trainer", "log", "wandb", "file", "tensorboard", "stdout")  # TensorBoard writes late, and printing rounds
 _WINDOW = 50
+_BATCHES = 20  # times as often as another validation metric, it is given for each batch
 
 
 def choose_metric(survey: Survey) -> tuple[dict[str, Any], str]:
     def rank(found: tuple[Origin, str]) -> tuple[Any, ...]:
         origin, name = found
         about = likelihood(f"{origin.run.rpartition('/')[2]}/{name}" if _shares_tag(survey, *found) else name)
-        return *about[:3], -origin.precedence, *about[3:], -_SOURCES.index(origin.source), len(survey.metrics[found])
+        values = survey.metrics[found]
+        is_per_batch = len(values) > _BATCHES * fewest and not about.is_return
+        is_stuck = len(values) > 1 == len(set(values))
+        return (
+            *about[:2],
+            not is_per_batch,
+            about[2],
+            not is_stuck,
+            -origin.precedence,
+            *about[3:],
+            -_SOURCES.index(origin.source),
+            len(survey.metrics[found]),
+        )
 
     scores = [found for found in survey.metrics if likelihood(found[1]).is_score]
+    fewest = min((len(survey.metrics[found]) for found in scores if likelihood(found[1]).is_validation), default=1)
     best = max(scores, key=rank, default=None)
     if not (best and rank(best)[1]) and (printed := _printed_without_a_name(survey.output)):
-        return printed, "A printed line that looks like a validation loss. Check the pattern against your output."
+        return printed, "A printed line that looks like a validation score. Check the pattern against your output."
     if best is None:
         cause = (
             "It ran out of time first: give a longer --timeout, or a command that validates sooner." * survey.timed_out
@@ -62,12 +76,13 @@ def _shares_tag(survey: Survey, origin: Origin, name: str) -> bool:
 
 
 def _printed_without_a_name(output: bytes) -> dict[str, Any] | None:
-    """For a line such as `Test set: Average loss: 0.31` or `valid loss 0.31`."""
-    line = rf"(?i)\b((?:val|valid|validation|eval|test)\b[a-z :]{{0,20}}loss[:=]?) *(?:{NUMBER})"
+    """For a line such as `Test set: Average loss: 0.31`, `valid loss 0.31` or `Test: Acc@1 76.1`."""
+    line = rf"(?i)\b((?:val|valid|validation|eval|test)\b[a-z :]{{0,20}}(loss|acc(?:@1|uracy)?)[:=]?) *(?:{NUMBER})"
     if not (found := re.findall(line, output.decode(errors="replace"))):
         return None
-    words = min(found, key=lambda text: "test" in text.lower())
-    return {"name": "val_loss", "goal": "minimize", "pattern": f"{words} *([0-9.e+-]+|nan)"}
+    words, measure = min(found, key=lambda each: ("test" in each[0].lower(), each[1].lower() != "loss"))
+    name, goal = ("val_loss", "minimize") if measure.lower() == "loss" else ("val_accuracy", "maximize")
+    return {"name": name, "goal": goal, "pattern": f"{words} *([0-9.e+-]+|nan)"}
 
 
 def count_reports(survey: Survey, metric: dict[str, Any]) -> int:
@@ -83,5 +98,6 @@ def _is_noisy(values: list[float]) -> bool:
 
 
 def is_real(origin: Origin, name: str, values: list[float]) -> bool:
-    """A printed `using: 4` or `seed=0` comes once, or never changes."""
-    return origin.source != "stdout" or likelihood(name).is_score or len(set(values)) > 1
+    """A printed `using: 4` or `seed=0` comes once or twice, or never changes."""
+    varies = len(set(values)) > 2 and not name.endswith(".py")
+    return origin.source != "stdout" or likelihood(name).is_validation or varies or "loss" in name.lower()

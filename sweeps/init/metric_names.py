@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_HELD_OUT = re.compile(r"(^|[^a-z])(val|valid|validation|eval|dev)([^a-z]|$)")
+_HELD_OUT = re.compile(r"(^|[^a-z])(val|valid|validation|eval|dev|map)([^a-z]|$)")
 _TEST = re.compile(r"(^|[^a-z])test")
 _RETURN = re.compile(r"return|reward|ep_rew")
 _HIGHER = re.compile(

@@ -65,6 +65,9 @@ class Survey:
     """Those that its optimizers were made with."""
     script_globals: dict[str, Any] = field(default_factory=dict)
     uses_trainer: bool = False
+    steps: int = 0
+    arrivals: dict[tuple[Origin, str], set[int]] = field(default_factory=lambda: defaultdict(set))
+    """The optimizer steps after which each metric came."""
 
     @cached_property
     def secrets(self) -> dict[str, str]:
@@ -85,6 +88,7 @@ class Survey:
     def add(self, row: Row) -> None:
         for name, value in row.values.items():
             self.metrics[row.origin, name].append(value)
+            self.arrivals[row.origin, name].add(self.steps)
 
     def add_options(self, style: str, options: dict[str, Any], aliases: dict[str, list[str]]) -> None:
         """wandb's config counts only for a script that has no other way to take them."""
@@ -99,9 +103,13 @@ class Survey:
 
     @property
     def has_validated(self) -> bool:
-        """Whether an episode's return is noisy shows only after many."""
-        abouts = ((likelihood(name), values) for (_, name), values in self.metrics.items())
-        return any(about.is_validation and values[MANY_REPORTS if about.is_return else 1 :] for about, values in abouts)
+        """Twice, with training between. Whether an episode's return is noisy shows only after many."""
+        return any(
+            values[MANY_REPORTS if likelihood(found[1]).is_return else 1 :]
+            for found, values in self.metrics.items()
+            if likelihood(found[1]).is_validation
+            and (max(at := self.arrivals[found]) > 1.5 * min(at) or not self.steps)
+        )
 
     def take(self, kind: str, details: list[Any], tree: Tree) -> None:
         """A note of the hooks."""
@@ -116,6 +124,7 @@ class Survey:
             if not (is_own and tree.was_written(details[0]) and not os.path.exists(tree.origin(details[0]))):
                 path = os.path.relpath(details[0], tree.cwd) if is_own else details[0]
                 (self.read if is_own else self.installed_configs).append(path)
+        self.steps += kind == "step"
         self.uses_trainer |= kind == "trainer_script"
 
 

@@ -190,3 +190,15 @@ def test_only_many_noisy_returns_get_a_window(reports, noise, window):
     write("train.py", f"for i in range({reports}):\n    print(f'episode_reward={{i + {noise} * (i % 2)}}')")
     init("--", "python", "train.py", "--lr=0.1")
     assert written()["metric"].get("window") == window
+
+
+def test_a_metric_of_each_batch_gives_way_to_the_epochs():
+    source = """
+        import sweeps
+        for epoch in (1, 2):
+            for batch in range(50):
+                sweeps.log({"accuracy/valid": batch % 7})
+            print(f"val_loss={1 / epoch}")
+    """
+    init("--", "python", write("train.py", source).name)
+    assert written()["metric"]["name"] == "val_loss"

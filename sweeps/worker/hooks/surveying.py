@@ -58,6 +58,7 @@ def _follow_torch(torch: Any) -> None:
     seen = set()
 
     def on_step(optimizer: Any, *_: Any) -> None:
+        note("step")
         if id(optimizer) not in seen:
             seen.add(id(optimizer))
             note("optimizer", type(getattr(optimizer, "optimizer", optimizer)).__name__, own_rates(optimizer))

@@ -1,6 +1,7 @@
 """What Ray's public functions do inside a trial. Outside one, each stays Ray's own."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -57,6 +58,7 @@ def _on_lightning(module: Any) -> None:
     """Ray's callback names a temporary folder after the job, and would join the cluster only to ask for its id."""
     from unittest import mock
 
+    importlib.import_module("ray.train.torch")  # its strategy counts on TorchTrainer for that
     make = module.RayTrainReportCallback.__init__
 
     def with_our_job(*arguments: Any, **named: Any) -> None:
