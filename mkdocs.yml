@@ -15,6 +15,7 @@ nav:
   - troubleshooting.md
   - How to:
       - how-to/script.md
+      - how-to/config-files.md
       - how-to/hugging-face.md
       - how-to/lightning.md
       - how-to/reinforcement-learning.md
@@ -26,6 +27,7 @@ nav:
       - how-to/following.md
       - how-to/several-objectives.md
       - how-to/final-model.md
+      - how-to/ray-tune.md
       - migrating.md
       - upgrading.md
   - Reference:

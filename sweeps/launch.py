@@ -278,7 +278,7 @@ def _be_patient(folder: Folder, display: Display, interrupts: Interrupts, make_r
 
 def _import_reporting(trials: int) -> None:
     importlib.import_module("sweeps.reporting.reports")
-    importlib.import_module("sweeps.backends.ray.export")
+    importlib.import_module("sweeps.worker.metrics.tensorboard").import_tensorboardx()
     if trials >= importlib.import_module("sweeps.reporting.importance").FEWEST_TRIALS:
         importlib.import_module("scipy.stats")
 

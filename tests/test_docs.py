@@ -28,6 +28,8 @@ OUTCOMES = {
     "README.md": lambda found: 0.1 < found["script"].best.lr < 0.9 and "stopped" in set(found["script"].trials.status),
     "docs/migrating.md": lambda found: found["sweep"].best.lr == found["sweep"].trials.lr.min(),
     "docs/how-to/script.md": lambda found: found["sweep"].best.score == 0.0016,
+    "docs/how-to/config-files.md": lambda found: list(found["sweep"].best_params.values()) == [0.4, 128],
+    "docs/how-to/ray-tune.md": lambda found: found["sweep"].best.score == pytest.approx(25 * 0.2**18),
     "docs/how-to/reinforcement-learning.md": lambda found: found["sweep"].best.epsilon == 0.1,
     "docs/how-to/several-gpus.md": lambda found: found["sweep"].best[["lr", "workers_used"]].tolist() == [0.2, 2],
     "docs/how-to/two-machines.md": lambda found: found["sweep"].best.learning_rate == 0.01,
@@ -61,9 +63,9 @@ def follow(page, run_sweep, **options):
         elif language == "python":
             finish(Launch([sys.executable, write("example.py", code)], **options))
         elif language == "sh":
-            for command in re.findall(r"^python -m sweeps.run (.*)", code, re.MULTILINE):
+            for command in re.findall(r"^(?:python -m sweeps.|sweeps )run (.*)", code, re.MULTILINE):
                 assert re.search("Winner|Forecast", run_sweep(*shlex.split(command, comments=True), **options).stdout)
-    for path in Path().glob("*.yaml"):
+    for path in set(Path().glob("*.yaml")) - {Path("settings.yaml")}:
         jsonschema.validate(YAML(typ="safe").load(path), SCHEMA)
     if not Path("results").exists():  # its command needs a cluster, for which tests/runtime and tests/clusters stand
         run_sweep("sweep.yaml")

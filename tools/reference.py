@@ -54,12 +54,15 @@ def keys_page() -> str:
 
 
 def flags_page() -> str:
-    opening = "Progress goes to standard error, and the ranking to standard output."
+    opening = (
+        "`sweeps run` is also `python -m sweeps run` and `python -m sweeps.run`, and so are the others. "
+        "Progress goes to standard error, and the ranking to standard output."
+    )
     lines = [_GENERATED, "", "# Flags", "", f"{opening} [Results](results.md#json) lists the exit statuses."]
     with mock.patch.dict(os.environ, COLUMNS="100"):
         for name in _COMMANDS:
             text = import_module(f"sweeps.{name}").make_parser().format_help()
-            lines += ["", f"## sweeps.{name.partition('.')[0]}", "", f"```text\n{text}```"]
+            lines += ["", f"## sweeps {name.partition('.')[0]}", "", f"```text\n{text}```"]
     return "\n".join([*lines, ""])
 
 

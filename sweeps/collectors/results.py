@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from sweeps.collectors import tables, timing
+from sweeps.collectors.tune_files import experiment_files
 from sweeps.collectors.tune_trials import tune_trials
 from sweeps.errors import InputError
 from sweeps.record.journal import has_record
@@ -24,7 +25,7 @@ from sweeps.spec.space.parameters import read_space
 if TYPE_CHECKING:
     import torch
 
-    from sweeps.backends.ray.export import ResultGrid
+    from sweeps.backends.ray.result_grid import ResultGrid
 
 
 class Results:
@@ -138,9 +139,12 @@ class Results:
     @cached_property
     def tune(self) -> "ResultGrid":
         """The sweep as Ray Tune shows one, with a result per trial. It starts no Ray."""
-        from sweeps.backends.ray.export import result_grid
+        from sweeps.backends.ray.result_grid import result_grid
 
-        return result_grid(tune_trials(self._folder, self._standings), self._file.objectives.maximize)
+        return result_grid(self._tune_files(), self._file.objectives.maximize)
+
+    def _tune_files(self) -> dict[str, bytes]:
+        return experiment_files(tune_trials(self._folder, self._standings))
 
     def __repr__(self) -> str:
         winner = self._standings.winner

@@ -1,6 +1,7 @@
-"""Rewrites report.html now and then while the sweep runs, from a process of its own."""
+"""Rewrites report.html and tune/sweep now and then while the sweep runs, from a process of its own."""
 
 import contextlib
+import marshal
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from sweeps.errors import SweepError
 from sweeps.following.helper import start_helper
 from sweeps.record.folder import Recorder
 from sweeps.record.storage import Folder
+from sweeps.reporting.experiment import write_experiment
 
 LEAST_SECONDS = 30
 _REST = 50  # times as long as the last page took
@@ -22,6 +24,7 @@ class LivePage(Listener):
     def __init__(self, recorder: Recorder) -> None:
         self._record, self._folder = recorder.record, Folder(recorder.folder.location)  # with no patience
         self._due, self._events = time.monotonic() + LEAST_SECONDS, 0
+        self._files: dict[str, bytes] = {}
         self._writer: tuple[subprocess.Popen[bytes], threading.Thread] | None = None
 
     def on_tick(self) -> None:
@@ -34,12 +37,14 @@ class LivePage(Listener):
 
     def _write(self, process: subprocess.Popen[bytes]) -> None:
         """Here and not in the helper, so that nothing writes once the launch is over."""
-        page = process.communicate()[0]
-        seconds, _, page = page.partition(b"\n")
+        made, seconds = process.communicate()[0], 0.0
         if process.returncode == 0:
+            seconds, page, files = marshal.loads(made)
             with contextlib.suppress(SweepError):
                 self._folder.write("report.html", page)
-        self._due = time.monotonic() + max(LEAST_SECONDS, _REST * float(seconds or 0))
+                write_experiment(self._folder, files, self._files)
+                self._files = files
+        self._due = time.monotonic() + max(LEAST_SECONDS, _REST * seconds)
 
     def close(self) -> None:
         if self._writer:
@@ -56,8 +61,9 @@ def main() -> None:
     from sweeps.reporting.page import render_page
 
     folder = Folder(sys.argv[1])
-    page = render_page(Evidence(read_record(folder), folder), advice=[])
-    sys.stdout.buffer.write(b"%f\n%s" % (time.process_time(), page))
+    evidence = Evidence(read_record(folder), folder)
+    page, files = render_page(evidence, advice=[]), evidence.results._tune_files()
+    sys.stdout.buffer.write(marshal.dumps((time.process_time(), page, files)))
 
 
 if __name__ == "__main__":

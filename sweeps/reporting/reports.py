@@ -101,5 +101,5 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
         else:
             destination.withdraw(name)
     if target.root == source.root:
-        gaps += filter(None, [write_experiment(source, evidence.standings)])
+        write_experiment(source, results._tune_files())
     return Reports(evidence, advice, target, written, gaps)

@@ -46,10 +46,9 @@ def test_faults_end_their_own_trial_and_tune_has_a_row_for_each():
     assert trials.score["die_once"] == trials.score["none"]
     assert "retry 1 of 2" in done.stderr
     assert done.stdout.count("ValueError: planted error") == 1
-    table = tune.ExperimentAnalysis(str(OUT.absolute() / "tune/launch-0001")).dataframe().dropna(subset="status")
-    table = table[table.status != "running"]
+    table = tune.ExperimentAnalysis(str(OUT.absolute() / "tune/sweep")).dataframe()
     assert dict(zip(table["config/fault"], table.status, strict=True)) == trials.status.to_dict()
-    assert len(list(OUT.glob("tune/launch-0001/t0*/events.out.tfevents*"))) >= 5
+    assert len(list(OUT.glob("tune/sweep/t0*/events.out.tfevents*"))) == 5
 
 
 def test_a_worker_that_always_dies_fails_its_trial_and_no_score_exits_with_1():

@@ -4,7 +4,6 @@ tests/test_ray_private.py pins each one.
 """
 
 import contextlib
-import json
 import os
 import shlex
 from collections.abc import Callable, Iterator
@@ -206,37 +205,3 @@ def lean_trainer(loop: Callable[..., None], **named: Any) -> Any:
 def draining_nodes() -> set[str]:
     """Without this, a drained node's trials go on from their checkpoints only once it is lost."""
     return set(ray._private.state.state.get_draining_nodes())
-
-
-def write_experiment_state(folder: str, trials: list[dict[str, Any]]) -> None:
-    """The snapshot from which ExperimentAnalysis reads a folder. Without it, there are still each trial's result.json
-    and TensorBoard's files. `trials` are those of `collectors.tune_trials`."""
-    from ray.train._internal.session import _TrainingResult
-    from ray.train._internal.storage import StorageContext
-    from ray.tune import PlacementGroupFactory
-    from ray.tune.experiment import Trial
-
-    storage, states = StorageContext(*os.path.split(folder)), []
-    for each in trials:
-        about = {
-            "config": each["config"],
-            "trial_id": each["name"],
-            "placement_group_factory": PlacementGroupFactory([{"CPU": 1}]),
-        }
-        trial: Any = Trial("sweep", storage=storage, stub=True, _setup_default_resource=False, **about)
-        trial.custom_trial_name = trial.relative_logdir = trial.storage.trial_dir_name = each["name"]
-        trial.create_placement_group_factory()
-        trial.status, metadata = Trial.ERROR if each["error"] else Trial.TERMINATED, trial.run_metadata
-        for count, result in enumerate(each["results"], 1):
-            for name in (name for name, value in result.items() if isinstance(value, int | float)):
-                metadata.update_metric(name, result[name], count)
-        for name in (name for name, value in each["last"].items() if isinstance(value, int | float)):
-            if name not in metadata.metric_analysis:
-                metadata.update_metric(name, each["last"][name])
-            metadata.metric_analysis[name]["last"] = each["last"][name]
-        metadata.last_result, metadata.error_filename = each["last"], "error.txt" if each["error"] else None
-        if each["checkpoint"]:
-            metadata.checkpoint_manager.register_checkpoint(_TrainingResult(each["checkpoint"], each["last"]))
-        states.append(trial.get_json_state())
-    with open(f"{folder}/experiment_state-sweep.json", "w") as file:
-        json.dump({"trial_data": states}, file)
