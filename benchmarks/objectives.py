@@ -16,12 +16,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import nn
 
-from benchmarks.harness import TASKS
-from benchmarks.inline import InlineBackend
-from benchmarks.search import run_inline, scratch_folder
-from sweeps.errors import SweepError
-from sweeps.messages import Job, Message, Report
-from trainables.task.loading import load_task
+from benchmarks.search import sweep_formula
 
 Point = dict[str, Any]
 
@@ -93,21 +88,15 @@ def hypervolume(costs: np.ndarray, reference: list[float]) -> float:
 def _ours(problem: Problem, seed: int, trials: int) -> list[list[float]]:
     names = [f"val_{index}" for index in range(len(problem.reference))]
 
-    def train(job: Job, point: Point, send: Callable[[Message], bool]) -> None:
-        if job.purpose != "search":
-            raise SweepError("there are no weights")
-        costs = problem.costs({name: point[name] for name in problem.ranges})
-        send(Report(1, dict(zip(names, costs, strict=True)), last=True))
+    def metrics(point: Point) -> dict[str, float]:
+        return dict(zip(names, problem.costs({name: point[name] for name in problem.ranges}), strict=True))
 
     parameters = {
         name: {"min": low, "max": high} | ({"distribution": "log_uniform_values"} if log else {})
         for name, (low, high, log) in problem.ranges.items()
     }
     file = {"metrics": [{"name": name, "goal": "minimize"} for name in names], "parameters": parameters}
-    file |= {"method": "bayes", "run_cap": trials, "seed": seed, "training": {"epochs": 1, "verbose": 0}}
-    backend = InlineBackend(lambda: load_task(str(TASKS / "replayed.py"), TASKS).signatures, train)
-    with scratch_folder() as scratch:
-        return [list(trial.costs) for trial in run_inline(backend, file, f"{scratch}/out").front]
+    return [list(trial.costs) for trial in sweep_formula(metrics, file | {"run_cap": trials, "seed": seed}).front]
 
 
 def _optunas(problem: Problem, sampler: str, seed: int, trials: int) -> list[list[float]]:
@@ -123,10 +112,19 @@ def _optunas(problem: Problem, sampler: str, seed: int, trials: int) -> list[lis
     return [trial.values for trial in study.trials]
 
 
-def measure(name: str, search: str, trials: int, seed: int) -> float:
+def costs_found(name: str, search: str, trials: int, seed: int) -> np.ndarray:
     problem = PROBLEMS[name]
-    costs = _ours(problem, seed, trials) if search == "bayes" else _optunas(problem, PEERS[search], seed, trials)
-    return hypervolume(np.array(costs), problem.reference)
+    return np.array(
+        _ours(problem, seed, trials) if search == "bayes" else _optunas(problem, PEERS[search], seed, trials)
+    )
+
+
+def ends_text(found: list[np.ndarray]) -> str:
+    """For the digits. An error counts as the lowest if it is within 0.01, or five images, of any seed's."""
+    errors, sizes = np.transpose([costs.min(0) for costs in found])
+    smallest = digits({name: ends[0] for name, ends in _MLP.items()})[1]
+    accurate = (errors <= errors.min() + 0.01).sum()
+    return f"; the least error ({errors.min():.3f}) on {accurate} seeds, the least size on {(sizes == smallest).sum()}"
 
 
 def main() -> None:
@@ -141,9 +139,11 @@ def main() -> None:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
         for name in given.problems:
             for search in given.searches:
-                volumes = np.array(list(pool.map(partial(measure, name, search, given.trials), range(given.seeds))))
+                found = list(pool.map(partial(costs_found, name, search, given.trials), range(given.seeds)))
+                volumes = np.array([hypervolume(costs, PROBLEMS[name].reference) for costs in found])
+                ends = ends_text(found) if name == "digits" else ""
                 error = volumes.std(ddof=1) / math.sqrt(given.seeds)
-                print(f"{name}, {search}: {volumes.mean():.3f} ± {error:.3f}", flush=True)
+                print(f"{name}, {search}: {volumes.mean():.3f} ± {error:.3f}{ends}", flush=True)
 
 
 if __name__ == "__main__":

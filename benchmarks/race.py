@@ -41,6 +41,16 @@ RACES: dict[str, dict[str, Any]] = {
         "batch_size": [16, 32, 64],
     },
 }
+# From a rate 30 times below the MLP's best. We get `around`, and Optuna a factor of 10 each way, with the start first.
+RACES["low_start"] = RACES["long_mlp"] | {
+    "task": "long_mlp",
+    "start": {"learning_rate": 2e-3, "weight_decay": 1e-4},
+    "ranges": {"learning_rate": (2e-4, 2e-2), "weight_decay": (1e-5, 1e-3), "warmup_ratio": (0, 0.4)},
+}
+
+
+def task_of(name: str) -> str:
+    return str(TASKS / f"{RACES[name].get('task', name)}.py")
 
 
 def training_of(name: str) -> dict[str, Any]:
@@ -48,7 +58,7 @@ def training_of(name: str) -> dict[str, Any]:
 
 
 def train(name: str, point: dict[str, Any], seed: int, asked: optuna.Trial | None = None) -> float:
-    given = prepare(TASKS / f"{name}.py", training_of(name), RACES[name]["fixed"] | point, seed)
+    given = prepare(task_of(name), training_of(name), RACES[name]["fixed"] | point, seed)
     trainer, losses = Trainer(*given, ProcessGroup(torch.device("cpu"))), []
     while not trainer.finished:
         try:
@@ -81,6 +91,8 @@ def optunas_winner(name: str, seed: int, seconds: float) -> dict[str, Any]:
 
     with tempfile.TemporaryDirectory() as scratch:
         study = open_study(0)
+        if "start" in race:
+            study.enqueue_trial(race["start"])
         peers.forked(
             lambda process: open_study(process).optimize(
                 lambda asked: train(name, point_of(asked), seed, asked), timeout=seconds
@@ -95,7 +107,8 @@ def our_winner(name: str, seed: int, seconds: float) -> dict[str, Any]:
         key: {"distribution": "log_uniform_values" if low else "uniform", "min": low, "max": high}
         for key, (low, high) in race["ranges"].items()
     } | {"batch_size": race["batch_size"]}
-    sweep = {"task": str(TASKS / f"{name}.py"), "parameters": swept | race["fixed"], "training": training_of(name)}
+    swept |= {key: {"around": value} for key, value in race.get("start", {}).items()}
+    sweep = {"task": task_of(name), "parameters": swept | race["fixed"], "training": training_of(name)}
     sweep |= {"method": "bayes", "early_terminate": True, "run_cap": 1000, "time_budget": seconds, "seed": seed}
     winner = min(run_ours(sweep)[1].members.values(), key=rank_key)
     return {key: winner.parameters[key] for key in swept}

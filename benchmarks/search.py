@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import ROOT, TASKS, offline
 from benchmarks.inline import InlineBackend
-from benchmarks.search_peers import optuna_hyperband, peer, syne_tune_cqr, tune_asha
+from benchmarks.search_peers import optuna_hyperband, peer, tune_asha
 from benchmarks.surrogates import KINDS, Surrogate
 from benchmarks.tables import find_tables, name_of, read_table
 from sweeps.errors import SweepError
@@ -37,7 +37,7 @@ from sweeps.spec.checking import read_draft
 from sweeps.spec.space.search_space import Point
 from trainables.task.loading import load_task
 
-BUDGETS = [10, 20, 40]  # in full trainings
+BUDGETS = [3, 5, 10, 20]  # in full trainings
 _PREFIX = "p_"  # so that a table's `epochs` or `lr` is no setting of the loop
 _tasks: dict[str, Surrogate] = {}  # which the pool's forks inherit
 
@@ -83,6 +83,21 @@ def run_inline(backend: InlineBackend, file: dict[str, Any], output: str) -> Sta
     return Standings.of(record, draft.file)
 
 
+def sweep_formula(metrics: Callable[[Point], dict[str, float]], file: dict[str, Any]) -> Standings:
+    """By `bayes`, where a trial is one call of `metrics`."""
+
+    def train(job: Job, point: Point, send: Callable[[Message], bool]) -> None:
+        if job.purpose != "search":
+            raise SweepError("there are no weights")
+        send(Report(1, metrics(point), last=True))
+
+    backend = InlineBackend(lambda: load_task(str(TASKS / "replayed.py"), TASKS).signatures, train)
+    with scratch_folder() as scratch:
+        return run_inline(
+            backend, {"method": "bayes", "training": {"epochs": 1, "verbose": 0}} | file, f"{scratch}/out"
+        )
+
+
 def file_for(task: Surrogate, seed: int, epochs: int) -> dict[str, Any]:
     parameters = {_PREFIX + name: distribution for name, distribution in task.table.space.items()}
     return {"seed": seed, "method": "bayes", "parameters": parameters, "training": {"epochs": epochs, "verbose": 0}}
@@ -121,17 +136,21 @@ def warm_started(task: Surrogate, seed: int, budgets: list[int], related: bool =
         return ours(task, seed, budgets, warm_start=f"{scratch}/out")
 
 
-def with_baseline(task: Surrogate, seed: int, budgets: list[int]) -> list[float]:
-    """A random setting stands for the user's own. Its training comes on top of the budget."""
-    drawn = task.table.draw(np.random.default_rng(seed), 1)
-    baseline = {_PREFIX + name: column.tolist()[0] for name, column in drawn.items()}
-    return ours(task, seed, [budget + 1 for budget in budgets], baseline=baseline)
+def around(task: Surrogate, seed: int, budgets: list[int], share: float) -> list[float]:
+    """From a random start among that share of the table which is best. The table's edges are hard limits."""
+    table, start, parameters = task.table, task.start(seed, share), {}
+    for name, value in start.items():
+        parameters[_PREFIX + name] = table.space[name]
+        if limits := table.limits(name):
+            start[name], scale = float(value), table.scales[name]
+            parameters[_PREFIX + name] = {"around": start[name], "scale": scale, "min": limits[0], "max": limits[1]}
+    first = {_PREFIX + name: value for name, value in start.items()}
+    return ours(task, seed, budgets, parameters=parameters, enqueue=[first])
 
 
 SEARCHES = {
     "bayes": ours,
     "bayes-4-workers": partial(ours, slots=4),
-    "bayes-baseline": with_baseline,
     "bayes-warm": warm_started,
     "bayes-warm-unrelated": partial(warm_started, related=False),
     "bayes-raw": partial(ours, early_terminate={"weights": "raw"}),
@@ -142,7 +161,10 @@ SEARCHES = {
     "tune-asha": partial(peer, tune_asha),
     "optuna": partial(peer, optuna_hyperband),
     "optuna-gp": partial(peer, partial(optuna_hyperband, sampler="GPSampler")),
-    "syne-tune": partial(peer, syne_tune_cqr),
+    "around": partial(around, share=0.5),
+    "around-any": partial(around, share=1),
+    "optuna-box": partial(peer, partial(optuna_hyperband, start_among=0.5)),
+    "optuna-box-any": partial(peer, partial(optuna_hyperband, start_among=1)),
 }
 
 

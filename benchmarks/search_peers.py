@@ -1,7 +1,6 @@
 """The searches that ours is compared with, on a surrogate. Each names its completed trial with the best score."""
 
 import contextlib
-import datetime
 import itertools
 import math
 import warnings
@@ -50,13 +49,18 @@ def _suggest(trial: optuna.Trial, name: str, table: Table) -> Any:
     return distribution["values"][trial.suggest_int(name, 0, len(distribution["values"]) - 1)]
 
 
-def optuna_hyperband(task: Surrogate, seed: int, sampler: str = "TPESampler") -> Ran:
+def optuna_hyperband(task: Surrogate, seed: int, sampler: str = "TPESampler", start_among: float = 0) -> Ran:
+    """With `start_among`, it begins at a random start, and searches the box around that."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     table, pruner = task.table, optuna.pruners.HyperbandPruner(_first_rung(task.table), task.table.epochs)
     study = optuna.create_study(
         study_name=str(seed), sampler=getattr(optuna.samplers, sampler)(seed=seed), pruner=pruner
     )
+    if start_among:
+        table = table.box_around(start := task.start(seed, start_among))
+        by_rank = (name for name in start if "values" in table.space[name] and table.scales[name] != "categorical")
+        study.enqueue_trial(start | {name: table.space[name]["values"].index(start[name]) for name in by_rank})
     while trial := study.ask():
         point = {name: _suggest(trial, name, table) for name in table.space}
 
@@ -69,33 +73,6 @@ def optuna_hyperband(task: Surrogate, seed: int, sampler: str = "TPESampler") ->
         else:
             study.tell(trial, curve.min())
         yield point, curve
-
-
-def syne_tune_cqr(task: Surrogate, seed: int) -> Ran:
-    """ASHA with conformal quantile regression. It needs `pip install syne-tune`."""
-    from syne_tune import config_space
-    from syne_tune.backend.trial_status import Trial
-    from syne_tune.optimizer.baselines import ASHACQR
-
-    table, space = task.table, {}
-    for name, given in table.space.items():
-        if "values" in given:
-            space[name] = (config_space.choice if table.scales[name] == "categorical" else config_space.ordinal)(
-                given["values"]
-            )
-        else:
-            uniform = config_space.loguniform if table.scales[name] == "log" else config_space.uniform
-            space[name] = uniform(given["min"], given["max"])
-    scheduler = ASHACQR(space, "loss", "epoch", table.epochs, random_seed=seed)
-    for number in itertools.count():
-        scheduler.on_trial_add(trial := Trial(number, scheduler.suggest().config, datetime.datetime.now()))
-
-        def stops(epoch: int, loss: float, trial: Any = trial) -> bool:
-            return scheduler.on_trial_result(trial, {"epoch": epoch, "loss": loss}) == "STOP"
-
-        if len(curve := _until(task.run(trial.config, seed)[0], stops)) == table.epochs:
-            scheduler.on_trial_complete(trial, {"epoch": table.epochs, "loss": curve[-1]})
-        yield trial.config, curve
 
 
 def peer(search: Callable[[Surrogate, int], Ran], task: Surrogate, seed: int, budgets: list[int]) -> list[float]:

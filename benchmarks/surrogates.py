@@ -75,6 +75,12 @@ class Surrogate:
     def _values(self, settings: Any) -> np.ndarray:
         return self._floor + np.exp(self._predict(self.table.positions(settings))[:, self.table.epochs - 1])
 
+    def start(self, seed: int, share: float) -> dict[str, Any]:
+        """A random row among that share of the table which is best, to stand for a user's present values."""
+        order = np.argsort(self._values(self.table.settings), kind="stable")
+        row = np.random.default_rng([seed, 2]).choice(order[: int(share * len(order))])
+        return {name: column.tolist()[row] for name, column in self.table.settings.items()}
+
     def run(self, point: dict[str, Any], seed: int) -> list[np.ndarray]:
         """The curve, and that of the averaged weights if the table has those."""
         position = self.table.positions({name: [value] for name, value in point.items()})

@@ -45,12 +45,29 @@ class Table:
         return np.column_stack([self._position(name, settings[name]) for name in self.space])
 
     def _position(self, name: str, values: Any) -> np.ndarray:
-        distribution = self.space[name]
+        distribution, scale = self.space[name], np.log if self.scales[name] == "log" else np.asarray
         if listed := distribution.get("values"):
-            index = np.array([listed.index(value) for value in values])
-            return np.eye(len(listed))[index] if self.scales[name] == "categorical" else index / max(len(listed) - 1, 1)
-        scale = np.log if self.scales[name] == "log" else np.asarray
+            if self.scales[name] == "categorical":
+                return np.eye(len(listed))[[listed.index(value) for value in values]]
+            return np.interp(scale(np.asarray(values, float)), scale(listed), np.linspace(0, 1, len(listed)))
         return (scale(values) - scale(distribution["min"])) / (scale(distribution["max"]) - scale(distribution["min"]))
+
+    def limits(self, name: str) -> tuple[float, float] | None:
+        """Those of a parameter for which a user would write `around`: a range, or a list on the log scale."""
+        distribution = self.space[name]
+        if "values" not in distribution:
+            return distribution["min"], distribution["max"]
+        listed = distribution["values"]
+        return (float(listed[0]), float(listed[-1])) if self.scales[name] == "log" else None
+
+    def box_around(self, start: dict[str, Any]) -> "Table":
+        """With the ranges that a user would write: a factor of 10 each way, within the table."""
+        space = dict(self.space)
+        for name in space:
+            if limits := self.limits(name):
+                low, high = (start[name] / 10, start[name] * 10) if start[name] > 0 else limits
+                space[name] = {"min": max(low, limits[0]), "max": min(high, limits[1])}
+        return replace(self, space=space)
 
     def draw(self, generator: np.random.Generator, count: int) -> dict[str, Any]:
         """Columns of random settings."""

@@ -32,10 +32,9 @@ from sweeps.record.keeper import CheckpointKeeper
 from sweeps.record.storage import Folder
 from sweeps.scheduling.adoption import adopt
 from sweeps.scheduling.average_over import averaged
-from sweeps.scheduling.samplers import make_sampler
 from sweeps.scheduling.samplers.base import Sampler
 from sweeps.scheduling.scheduler import Scheduler, Start
-from sweeps.scheduling.warm_start import picked_in_file
+from sweeps.scheduling.warm_start import search_of
 from sweeps.spec.checking import SweepSource, complete, read_draft
 from sweeps.spec.reading.document import as_overrides
 from sweeps.spec.sweep import Draft, Sweep
@@ -157,7 +156,7 @@ def _launch_once(
         display.verbose = sweep.verbose
         for notice in filter(None, [*sweep.notices, long_tmpdir_notice()]):
             display.say(notice)
-        sampler, picked = make_sampler(sweep), picked_in_file(sweep, display.say)
+        sampler, picked = search_of(sweep, display.say)
         recorder = stack.enter_context(recording(folder, options.fresh, options.salvage, display.say))
         keeper = stack.enter_context(
             contextlib.closing(CheckpointKeeper(folder, recorder.record, recorder.wait_until_stored))

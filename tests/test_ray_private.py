@@ -80,7 +80,7 @@ def test_the_lean_trainer_drops_two_callbacks():
 
 def test_the_engine_imports_no_torch():
     script = "import sys, sweeps.backends.ray.tuner, sweeps.backends.ray.group; print('torch' in sys.modules, 'tensorboardX' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False True\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False False\n"
 
 
 PRIVATE_RAY = """

@@ -16,6 +16,8 @@ from typing import Any
 
 from sweeps.worker.metrics.tensorboard import import_tensorboardx
 
+_NOWHERE = {"storage_fs_path": "/dev/null", "experiment_dir_name": "sweep"}
+
 
 def experiment_files(trials: list[dict[str, Any]]) -> dict[str, bytes]:
     """`trials` are those of `tune_trials`."""
@@ -87,7 +89,7 @@ def _state(trial: dict[str, Any]) -> dict[str, Any]:
         "config": trial["config"],
         "evaluated_params": trial["config"],
         "status": "ERROR" if trial["error"] else "TERMINATED",
-        "storage": _Made("builtins:object.__new__", kind, trial_dir_name=trial["name"]).tagged,
+        "storage": _Made("builtins:object.__new__", kind, trial_dir_name=trial["name"], **_NOWHERE).tagged,
         "placement_group_factory": _Made("ray.tune:PlacementGroupFactory", [{"CPU": 1}]).hex,
     }
 

@@ -32,7 +32,7 @@ def tune_trials(folder: Folder, standings: Standings) -> list[dict[str, Any]]:
             {
                 "name": trial.id,
                 "config": config,
-                "results": [result | {"config": config} for result in results],
+                "results": [result | {"config": config, "status": trial.status} for result in results],
                 "last": last | about | {SCORE: trial.score if trial in can_win else math.nan},
                 "checkpoint": (name := _checkpoint(trial, folder, *stored))
                 and (folder.path(name), folder.filesystem if folder.remote else None),

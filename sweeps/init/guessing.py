@@ -57,7 +57,7 @@ def guess(survey: Survey, workdir: str) -> list[Entry]:
     better = "higher" if metric["goal"] == "maximize" else "lower"
     entries.append(Entry("metric", metric, f"{metric['name']}, where {better} is better. {remark}", is_guess=True))
     if parameters:
-        ranges = f"Ranges around your present {', '.join(parameters)}.{doubt}"
+        ranges = f"The search starts at your present {', '.join(parameters)}.{doubt}"
     else:
         ranges = (
             "No learning rate, weight decay or warm-up was seen. Add the options to sweep, such as `size: [16, 64]`."

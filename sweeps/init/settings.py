@@ -14,6 +14,7 @@ from trainables.config.fields import parse_number
 
 _RATE, _DECAY = "lr0?|learning_rate|base_lr|init_lr|max_lr", "weight_decay|wd"
 _WARMUP = "(num_|lr_)?warm_?up(_(steps|epochs|ratio|iters))?"
+_DROPOUT, _MOST_DROPOUT = "drop_?out(_(p|prob|rate))?", 0.9
 
 
 @dataclass
@@ -106,13 +107,17 @@ def parameters_of(options: dict[str, Any], survey: Survey) -> tuple[dict[str, An
         schedule, number = options[rate].rpartition("_")[0], _rate_in(options[rate]) or 0
         parameters[rate] = [options[rate], *(f"{schedule}_{number * factor:.3g}" for factor in (0.1, 0.3, 3, 10))]
     for name in [rate] * (rate in numeric) + named(numeric, _DECAY)[:1]:
-        low, high = (float(f"{numeric[name] * factor:.3g}") for factor in (0.1, 10))
-        parameters[name] = {"distribution": "log_uniform_values", "min": low, "max": high} if low else [0.0, 1e-4, 1e-2]
+        parameters[name] = {"around": float(numeric[name])} if numeric[name] else [0.0, 1e-4, 1e-2]
     for name in sorted(named(numeric, _WARMUP), key=lambda name: not numeric[name])[:1]:
-        present = numeric[name]
-        usual = 0.1 if "ratio" in name else 1 if "epoch" in name else 100
-        more = min(2 * present, 1) if "ratio" in name else 2 * present
-        parameters[name] = sorted(
-            {0, int(present) if present == int(present) else present, int(more) if more >= 1 else more or usual}
-        )
+        parameters[name] = _warm_up(name, numeric[name])
+    for name in (name for name in named(numeric, _DROPOUT)[:1] if 0 < numeric[name] < _MOST_DROPOUT):
+        parameters[name] = {"around": numeric[name], "scale": "linear", "spread": 0.2, "min": 0, "max": _MOST_DROPOUT}
     return parameters, {name: options[name] for name in parameters}
+
+
+def _warm_up(name: str, present: float) -> dict[str, Any]:
+    """On the linear scale, so that none at all is within reach."""
+    if "ratio" in name and present <= 1:
+        return {"around": float(present), "scale": "linear", "spread": max(present, 0.1), "min": 0, "max": 1}
+    whole = int(present) if present == int(present) else present
+    return {"around": whole, "scale": "linear", "spread": whole or (2 if "epoch" in name else 100), "min": 0}

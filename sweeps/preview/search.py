@@ -11,8 +11,7 @@ from sweeps.record.inputs import Inputs, runs_in_trees
 from sweeps.record.journal import has_record
 from sweeps.record.state import Record
 from sweeps.scheduling.adoption import adopt
-from sweeps.scheduling.samplers import make_sampler
-from sweeps.scheduling.warm_start import picked_in_file
+from sweeps.scheduling.warm_start import search_of
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
 from sweeps.wording import aligned, counted, duration, settings_text, value_text
@@ -24,7 +23,8 @@ _MOST_DRAWN = 200
 
 def planned_trials(sweep: Sweep, say: Callable[[str], None]) -> list[TrialSpec]:
     """Those that the file picks. Then a grid's trials, or else the first draws, repeated to stand for the rest."""
-    sampler, specs = make_sampler(sweep), [start.spec for start in picked_in_file(sweep, say)]
+    sampler, starts = search_of(sweep, say)
+    specs = [start.spec for start in starts]
     if sampler.specs is not None:
         return list({spec.identity: spec for spec in [*specs, *sampler.specs]}.values())[
             : max(len(specs), len(sampler.specs))

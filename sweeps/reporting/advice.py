@@ -11,7 +11,7 @@ from typing import Any
 from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence, is_logarithmic, is_numeric, position
 from sweeps.reporting.widening import widened
-from sweeps.spec.distributions import Choice, Distribution, Range, is_number
+from sweeps.spec.distributions import Around, Choice, Distribution, Range, is_number
 from sweeps.spec.length import named_length
 from sweeps.spec.space.search_space import Parameter
 from sweeps.spec.space.values import RESOURCE_NAMES, meaning
@@ -49,6 +49,7 @@ def advise(evidence: Evidence) -> list[Advice]:
     return [
         *_swept_for_luck(evidence),
         *_at_the_edge(evidence, winner, settled),
+        *_never_ending(evidence, winner, settled),
         *unstable,
         *_best_epoch(evidence, winner),
         *idle,
@@ -132,6 +133,27 @@ def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterat
                 f"of its range. Try {'up' if upward else 'down'} to {value_text(ends[upward])}."
             )
             yield Advice("edge", text, (replace(each, distribution=wider),))
+
+
+def _never_ending(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterator[Advice]:
+    """For `around`: the winner lies at a limit, or past the first look and at the far end of all that were tried."""
+    for each in _tuned(evidence, winner):
+        if not isinstance(around := each.distribution, Around) or each.name in settled:
+            continue
+        value, placed = winner.parameters[each.name], evidence.placed(evidence.scored)
+        tried = sorted(position(each, trial.parameters[each.name]) for trial in placed if each.name in trial.parameters)
+        upward, at = value > around.centre, position(each, value)
+        furthest = max(at, tried[-1]) - at if upward else at - min(at, tried[0])
+        if len(tried) < _LEADERS or value == around.centre or furthest > _EDGE_SHARE:
+            continue
+        best, way = f"The best {each.name}, {value_text(value)},", "larger" if upward else "smaller"
+        if abs(around.reach[upward] - at) < _EDGE_SHARE / 2:
+            if (limit := around.high if upward else around.low) != 0:
+                text = f"{best} is at its `{'max' if upward else 'min'}`, {value_text(limit)}. Move that if you can."
+                yield Advice("edge", text)
+        elif not 0 <= at <= 1:
+            text = f"{best} is about the {way.removesuffix('r')}st that gave a score, and {way} may be better still."
+            yield Advice("unbounded", f"{text} Run more trials, or give it a `{'max' if upward else 'min'}`.")
 
 
 def _neighbours(evidence: Evidence, winner: Trial) -> list[Trial]:
@@ -237,9 +259,8 @@ def _no_difference(evidence: Evidence, winner: Trial) -> Iterator[Advice]:
         )
         groups = defaultdict(list)
         for trial in trials:
-            groups[min(int(position(each, trial.parameters[each.name]) * count), count - 1)].append(
-                evidence.badness(trial)
-            )
+            third = int(position(each, trial.parameters[each.name]) * count)
+            groups[min(max(third, 0), count - 1)].append(evidence.badness(trial))
         bests = [min(group) for group in groups.values()]
         spread = median(map(evidence.badness, trials)) - min(bests)
         if (

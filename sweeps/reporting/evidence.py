@@ -12,7 +12,7 @@ from sweeps.record.trial import Trial
 from sweeps.reporting.idle import idle_parameters
 from sweeps.reporting.noise import looks_like_noise
 from sweeps.scheduling.standings import Standings
-from sweeps.spec.distributions import Choice, Range, is_number
+from sweeps.spec.distributions import Around, Choice, Range, is_number
 from sweeps.spec.reading.document import Document
 from sweeps.spec.space.parameters import read_space
 from sweeps.spec.space.search_space import Parameter
@@ -151,6 +151,8 @@ def is_numeric(parameter: Parameter) -> bool:
 def is_logarithmic(parameter: Parameter) -> bool:
     """Also a list whose values are spaced by factors rather than by steps."""
     distribution = parameter.distribution
+    if isinstance(distribution, Around):
+        return distribution.scale == "log"
     if isinstance(distribution, Range):
         return distribution.family == "log_uniform" or (distribution.family == "log_normal" and distribution.q is None)
     if not is_numeric(parameter) or min(distribution.values) <= 0:
@@ -160,9 +162,9 @@ def is_logarithmic(parameter: Parameter) -> bool:
 
 
 def position(parameter: Parameter, value: Any) -> float:
-    """Where a value lies in its parameter's range, from 0 to 1."""
+    """Where a value lies in its parameter's range, from 0 to 1. For `around`, that is the range of the first look."""
     distribution = parameter.distribution
     if isinstance(distribution, Range):
-        return min(max(distribution.position(value), 0.0), 1.0)
+        return min(max(distribution.position(value), distribution.reach[0]), distribution.reach[1])
     ordered = Choice(tuple(sorted(distribution.values))) if is_numeric(parameter) else distribution
     return (ordered.index(value) or 0) / max(distribution.size - 1, 1)

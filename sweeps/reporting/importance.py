@@ -160,7 +160,7 @@ class _Model:
         applying = [number for number, trial in enumerate(self._trials) if parameter.name in trial.parameters]
         usable = self.draws[[number for number in applying if _is_usable(self._trials[number])] or applying]
         anchors = usable[np.argsort(self._predicted(usable)[0])[:_ANCHORS]]
-        steps = self._encoding.steps(column, _STEPS)
+        steps = self._encoding.steps(column, _STEPS, self.draws[applying, column])
         is_continuous = isinstance(parameter.distribution, Range) and len(steps) == _STEPS
         if self._has_unusable:
             steps = self._spanned(column, steps, usable[:, column])

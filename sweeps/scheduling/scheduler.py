@@ -298,15 +298,27 @@ class Scheduler:
             self._observe(trial, None, 0.0, {})
 
     def _passes(self, trial: Trial, step: int, curve: list[dict[str, float]], facts: dict[str, Any]) -> bool | None:
-        """Enters it at a rung. None if it has no score yet."""
+        """Enters it at a rung. None if it cannot be judged there."""
         sweep, spec = self._sweep, self.specs[trial.id]
         if (metrics := self._objectives.at_rung(curve)) is None:
             return None
+        rungs, warming = sweep.rungs(spec), sweep.is_warming(spec, facts, len(curve))
+        by_model, has_paused_here = (
+            sweep.pauses and sweep.offers.ranks_paused,
+            trial.paused and trial.ending["rung"] == step,
+        )
+        if (
+            by_model
+            and warming
+            and step == min(rungs) < max(rungs)
+            and self._stopper.has_warm(0)
+            and not has_paused_here
+        ):
+            return None  # beside trials that are past their warm-up, the model would learn that warming up is bad
         earlier = self._objectives.at_rung(curve[: len(curve) * 2 // 3])
         self._observe(trial, step, math.log(sweep.share_done(spec, step)), metrics, earlier)
-        if trial.is_baseline and sweep.pauses and sweep.offers.ranks_paused:
+        if trial.is_baseline and by_model:
             return True  # it goes on anyway, and would take the turn of a trial that the model chose
-        rungs, warming = sweep.rungs(spec), sweep.is_warming(spec, facts, len(curve))
         return self._stopper.goes_on(
             trial.id, list(rungs).index(step), self._objectives.standing(metrics), warming, rungs[step]
         )

@@ -81,3 +81,7 @@ class EarlyStopper:
 
     def count(self, number: int) -> int:
         return len(self._rungs[number, False].entries) + len(self._rungs[number, True].entries)
+
+    def has_warm(self, number: int) -> bool:
+        """Whether some trial was past its warm-up at this rung."""
+        return bool(self._rungs[number, False].entries)

@@ -129,6 +129,8 @@ def _check_grid(draft: Draft) -> None:
     ):
         return
     for parameter in space.swept:
+        if parameter.name in space.centred:
+            raise document.error(parameter.location, "a grid cannot follow `around`. Delete `method`, or list `values`")
         if parameter.distribution.size is None:
             raise document.error(
                 parameter.location, "a grid cannot cover a continuous range. List `values`, or use method: sobol"

@@ -1,7 +1,8 @@
 """The sweep file's JSON Schema, for editors."""
 
-from typing import Any
+from typing import Any, get_args
 
+from sweeps.spec.distributions import Scale
 from sweeps.spec.metric import Metric
 from sweeps.spec.reading.validation import block_in
 from sweeps.spec.schema import IGNORED_KEYS, SweepFile
@@ -21,7 +22,8 @@ _DISTRIBUTION = {
         "value": {},
         "values": {"type": "array", "minItems": 1},
         "probabilities": {"type": "array", "items": _NUMBER},
-        **dict.fromkeys(("min", "max", "q", "mu", "sigma", "a", "b"), _NUMBER),
+        **dict.fromkeys(("around", "spread", "min", "max", "q", "mu", "sigma", "a", "b"), _NUMBER),
+        "scale": {"enum": list(get_args(Scale))},
         "when": {"type": "object", "description": "The values of other parameters under which this one applies."},
         "parameters": _PARAMETERS,
     },

@@ -11,13 +11,15 @@ class SearchMethod:
     """It goes through the whole space, and so needs no run_cap."""
     ranks_paused: bool = False
     """It can tell which paused trial is the most promising, so a rung need not go by the score alone."""
+    begins_in_middle: bool = False
+    """Its first trial is the middle of every range. With `around`, that of any method is."""
 
 
 METHODS = {
     "grid": SearchMethod("grid.GridSampler", enumerates=True),
     "random": SearchMethod("base.Sampler"),
     "sobol": SearchMethod("base.SobolSampler"),
-    "bayes": SearchMethod("bayes.BayesSampler", ranks_paused=True),
-    "tpe": SearchMethod("tpe.TpeSampler"),
+    "bayes": SearchMethod("bayes.BayesSampler", ranks_paused=True, begins_in_middle=True),
+    "tpe": SearchMethod("tpe.TpeSampler", begins_in_middle=True),
     "optuna": SearchMethod("any_optuna.AnyOptunaSampler"),
 }

@@ -76,7 +76,8 @@ class Sweep(Draft):
 
     @property
     def method(self) -> Method:
-        return self.file.method or ("optuna" if self.file.sampler else "sobol" if self.space.size is None else "grid")
+        suited: Method = "bayes" if self.space.centred else "sobol" if self.space.size is None else "grid"
+        return self.file.method or ("optuna" if self.file.sampler else suited)
 
     @property
     def offers(self) -> SearchMethod:

@@ -52,12 +52,12 @@ def test_refusals(entry, said):
     assert said in (message := refusal(text)) and "sweep.yaml:3" in message
 
 
-def test_a_warm_start_takes_the_best_three_that_fit_and_none_of_their_scores():
+def test_a_warm_start_takes_the_best_three_and_none_of_their_scores():
     write("old.py", "def train(x, z=0): return {'val_loss': abs(x - 200) - 1000}")
     run_sweep({"task": "old.py", "parameters": {"x": [1, 2, 30, 40, 50, 200], "z": 1}}, output="old")
     sweep = {"task": BOWL, "parameters": SPACE, "method": "bayes", "run_cap": 5}
     results = run_sweep(sweep | {"warm_start": [Path("old").absolute().as_uri()]})
-    assert in_order(results, "x")[:3] == [50, 40, 30] and results.trials.score.min() >= 10
+    assert in_order(results, "x")[:3] == [100, 50, 40] and results.trials.score.min() >= 10
     assert [event.get("picked_by") for event in events(OUT, "trial")] == ["warm_start"] * 3 + [None] * 2
     shutil.rmtree("old")
     with pytest.raises(SweepError, match="warm_start: .*old holds no sweep's results"):
@@ -66,7 +66,8 @@ def test_a_warm_start_takes_the_best_three_that_fit_and_none_of_their_scores():
 
 
 @pytest.mark.parametrize(
-    ("space", "said"), [({"z": [1, 2]}, "shares no swept parameter"), ({"x": [-1, -2]}, "no setting within")]
+    ("space", "said"),
+    [({"z": [1, 2]}, "shares no swept parameter"), ({"x": [True, False]}, "no setting that this sweep can")],
 )
 def test_a_warm_start_that_gives_nothing_gets_a_notice(space, said, capsys):
     write("old.py", "def train(x=0, z=0): return {'val_loss': x + z}")

@@ -57,7 +57,7 @@ def test_argparse():
     assert file["command"] == ["${interpreter}", "${program}", "two words", "--output=${trial_dir}", "${args}"]
     assert file["metric"] == {"name": "eval_top1", "goal": "maximize", "file": "${trial_dir}/**/summary.csv"}
     assert file["baseline"] == {"lr": 0.1, "weight-decay": 0, "warmup-epochs": 1}
-    assert (file["parameters"]["lr"]["min"], file["parameters"]["lr"]["max"]) == (0.01, 1)
+    assert file["parameters"]["lr"] == {"around": 0.1} and file["parameters"]["warmup-epochs"]["min"] == 0
     assert runs().score == 2.9
     assert "exists already" in init("--", "python", "train.py", "x", status=2).stderr and written() == file
 

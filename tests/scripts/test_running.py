@@ -118,9 +118,7 @@ def test_a_script_that_fails_or_never_gives_the_metric():
     )
     errors = sweep(PARSER + "print('step 1, val_loss 0.5')", status=2).stderr
     assert "pattern: 'val_loss +([0-9.e+-]+)'" in errors
-    assert (
-        "gets no parameter" in sweep("print('val_loss=1')", status=2, command=["${interpreter}", "${program}"]).stderr
-    )
+    assert "does not get x" in sweep("print('val_loss=1')", status=2, command=["${interpreter}", "${program}"]).stderr
 
 
 WANDB = """

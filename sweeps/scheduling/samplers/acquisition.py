@@ -37,6 +37,12 @@ class Seen:
     def __getitem__(self, rows: Ints) -> "Seen":
         return Seen(self.inputs[rows], self.values[rows], self.earlier[rows], self.final[rows], self.objectives)
 
+    def columns_of(self, objective: int) -> list[int]:
+        return [objective, *range(self.objectives, self.values.shape[1])]
+
+    def with_only(self, objective: int) -> "Seen":
+        return Seen(self.inputs, self.values[:, self.columns_of(objective)], self.values[:, objective], self.final)
+
     @property
     def breaks_limits(self) -> NDArray[np.bool]:
         return np.asarray((self.values[:, self.objectives :] > 0).any(1))
@@ -136,6 +142,10 @@ class Acquisition:
         """The means and the standard deviations, with a column for each objective."""
         means, deviations = zip(*(model(asked) for model in self._objectives), strict=True)
         return np.column_stack(means), np.column_stack(deviations)
+
+    def means(self, settings: Floats) -> Floats:
+        """At the end of training, with a column for each objective."""
+        return self._predicted(KernelInputs(settings, np.zeros(len(settings)), np.full(len(settings), -1)))[0]
 
     def __call__(self, settings: Floats, trials: Ints) -> Floats:
         """The logarithm of the expected improvement."""

@@ -40,7 +40,8 @@ class Sampler:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep, self.offers = sweep, sweep.offers
         self._tried: set[str] = set()
-        self._points = self._draws()
+        begins_in_middle = sweep.offers.begins_in_middle or sweep.space.centred
+        self._points = itertools.chain(self._middle() if begins_in_middle else (), self._draws())
         self._rest = sweep.space.grid(sweep.file.seed)
 
     @property
@@ -74,6 +75,13 @@ class Sampler:
         generator = random.Random(self._sweep.file.seed)
         return (self._sweep.space.draw(generator) for _ in itertools.count())
 
+    def _middle(self) -> Iterator[Point]:
+        """It is the user's own best guess, and sets the bar for stopping. A baseline there takes its place."""
+        space, baseline = self._sweep.space, self._sweep.baseline
+        middle = space.at([each.distribution.middle for each in space.swept])
+        if not baseline or distance(space, middle, baseline.point) >= TWINS_WITHIN:
+            yield middle
+
     def _first_new(self, points: Iterator[Point], patience: int) -> TrialSpec | None:
         if (size := self._sweep.space.size) is not None:
             patience = min(patience, 20 * size)
@@ -97,14 +105,3 @@ class SobolSampler(Sampler):
             with warnings.catch_warnings(action="ignore"):  # it asks for a power of two in all
                 batch = sequence.random(64)
             yield from (space.at(positions[: len(space.swept)]) for positions in batch)
-
-
-class MiddleFirstSampler(SobolSampler):
-    """The middle of every range is the user's own best guess, and sets the bar for stopping."""
-
-    def _draws(self) -> Iterator[Point]:
-        space, baseline = self._sweep.space, self._sweep.baseline
-        middle = space.at([0.5] * len(space.swept))
-        if not baseline or distance(space, middle, baseline.point) >= TWINS_WITHIN:
-            yield middle
-        yield from super()._draws()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -9,22 +10,25 @@ from threadpoolctl import ThreadpoolController
 
 from sweeps.record.trial import Trial
 from sweeps.scheduling.samplers.acquisition import Acquisition, Kernels, Seen
-from sweeps.scheduling.samplers.base import MiddleFirstSampler, Observation
+from sweeps.scheduling.samplers.base import Observation, SobolSampler
 from sweeps.scheduling.samplers.encoding import Encoding
 from sweeps.scheduling.samplers.gaussian_process import Floats, KernelInputs
+from sweeps.scheduling.samplers.region import Region, Tried
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
 
-_UNINFORMED_TRIALS = 5
+_UNINFORMED_TRIALS = 2
 _RANDOM_CANDIDATES, _NEAR_CANDIDATES = 768, 256
 # A front is a thin surface that often runs along the ranges' edges, so the best candidates for one are refined.
 _REFINED, _REFINEMENTS = 8, (0.3, 0.15, 0.05)
+_TURNS = 5  # one in so many trials seeks an end of the front, which adds little volume however much it is wanted
+_FEWEST_FOR_EFFECTS, _ANCHORS, _STEPS = 6, 16, 5
 _MOST_AWAITED = 100
 _TOO_NEAR = 0.03
 
 
-class BayesSampler(MiddleFirstSampler):
+class BayesSampler(SobolSampler):
     def __init__(self, sweep: Sweep) -> None:
         super().__init__(sweep)
         self._encoding = Encoding(sweep.space)
@@ -80,8 +84,8 @@ class BayesSampler(MiddleFirstSampler):
 
     @property
     def is_informed(self) -> bool:
-        """Picked trials tend to lie together, so they take the place of no draw that covers the space."""
-        return len(self._rows) - self._picked >= _UNINFORMED_TRIALS and bool(self._observations)
+        """Picked trials tend to lie together, so they count as one."""
+        return len(self._rows) - max(self._picked - 1, 0) >= _UNINFORMED_TRIALS and bool(self._observations)
 
     def propose(self) -> TrialSpec | None:
         if not self.is_informed:
@@ -89,35 +93,64 @@ class BayesSampler(MiddleFirstSampler):
         return self._first_new(self._by_acquisition(), _RANDOM_CANDIDATES + _NEAR_CANDIDATES) or super().propose()
 
     def _by_acquisition(self) -> Iterator[Point]:
-        seen, width = self._all_seen(), len(self._sweep.space.swept)
+        seen = self._all_seen()
         generator = np.random.default_rng([self._sweep.file.seed, len(self._tried)])  # as in a resumed sweep
         running = np.array(list(self._running)[-_MOST_AWAITED:], dtype=np.int64)
         # So that workers that ask at once do not all get the same answer.
         awaited = KernelInputs(np.array(self._rows)[running], np.zeros(len(running)), running) if len(running) else None
-        # Random points thin out as parameters are added, so some lie near the best trials.
-        leaders = np.array([self._draws_of[number] for number in generator.choice(seen.leaders(), _NEAR_CANDIDATES)])
-        near = 1 - np.abs(1 - np.abs(_moved(leaders, generator, 0.3)))  # reflected at the edges
-        draws = np.vstack([generator.random((_RANDOM_CANDIDATES, width)), near.clip(0, 1)])
         with self._threads.limit(limits=1):
-            acquisition = Acquisition(seen, self._kernels.of(seen), [], awaited)
-            draws = self._weighed(draws, acquisition, awaited)
-            for spread in _REFINEMENTS if seen.objectives > 1 and len(draws) else ():
+            kernels, is_front = self._kernels.of(seen), seen.objectives > 1
+        turn, rest = divmod(len(self._tried), _TURNS)
+        if is_front and not rest:
+            end = turn % seen.objectives
+            seen, kernels = seen.with_only(end), [kernels[column] for column in seen.columns_of(end)]
+        with self._threads.limit(limits=1):
+            acquisition, tried = Acquisition(seen, kernels, [], awaited), self._outcomes(seen)
+            region = Region(self._sweep, tried, self._effects(acquisition, tried))
+            draws = np.vstack(
+                [region.spread_out(generator, _RANDOM_CANDIDATES), region.near_leaders(generator, _NEAR_CANDIDATES)]
+            )
+            weighed = partial(self._weighed, acquisition, awaited, region)
+            draws = weighed(draws)
+            for spread in _REFINEMENTS if is_front and len(draws) else ():
                 best = draws[generator.integers(min(_REFINED, len(draws)), size=_NEAR_CANDIDATES)]
-                tried = np.vstack([draws[:_REFINED], _moved(best, generator, spread).clip(0, 1)])
-                draws = np.vstack([self._weighed(tried, acquisition, awaited), draws[_REFINED:]])
+                refined = np.vstack([draws[:_REFINED], region.refined(best, generator, spread)])
+                draws = np.vstack([weighed(refined), draws[_REFINED:]])
         yield from map(self._encoding.point, draws)
 
-    def _weighed(self, draws: Floats, acquisition: Acquisition, awaited: KernelInputs | None) -> Floats:
+    def _outcomes(self, seen: Seen) -> Tried:
+        tried, numbers = np.array(self._draws_of), np.arange(len(self._draws_of))
+        failed = np.isin(numbers, seen.inputs.trials[~np.isfinite(seen.values[:, 0])])
+        scored = np.isin(numbers, seen.inputs.trials) & ~failed
+        leaders = [number for number in seen.leaders() if scored[number]] or seen.leaders()
+        return Tried(tried, leaders, scored, failed)
+
+    def _effects(self, acquisition: Acquisition, tried: Tried) -> Floats | None:
+        """For each parameter with `around`, the span of its partial dependence over the values that were tried."""
+        space, effects = self._sweep.space, np.zeros(tried.draws.shape[1])
+        if tried.scored.sum() < _FEWEST_FOR_EFFECTS:
+            return None
+        anchors = tried.draws[:: math.ceil(len(tried.draws) / _ANCHORS)]
+        for column in (at for at, each in enumerate(space.swept) if each.name in space.centred):
+            asked = np.tile(anchors, (_STEPS, 1))
+            asked[:, column] = np.quantile(tried.draws[:, column], np.linspace(0, 1, _STEPS)).repeat(len(anchors))
+            means = acquisition.means(self._encoding.rows(asked)).reshape(_STEPS, len(anchors), -1)
+            effects[column] = np.ptp(means.mean(1), axis=0).max()
+        return effects
+
+    def _weighed(
+        self,
+        acquisition: Acquisition,
+        awaited: KernelInputs | None,
+        region: Region,
+        draws: Floats,
+    ) -> Floats:
         """Those of the draws that give new settings, the most promising first."""
         rows = self._encoding.rows(draws)
         new = list({key: at for at, row in enumerate(rows) if (key := row.tobytes()) not in self._taken}.values())
         if not new:
             return draws[:0]
-        acquisitions = acquisition(rows[new], np.full(len(new), -1))
+        acquisitions = acquisition(rows[new], np.full(len(new), -1)) + region.log_prior(draws[new])
         if awaited:
             acquisitions[cdist(rows[new], awaited.settings).min(1) < _TOO_NEAR] = -np.inf
         return draws[new][np.argsort(-acquisitions, kind="stable")]
-
-
-def _moved(draws: Floats, generator: np.random.Generator, spread: float) -> Floats:
-    return draws + generator.normal(size=draws.shape) * generator.uniform(0.03, spread, (len(draws), 1))

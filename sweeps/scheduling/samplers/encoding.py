@@ -1,4 +1,4 @@
-"""Settings as rows in the unit cube: a range on its own scale, a list of numbers by rank, names one-hot."""
+"""Settings as rows: a range by position, a list of numbers by rank, names one-hot. Only `around` leaves 0 to 1."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sweeps.scheduling.samplers.gaussian_process import Floats, Ints
-from sweeps.spec.distributions import Choice, Distribution, is_number, same
+from sweeps.spec.distributions import Choice, Distribution, Range, is_number, same
 from sweeps.spec.space.search_space import Point, Space
 
 _MOST_LISTED = 1000  # a range of more whole steps counts as continuous
@@ -16,7 +16,7 @@ class _Column:
     """One parameter. A draw is a position in (0, 1), from which a discrete parameter takes one of its values."""
 
     def __init__(self, distribution: Distribution) -> None:
-        self._given, self.values, self.absent = distribution, list[Any](), np.full(1, 0.5)
+        self._given, self.values, self.absent = distribution, list[Any](), np.full(1, distribution.middle)
         if isinstance(distribution, Choice):
             ranked = all(map(is_number, distribution.values))
             order = sorted(range(distribution.size), key=distribution.nth) if ranked else list(range(distribution.size))
@@ -41,6 +41,8 @@ class _Column:
         return np.searchsorted(self.edges[:-1], draws, side="right")
 
     def codes(self, draws: Floats) -> Floats:
+        if isinstance(self._given, Range) and self._given.q and not self.values:
+            return np.array([[self._given.position(self._given.at(draw))] for draw in draws.tolist()])
         return self._codes[self.indices(draws)] if self.values else draws[:, None]
 
     def value(self, draw: float) -> Any:
@@ -53,7 +55,7 @@ class _Column:
         if isinstance(self._given, Choice):
             index = next(index for index, each in enumerate(self.values) if same(each, value))
             return (self.edges[index] + (self.edges[index - 1] if index else 0)) / 2, self._codes[index]
-        position = min(max(self._given.position(value), 0.0), 1.0)
+        position = float(np.clip(self._given.position(value), *self._given.reach))
         return position, np.full(1, position)
 
 
@@ -72,7 +74,7 @@ class Encoding:
             if parameter.name in point:
                 placed = column.place(point[parameter.name])
             else:
-                placed = None if parameter.applies(point) else (0.5, column.absent)
+                placed = None if parameter.applies(point) else (parameter.distribution.middle, column.absent)
             if placed is None:
                 return None
             draws.append(placed[0])
@@ -86,8 +88,11 @@ class Encoding:
     def value(self, column: int, draw: float) -> Any:
         return list(self._columns.values())[column].value(float(draw))
 
-    def steps(self, column: int, most: int) -> Floats:
-        """A draw for each value of a discrete parameter. For a range with more than `most`, so many even ones."""
+    def steps(self, column: int, most: int, tried: Floats) -> Floats:
+        """A draw for each value of a discrete parameter. For a range with more than `most`, so many even ones, which
+        for `around` span the draws that were `tried`."""
+        if self._space.swept[column].name in self._space.centred:
+            return np.linspace(tried.min(), tried.max(), most)
         own = list(self._columns.values())[column]
         if own.values and (len(own.values) < most or isinstance(self._space.swept[column].distribution, Choice)):
             return (own.edges + np.append(0, own.edges[:-1])) / 2

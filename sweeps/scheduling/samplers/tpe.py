@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from sweeps.record.trial import Trial
 from sweeps.scheduling.samplers.axes import Axis, outcome_of
-from sweeps.scheduling.samplers.base import MiddleFirstSampler
+from sweeps.scheduling.samplers.base import SobolSampler
 from sweeps.spec.space.search_space import Point
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
@@ -20,7 +20,7 @@ _FEWEST_STARTUP_TRIALS, _MOST_STARTUP_TRIALS = 3, 10
 _TRIES = 12
 
 
-class TpeSampler(MiddleFirstSampler):
+class TpeSampler(SobolSampler):
     """Starts with a Sobol draw per parameter, and falls back on those when the estimator offers nothing new."""
 
     def __init__(self, sweep: Sweep) -> None:

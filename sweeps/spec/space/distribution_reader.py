@@ -3,9 +3,9 @@
 import json
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
-from sweeps.spec.distributions import DISTRIBUTION_KEYS, Choice, Distribution, Range
+from sweeps.spec.distributions import AROUND_KEYS, DISTRIBUTION_KEYS, Around, Choice, Distribution, Range, Scale
 from sweeps.spec.reading.document import Document
 from sweeps.spec.reading.yaml_reader import Location
 from trainables.config.fields import as_number, suggestion
@@ -34,6 +34,7 @@ KEYS_OF = {
 _DEFAULTS = {"mu": 0.0, "sigma": 1.0, "q": 1, "a": 1.0, "b": 1.0}
 _LARGEST_EXPONENT = 700
 _LARGEST_NUMBER = 1e300
+_FACTOR = 10.0
 
 
 class DistributionReader:
@@ -49,6 +50,8 @@ class DistributionReader:
             return Choice((self._convert(written, self._at),))
         self._block = {key: value for key, value in written.items() if key != "when"}
         name = self._name()
+        if name == "around":
+            return self._around()
         for key in self._block.keys() - {"distribution", *KEYS_OF[name]}:
             takes = f"q_{name} does" if key == "q" and name in _ROUNDABLE else f"It takes {' and '.join(KEYS_OF[name])}"
             raise self._error(key, f"the distribution {name} does not take `{key}`. {takes}")
@@ -73,6 +76,8 @@ class DistributionReader:
                 raise self._error(
                     key, f"unknown key. {hint} If `{key}` is a parameter of its own, indent it like its neighbours"
                 )
+        if "around" in block:
+            return "around"
         if "distribution" in block:
             name = str(block["distribution"]).strip().lower().replace("-", "_")
             if name not in KEYS_OF:
@@ -83,7 +88,9 @@ class DistributionReader:
             return "constant" if "value" in block else "categorical"
         if "min" in block and "max" in block:
             return "int_uniform" if all(isinstance(self._number(key), int) for key in _BOUNDS) else "uniform"
-        raise self._document.error(self._at, "give `value`, `values`, both `min` and `max`, or a `distribution`")
+        raise self._document.error(
+            self._at, "give `around`, `value`, `values`, both `min` and `max`, or a `distribution`"
+        )
 
     def _number(self, key: str, value: Any = ...) -> float:
         try:
@@ -115,12 +122,56 @@ class DistributionReader:
         kept, weights_kept = zip(*distinct.values(), strict=True)
         return Choice(kept, None if probabilities is None else weights_kept)
 
+    def _q(self) -> float:
+        if (q := self._number("q")) < 1 / _LARGEST_NUMBER**0.1:
+            raise self._error("q", f"must be above 0, not {q:g}")
+        return int(q) if q == int(q) else q
+
+    def _around(self) -> Around:
+        block = self._block
+        for key in block.keys() - set(AROUND_KEYS):
+            raise self._error(key, f"`around` does not take `{key}`. It takes {', '.join(AROUND_KEYS[1:])}")
+        centre = self._number("around", self._convert(self._number("around"), (*self._at, "around")))
+        low, high = (self._number(key) if key in block else sign * math.inf for key, sign in (("min", -1), ("max", 1)))
+        if not low <= centre <= high:
+            limit = f"below `min` ({low:g})" if centre < low else f"above `max` ({high:g})"
+            raise self._error("around", f"{centre:g} lies outside its limits, {limit}. Change either")
+        scale = self._scale(centre)
+        q = self._q() if "q" in block else 1 if isinstance(centre, int) else None
+        if q and scale != "linear":  # rounding must not leave the scale
+            low, high = max(low, q), min(high, 1 - q / 2) if scale == "logit" else high
+        spread = self._spread(scale, centre, high - low)
+        around = Around(low=low, high=high, q=q, centre=centre, scale=scale, spread=spread)
+        if not around.holds(centre):
+            problem = f"is no multiple of q ({q:g}). Change either" if q else "is too large or too small. Change it"
+            raise self._error("around", f"{centre:g} {problem}")
+        return around
+
+    def _scale(self, centre: float) -> Scale:
+        scale = str(self._block.get("scale", "log" if centre > 0 else "linear")).strip().lower()
+        if scale not in (scales := get_args(Scale)):
+            raise self._error("scale", f"{self._block['scale']!r} is not a scale. {suggestion(scale, scales)}")
+        if (scale != "linear" and centre <= 0) or (scale == "logit" and centre >= 1):
+            needed = "above 0" if scale == "log" else "between 0 and 1"
+            remedy = "Give one, or use `scale: linear` with a `spread`"
+            raise self._error("around", f"the {scale} scale needs a value {needed}, not {centre:g}. {remedy}")
+        return scales[scales.index(scale)]
+
+    def _spread(self, scale: Scale, centre: float, room: float) -> float:
+        if "spread" in self._block:
+            if (spread := self._number("spread")) <= (least := int(scale == "log")):
+                kind = "a factor" if scale == "log" else "a distance"
+                raise self._error("spread", f"on the {scale} scale this is {kind}, and must be above {least}")
+            return spread
+        if scale != "linear":
+            return _FACTOR if scale == "log" else round(math.log(_FACTOR), 1)
+        if not (centre or math.isfinite(room)):
+            remedy = "Give a small value above 0, or use `scale: linear` with a `spread`, or with `min` and `max`"
+            raise self._error("around", f"0 has no place on the log scale, and does not say how far to look. {remedy}")
+        return (room if math.isfinite(room) else abs(centre)) or 1
+
     def _range(self, name: str) -> Range:
-        q = self._number("q") if name.startswith("q_") else None
-        if q is not None:
-            if q < 1 / _LARGEST_NUMBER**0.1:
-                raise self._error("q", f"must be above 0, not {q:g}")
-            q = int(q) if q == int(q) else q
+        q = self._q() if name.startswith("q_") else None
         family = name.removeprefix("q_")
         first, second = (self._number(key) for key in KEYS_OF[name][:2])
         if family == "beta":

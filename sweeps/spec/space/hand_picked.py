@@ -1,10 +1,10 @@
-"""Trials that the user picks, by `enqueue`, `warm_start` or `sweeps.steer`. What one leaves out is drawn."""
+"""Trials picked by `enqueue`, `warm_start` or `sweeps steer`. What one leaves out is at its centre, or drawn."""
 
 import random
 from collections.abc import Container, Mapping
 from typing import Any
 
-from sweeps.spec.distributions import Choice, Distribution
+from sweeps.spec.distributions import Around, Choice, Distribution
 from sweeps.spec.reading.document import Document
 from sweeps.spec.reading.yaml_reader import Location
 from sweeps.spec.space.fixed_values import given_values
@@ -43,6 +43,8 @@ def _described(distribution: Distribution) -> str:
     if isinstance(distribution, Choice):
         return f"among {', '.join(map(exact_text, distribution.values[:20]))}"
     steps = f", in steps of {distribution.q:g}" if distribution.q else ""
+    if isinstance(distribution, Around):
+        steps += f", on the {distribution.scale} scale"
     return f"a number from {distribution.low:g} to {distribution.high:g}{steps}"
 
 
@@ -55,7 +57,8 @@ def completed(given: Point, space: Space, maker: SpecMaker, avoided: Container[s
     for attempt in range(_MOST_DRAWS if any(each.name not in given for each in space.swept) else 1):
         seed = f"{maker.file.seed} {sorted(given.items())} {attempt}"
         drawn = {each.name: each.distribution.at(random.Random(f"{seed} {each.name}").random()) for each in space.swept}
-        point = space.point(drawn | given)
+        centres = {} if attempt else {name: each.at(each.middle) for name, each in space.centred.items()}
+        point = space.point(drawn | centres | given)
         idle = next((name for name in given if name not in point), None)
         spec = f"{idle} applies only when {space.parameters[idle].when}" if idle else maker.spec(point)
         if isinstance(spec, TrialSpec) and spec.identity not in avoided:

@@ -6,7 +6,7 @@ from graphlib import CycleError
 from typing import Any
 
 from sweeps.errors import InputError
-from sweeps.spec.distributions import DISTRIBUTION_KEYS, Range
+from sweeps.spec.distributions import DISTRIBUTION_KEYS, Around, Range
 from sweeps.spec.reading.document import Document
 from sweeps.spec.reading.yaml_reader import Location
 from sweeps.spec.space.distribution_reader import Convert, DistributionReader
@@ -85,7 +85,8 @@ def _check_range(document: Document, parameter: Parameter, router: Router) -> No
     if not isinstance(distribution, Range) or field_adapter(parameter.name, router) is None:
         return
     convert = Converter(document, parameter.name, router)
-    samples = [distribution.at(position) for position in ((0, 0.37, 1) if distribution.bounded else (0.5, 0.537))]
+    positions = (0, 0.37, 1) if distribution.bounded else (distribution.middle, distribution.middle + 0.037)
+    samples = [distribution.at(position) for position in positions[: 1 if isinstance(distribution, Around) else 3]]
     for value in samples + ([distribution.nth(1)] if (distribution.size or 0) > 1 else []):
         try:
             convert(value, parameter.location)

@@ -8,7 +8,7 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
 
-from sweeps.spec.distributions import Distribution, same
+from sweeps.spec.distributions import Around, Distribution, same
 from sweeps.spec.reading.yaml_reader import Location
 
 Point = dict[str, Any]
@@ -59,6 +59,11 @@ class Space:
         """The size of the grid before conditions thin it out. None if a parameter is continuous."""
         sizes = [parameter.distribution.size for parameter in self.swept]
         return None if None in sizes else math.prod(size or 1 for size in sizes)
+
+    @cached_property
+    def centred(self) -> dict[str, Around]:
+        """The swept parameters that are written with `around`."""
+        return {each.name: each.distribution for each in self.swept if isinstance(each.distribution, Around)}
 
     def path_of(self, name: str) -> tuple[str, ...]:
         """A name that only the baseline gives nests where the parameters beside it do."""
