@@ -24,6 +24,7 @@ class InlineBackend:
         self.inspect, self._run, self.slots = signatures, run, slots
         self._turns: deque[Callable[[], None]] = deque()
         self._said = queue.SimpleQueue[tuple[Delivery, queue.SimpleQueue[bool]]]()
+        self.lenders: list[str] = []
         self._unanswered = False
         self._finishing = False
 

@@ -12,9 +12,9 @@ from benchmarks.workloads import as_file, run_ours
 TASK = {"task": str(TASKS / "wide.py"), "training": {"epochs": 4, "batch_size": 16}}
 
 
-def memory_mb(strategy: str) -> list[float]:
+def memory_mb(**given: str) -> list[float]:
     """Each rank's peak over a whole trial, checkpoints included, above what it held before build_model."""
-    _, record = run_ours(TASK | {"parameters": {"millions": 50, "strategy": strategy}, "resources": {"workers": 2}})
+    _, record = run_ours(TASK | {"parameters": {"millions": 50, **given}, "resources": {"workers": 2}})
     (trial,) = record.members.values()
     imports = trial.epochs[-1].metrics["val_imports_mb"]
     return [worker.memory_usage_mb - imports for worker in trial.attempts[0].workers.values()]
@@ -43,10 +43,12 @@ def seconds_at_a_checkpoint(millions: int) -> float:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with offline():
-        plain, sharded = memory_mb("ddp"), memory_mb("fsdp")
+        plain, sharded = memory_mb(strategy="ddp"), memory_mb(strategy="fsdp")
         for rank, (whole, shard) in enumerate(zip(plain, sharded, strict=True)):
             print(
                 f"50M parameters, rank {rank}: {shard:.0f} MB under fsdp, {whole:.0f} under ddp ({shard / whole:.2f})"
             )
+        mixed = memory_mb(strategy="fsdp", **{"mixed_precision.dtype": "bfloat16"})
+        print(f"under fsdp with bfloat16: {mixed[0]:.0f} MB and {mixed[1]:.0f}")
         waited, copied = seconds_at_a_checkpoint(100), seconds_to_copy(100)
         print(f"100M parameters: training waits {waited:.2f} s, and a copy takes {copied:.2f} ({waited / copied:.2f})")

@@ -9,6 +9,7 @@ COMMANDS = {
     "run": "run a sweep, or resume it",
     "report": "print a sweep's ranking and write its reports",
     "steer": "add a trial to a running sweep, stop one, or finish",
+    "join": "lend this machine to a running sweep",
     "check": "check the built-in loop on this machine's devices",
 }
 

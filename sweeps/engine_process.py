@@ -16,12 +16,10 @@ from sweeps.worker.forking.scratch import PrivateFolder
 
 ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "NCCL_SOCKET_IFNAME": "lo"}
 _PRIVATE_SETTINGS = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this is what makes Ray listen on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
     "RAY_AUTH_MODE": "token",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would build an environment for each worker
-    **ON_LOOPBACK,
 }
 _ENGINE_SETTINGS = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
 _ahead: list["EngineProcess"] = []
@@ -70,19 +68,27 @@ class EngineProcess:
             return self._log.read()
 
 
-def first_engine(cluster: str | None) -> EngineProcess:
+def own_ray_settings(token: str, listens: bool) -> dict[str, str]:
+    """The environment of a node of the sweep's own Ray."""
+    users = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    # On any system, this is what makes Ray listen on loopback.
+    reach = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(listens))} | ({} if listens else ON_LOOPBACK)
+    return users | _PRIVATE_SETTINGS | reach | {"RAY_AUTH_TOKEN": token}
+
+
+def first_engine(cluster: str | None, listens: bool = False) -> EngineProcess:
     if _ahead:
         return _ahead.pop()
     if cluster:
         return EngineProcess(dict(os.environ), is_private=False)
-    users = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
-    return EngineProcess(users | _PRIVATE_SETTINGS | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}, is_private=True)
+    token = (listens and os.environ.get("RAY_AUTH_TOKEN")) or secrets.token_hex(32)
+    return EngineProcess(own_ray_settings(token, listens), is_private=True)
 
 
 @contextlib.contextmanager
-def engine_ahead(address: str | None) -> Iterator[None]:
+def engine_ahead(address: str | None, listens: bool) -> Iterator[None]:
     """Ray's import then runs beside the driver's own, and beside the reading of the sweep file."""
-    _ahead.append(first_engine(cluster_address(address)))
+    _ahead.append(first_engine(None if listens else cluster_address(address), listens))
     try:
         yield
     finally:

@@ -7,10 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sweeps.backends import Backend
 from sweeps.backends.ray.backend import RayBackend
+from sweeps.backends.ray.protocol import Listen
 from sweeps.controller.canary import StaleTrials
 from sweeps.controller.display import Display
 from sweeps.controller.giving_up import all_failed, check_given_earlier
@@ -19,11 +21,13 @@ from sweeps.controller.loop import Controller
 from sweeps.controller.opening import capped_notice, record_launch
 from sweeps.controller.signals import Interrupts
 from sweeps.controller.steering import Steering, added_earlier
-from sweeps.errors import Interrupted, StorageError, SweepError
+from sweeps.errors import InputError, Interrupted, StorageError, SweepError
 from sweeps.following.callbacks import Callback, checked
 from sweeps.following.live_page import LivePage
 from sweeps.following.runs import Parent
 from sweeps.following.trackers import Tracker, check_installed
+from sweeps.lending.addresses import listening_address
+from sweeps.lending.invitation import check_token
 from sweeps.record import storage
 from sweeps.record.folder import Recorder, recording
 from sweeps.record.inputs import Inputs, runs_in_trees
@@ -59,6 +63,17 @@ class Options:
     keep_trials: bool = False
     retry_failed: bool = False
     salvage: bool = False
+    listen: str | None = None
+    """This machine's address for lenders. Empty to have it found."""
+    head_only: bool = False
+
+    def __post_init__(self) -> None:
+        if self.head_only and self.listen is None:
+            raise InputError(
+                "--head-only leaves no machine to train on. Add --listen, and run `sweeps join` on others."
+            )
+        if self.address and self.listen is not None:
+            raise InputError("--listen opens the sweep's own Ray, and --address uses another. Give one.")
 
 
 def run_sweep(
@@ -71,6 +86,8 @@ def run_sweep(
     keep_trials: bool = False,
     retry_failed: bool = False,
     salvage: bool = False,
+    listen: str | bool = False,
+    head_only: bool = False,
     callbacks: Iterable[Any] = (),
     sampler: Any = None,
 ) -> "Results":
@@ -85,7 +102,9 @@ def run_sweep(
     chosen = {} if sampler is None else {"method": "optuna", "sampler": name}
     began, draft = time.time(), read_draft(sweep, [*as_overrides(overrides), *as_overrides(chosen)])
     draft.document.sampler = sampler
-    reports = launch(draft, Options(output, address, fresh, keep_trials, retry_failed, salvage), began, callbacks)
+    at = "" if listen is True else listen or None
+    options = Options(output, address, fresh, keep_trials, retry_failed, salvage, at, head_only)
+    reports = launch(draft, options, began, callbacks)
     if reports.evidence.standings.winner is None:
         raise no_winner(reports)
     return reports.evidence.results
@@ -112,10 +131,16 @@ def _write_reports(recorder: Recorder) -> "Reports":
     return write_reports(recorder.record, recorder.folder, recorder.folder)
 
 
+def _listening(draft: Draft, options: Options) -> Callable[..., Backend]:
+    check_token(output_folder(draft, options.output))
+    return partial(RayBackend, listen=Listen(listening_address(options.listen or ""), options.head_only))
+
+
 def launch(draft: Draft, options: Options, began: float, callbacks: Iterable[Any] = ()) -> "Reports":
     with contextlib.ExitStack() as stack:
         told = [stack.enter_context(contextlib.closing(Callback(each, Display().say))) for each in checked(callbacks)]
-        reports = launch_on(RayBackend, draft, options, began, _write_reports, told)
+        make_backend = RayBackend if options.listen is None else _listening(draft, options)
+        reports = launch_on(make_backend, draft, options, began, _write_reports, told)
         reports.evidence.results._functions = draft.document.functions
         for each in told:
             each.finish(reports.evidence.results)
@@ -296,6 +321,9 @@ def _train(
 
             def on_tick() -> None:
                 steering.act()
+                if backend.lenders != recorder.record.launches[-1].lenders:
+                    recorder.write("lenders", lenders=backend.lenders)
+                    display.on_lenders(backend.lenders)
                 if not (scheduler.backlog or importing.ident):  # from now on, cores fall idle
                     importing.start()
 

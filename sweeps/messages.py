@@ -105,6 +105,8 @@ class Job:
     gpus: float | None = 0
     """None for `auto`, until the back end has seen its nodes."""
     has_auto_cpus: bool = False
+    packed: bool = False
+    """Whether its workers must share a node."""
     runner: str = LOOP.name
     checkpoint: Checkpoint | None = None
     """The one to resume from, to export or to test."""

@@ -19,6 +19,10 @@ def make_parser() -> argparse.ArgumentParser:
         "--address", help="a Ray cluster's host:port, or auto (default: RAY_ADDRESS, else a private Ray)"
     )
     parser.add_argument(
+        "--listen", nargs="?", const="", metavar="ADDRESS", help="let other machines join, at this address of this one"
+    )
+    parser.add_argument("--head-only", action="store_true", help="with --listen, train nothing on this machine")
+    parser.add_argument(
         "--set",
         action="append",
         default=[],
@@ -52,7 +56,9 @@ def main(answer: dict[str, Any]) -> None:
     signal.signal(signal.SIGTERM, _terminated)
     from sweeps.engine_process import engine_ahead
 
-    with contextlib.nullcontext() if arguments.dry_run else engine_ahead(arguments.address):
+    with (
+        contextlib.nullcontext() if arguments.dry_run else engine_ahead(arguments.address, arguments.listen is not None)
+    ):
         _run(arguments, began, answer)
 
 

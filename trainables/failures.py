@@ -16,7 +16,8 @@ OUR_FOLDERS = tuple(
 )
 _BUILT_IN_TASKS = str(Path(__file__).parent / "tasks")
 _OUT_OF_MEMORY = re.compile(
-    r"out of memory|OutOfMemoryError|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED", re.IGNORECASE
+    r"out of memory|OutOfMemoryError|can't allocate memory|_STATUS_(\w+_)?ALLOC(ATION)?_FAILED|CUFFT_ALLOC_FAILED",
+    re.IGNORECASE,
 )
 _DISK_FULL = re.compile(
     r"No space left on device|Disk quota exceeded|PytorchStreamWriter failed writing|unexpected pos \d"

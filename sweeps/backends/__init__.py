@@ -21,6 +21,10 @@ class Backend(Protocol):
     slots: int
     """How many jobs it has room for now."""
 
+    @property
+    def lenders(self) -> list[str]:
+        """The machines that have joined it, in words."""
+
     def inspect(self) -> Signatures:
         """Imports the task."""
 

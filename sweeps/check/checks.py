@@ -113,12 +113,16 @@ def nccl(bench: Bench) -> str | None:
     return None
 
 
-def sharding(bench: Bench) -> None:
+def sharding(bench: Bench) -> str | None:
     """two workers that shard the model follow one, and resume with the same bits"""
-    sharded: dict[str, Any] = {"share": 1 if len(bench.gpus) > 1 else 0.5, "workers": 2, "strategy": "fsdp"}
+    if bench.device != "cpu" and len(bench.gpus) < 2:
+        return "needs two CUDA GPUs, since torch's sharding crashes over Gloo on one"
+    sharded: dict[str, Any] = {"workers": 2, "strategy": "fsdp"}
     unbroken, first = bench.train(**sharded), bench.train(stop_at=1, **sharded)
     _expect_close(unbroken.curve, bench.train().curve, 0.01)
     _expect_close(first.curve + bench.train(after=first.reports[-1], **sharded).curve, unbroken.curve, 0)
+    _expect_close(bench.train(mixed_precision="bfloat16", **sharded).curve, unbroken.curve, 0.03)
+    return None
 
 
 def rates(bench: Bench) -> str:

@@ -62,7 +62,7 @@ class Display(Listener):
             file=sys.stderr, highlight=False, markup=False, emoji=False, no_color=bool(os.environ.get("NO_COLOR"))
         )
         self._live: Any = None
-        self._refreshed = 0.0
+        self._refreshed, self._lending = 0.0, ""
 
     def say(self, text: str) -> None:
         """Shows a notice, and keeps it."""
@@ -129,6 +129,11 @@ class Display(Listener):
             line += f" ({settings})" if (settings := self._settings(trial)) else ""
             self.show(line + self._outlook(" | "))
 
+    def on_lenders(self, lenders: list[str]) -> None:
+        self._lending = f"Lending: {'; '.join(lenders) or 'nobody'}."
+        if not self._live:
+            self.show(self._lending)
+
     def on_tick(self) -> None:
         if self._live and time.monotonic() - self._refreshed > _REFRESH_SECONDS:
             self._refreshed = time.monotonic()
@@ -189,7 +194,8 @@ class Display(Listener):
         leaders = (each for each in controller.scheduler.ranked[:_LEADERS_SHOWN] if each.score is not None)
         for place, trial in enumerate(leaders, 1):
             self._add_row(table, Text(f"#{place}", "green"), trial, f"{trial.epochs_run:g}")
-        return Group(header, table if table.row_count else Text("starting", "dim"))
+        lending = [Text(printable(self._lending), "dim")] * bool(self._lending)
+        return Group(header, *lending, table if table.row_count else Text("starting", "dim"))
 
     def _add_row(self, table: Table, label: Text, trial: Trial, epoch: str) -> None:
         table.add_row(label, Text(trial.id), epoch, number(trial.score), Text(printable(self._settings(trial))))

@@ -14,7 +14,7 @@ from trainables.failures import Failure
 
 _LONGEST_PAUSE = 15
 _COLLISIONS_BY_CHANCE = 2
-_GPU_MEMORY = re.compile("CUDA|CUBLAS|HIP|MPS")
+_GPU_MEMORY = re.compile("CUDA|CU(BLAS|DNN|FFT|RAND|SOLVER|SPARSE)|HIP|MPS")
 
 
 class Recovery:

@@ -45,7 +45,7 @@ def program_entries(survey: Survey, settings: Settings, swept: list[str]) -> lis
     if settings.config:
         entries.append(Entry("config", settings.config, "Each trial gets its own version of this file.", True))
     if workers > 1:
-        entries.append(Entry("resources", {"workers": workers}, "The sweep starts the ranks, as torchrun did."))
+        entries.append(Entry("resources", {"workers": workers}, "The ranks of each trial."))
     if seeds and type(present := options[seeds[0]]) is int and present > 0:
         entries.append(Entry("seed", present, "Your present seed."))
     return entries + _resume(survey, options, style, options[output] if output else None)
@@ -93,26 +93,29 @@ def _resume(survey: Survey, options: dict[str, Any], style: str, output: str | N
 
 
 def _without_torchrun(words: list[str]) -> tuple[list[str], int]:
-    """With the number of its ranks. On one machine, the sweep can start them itself. Any other launcher stays, with a
-    port of the trial's own."""
+    """With the number of its ranks. A launcher that only counts them goes, since a script alone starts sooner."""
     names = [os.path.basename(word) for word in words]
     at = next((at for at, name in enumerate(names) if name in ("torchrun", "torch.distributed.run")), None)
-    if "accelerate" in names and "launch" in names and not any("main_process_port" in word for word in words):
-        after = names.index("launch") + 1
-        return [*words[:after], "--main_process_port=${port}", *words[after:]], 1
+    if "accelerate" in names and "launch" in names:
+        return words, _accelerates_ranks(" ".join(words))
     script = next((index for index, word in enumerate(words) if index > (at or 0) and word.endswith(".py")), None)
     if at is None or script is None:
         return words, 1
     own = " ".join(words[at + 1 : script])
     known = r"--standalone|--nnodes[= ]1\b|--master[_-]port[= ]\d+|--nproc[_-]per[_-]node[= ](\d+)"
+    ranks = max(map(int, filter(None, ["1", *re.findall(known, own)])))
     if re.sub(known, "", own).strip():
-        return [
-            *words[: at + 1],
-            *["--standalone"] * (not re.search("standalone|rdzv|master", own)),
-            *words[at + 1 :],
-        ], 1
-    before = [word for word in words[:at] if re.match(r"\w+=", word)]
-    return [*before, "python", *words[script:]], max(map(int, filter(None, ["1", *re.findall(known, own)])))
+        return words, ranks
+    return [*(word for word in words[:at] if re.match(r"\w+=", word)), "python", *words[script:]], ranks
+
+
+def _accelerates_ranks(line: str) -> int:
+    named = re.search(r"--config[_-]file[= ](\S+)", line)
+    home = os.environ.get("HF_HOME", "~/.cache/huggingface")
+    config = Path(named[1] if named else f"{home}/accelerate/default_config.yaml").expanduser()
+    texts = line, config.read_text(errors="replace") if config.is_file() else ""
+    found = (re.search(r'num[_-]processes"?[=: ]+(\d+)', text) for text in texts)
+    return next((int(each[1]) for each in found if each), 1)
 
 
 def _in_trial_dir(output: str | None) -> str:

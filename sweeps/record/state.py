@@ -49,6 +49,8 @@ class Launch:
     """The commit, whether the tree was clean, and Python's version."""
     packages: dict[str, str] = field(default_factory=dict)
     """The version of each that trials imported."""
+    lenders: list[str] = field(default_factory=list)
+    """The machines that were lending when that last changed, in words."""
 
     @cached_property
     def file(self) -> SweepFile:
@@ -284,6 +286,9 @@ class Record:
         self.is_finishing |= event["action"] == "finish"
         if event["action"] == "stop":
             self._on_end(event | {"end": {"status": "stopped", "reason": STEERED}})
+
+    def _on_lenders(self, event: Event) -> None:
+        self.launches[-1].lenders = event["lenders"]
 
     def _on_close(self, event: Event) -> None:
         launch = self.launches[-1]

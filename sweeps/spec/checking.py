@@ -164,9 +164,14 @@ def _check_config(sweep: Sweep) -> None:
 def _check_trials(sweep: Sweep) -> None:
     document, file, specs = sweep.document, sweep.file, sweep.specs
     workers = max(spec.resources.workers for spec in specs)
-    if workers > 1 and sweep.code.command and (launcher := sweep.code.command.launcher):
-        problem = f"{launcher} starts ranks of its own, so each of these workers would start them all"
-        raise document.error(("resources", "workers"), f"{problem}. Run the script itself, or set workers to 1")
+    if workers > 1 and sweep.code.command and sweep.code.command.launcher == "deepspeed":
+        problem = "deepspeed starts ranks of its own, so each of these workers would start them all"
+        raise document.error(("resources", "workers"), f"{problem}. Use torchrun, or set workers to 1")
+    for spec in (spec for spec in specs if spec.resources.workers > 1 and 0 < (spec.resources.gpus or 0) < 1):
+        if not sweep.runner.follows_training or spec.settings.training.strategy == "fsdp":
+            who = "fsdp" if sweep.runner.follows_training else "a loop of the task's own"
+            problem = f"{who} needs NCCL, whose ranks cannot share a GPU"
+            raise document.error(("resources", "gpus_per_worker"), f"{problem}. Set this to 1, or workers to 1")
     if workers > 1 and file.resources.executor == "tune":
         raise document.error(("resources", "executor"), f"a Tune actor is one worker, not {workers}. Use auto or train")
     if file.cwd == "trial" and not sweep.runner.has_tree:

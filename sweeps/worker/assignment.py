@@ -1,5 +1,7 @@
 """What a host hands to a trial's process."""
 
+import contextlib
+import random
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,9 +13,16 @@ from sweeps.worker.code import Output
 Send = Callable[[Message], bool]
 """For a report, it returns once the controller has recorded it, and says whether the trial goes on."""
 
+_PORTS = range(20_000, 29_000)  # past Ray's workers, and short of torch's own 29400 and 29500
+
 
 def free_port(host: str = "127.0.0.1") -> int:
-    with socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0]) as server:
+    """From below the range of outgoing connections, one of which could take it before it is used."""
+    family = socket.getaddrinfo(host, 0)[0][0]
+    for port in random.SystemRandom().sample(_PORTS, 20):
+        with contextlib.suppress(OSError), socket.create_server((host, port), family=family):
+            return port
+    with socket.create_server((host, 0), family=family) as server:
         return int(server.getsockname()[1])
 
 

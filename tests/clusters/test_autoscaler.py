@@ -14,7 +14,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE
 from benchmarks.harness import SWEEP, Launch
 from sweeps import load_results
 from tests.helpers import BLOBS, events, finish, free_port, run_on_ray, wait_until, write
-from tests.runtime.two_hosts import RAY
+from tests.runtime.hosts import RAY
 from tests.trainables.support import curve, train
 
 pytestmark = pytest.mark.slow

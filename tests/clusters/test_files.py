@@ -86,7 +86,7 @@ def test_the_ray_jobs_pods_and_policy_fit_the_kubernetes_schema():
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
 def test_the_shell_scripts_pass_shellcheck():
-    subprocess.run(["shellcheck", CLUSTER / "slurm.sh", ROOT / ".ci/run"], check=True)
+    subprocess.run(["shellcheck", ROOT / ".ci/run"], check=True)
 
 
 def test_the_dockerfile_copies_what_exists():

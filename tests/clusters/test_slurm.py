@@ -1,4 +1,4 @@
-"""cluster/slurm.sh on a real Slurm of two nodes, each in a network namespace."""
+"""`sweeps join` on a real Slurm of two nodes, each in a network namespace."""
 
 import os
 import shutil
@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.harness import ROOT
+from benchmarks.harness import SWEEP
 from sweeps import load_results
 from tests.helpers import events, finish, wait_until, write
-from tests.runtime.two_hosts import HEAD, SECOND, TwoHosts
+from tests.runtime.hosts import HEAD, SECOND, Hosts
 
 pytestmark = pytest.mark.slow
 
@@ -29,20 +29,26 @@ CONFIG = """
     SchedulerParameters=sched_interval=1,batch_sched_delay=0
     SlurmdParameters=config_overrides
     KillWait=2
-    NodeName=one NodeAddr={head} CPUs=1
-    NodeName=two NodeAddr={second} CPUs=1
+    GresTypes=gpu
+    SelectType=select/cons_tres
+    SelectTypeParameters=CR_CPU
+    NodeName=one NodeAddr={head} CPUs=1 Gres=gpu:1
+    NodeName=two NodeAddr={second} CPUs=2 Gres=gpu:2
     PartitionName=all Nodes=ALL Default=YES
 """
 TASK = """
-    import os, time
+    import os, pathlib, time
 
-    def train(x):
-        open(f"marks/on-{os.environ['SLURMD_NODENAME']}", "w").close()
-        while x < 3 and "SLURM_RESTART_COUNT" not in os.environ:
-            time.sleep(0.1)
-        while not (os.path.exists("marks/on-one") and os.path.exists("marks/on-two")):
-            time.sleep(0.1)
-        return {"val_loss": x}
+    def train(x, report, resume_from):
+        done = int((resume_from / "done").read_text()) if resume_from else 0
+        pathlib.Path("marks", f"{os.environ['SLURM_JOB_ID']}-{x}").touch()
+        for epoch in range(done + 1, 1000):
+            time.sleep(0.5)
+            os.makedirs("saved", exist_ok=True)
+            pathlib.Path("saved/done").write_text(str(epoch))
+            report({"val_loss": x}, checkpoint="saved")
+            if os.path.exists("marks/end"):
+                break
 """
 
 
@@ -50,11 +56,15 @@ TASK = """
 def slurm():
     if os.geteuid() or not shutil.which("slurmd") or subprocess.run(["unshare", "--net", "true"]).returncode:
         pytest.skip("needs root, iproute2 and Debian's slurmctld, slurmd and munge")
-    with tempfile.TemporaryDirectory(dir="/tmp") as scratch, TwoHosts(Path(scratch)) as hosts:
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch, Hosts(Path(scratch)) as hosts:
         hosts.connect()
         names = {"host": socket.gethostname().partition(".")[0], "head": HEAD, "second": SECOND, "scratch": scratch}
         config = write(f"{scratch}/slurm.conf", CONFIG.format(**names))
-        hosts.env["RAY_TMPDIR"] = scratch
+        write(
+            f"{scratch}/gres.conf",
+            "NodeName=one Name=gpu File=/dev/null\nNodeName=two Name=gpu File=/dev/zero,/dev/full",
+        )
+        hosts.env = {}
         hosts.env |= {"SLURM_CONF": str(config), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         Path(scratch, "key").write_bytes(os.urandom(64))
         files = [f"--{name}={scratch}/{name}" for name in ("pid-file", "seed-file")]
@@ -65,24 +75,25 @@ def slurm():
         for name, host in (("one", HEAD), ("two", SECOND)):
             Path(scratch, f"spool-{name}").mkdir()
             hosts.serve(host, name, "slurmd started", "slurmd", "-D", "-N", name)
-        yield lambda *command: finish(hosts.launch(HEAD, *command)).stdout.strip()
+        yield lambda *command: hosts.enter_context(hosts.launch(HEAD, *command))
 
 
-def test_a_job_uses_all_its_nodes_and_goes_on_after_the_warning_of_its_time_limit(slurm):
-    (
-        write("task.py", TASK),
-        write("sweep.yaml", {"task": "task.py", "parameters": {"x": [1, 2, 3, 4]}, "share": ["marks"]}),
-    )
-    job = slurm(
-        "sbatch", "--parsable", "--cpus-per-task=1", "--output=log", ROOT / "cluster/slurm.sh", "sweep.yaml", "--fresh"
-    )
+def test_an_array_of_jobs_lends_itself_and_one_that_meets_its_time_limit_costs_no_retry(slurm):
+    sweep = {"task": "task.py", "parameters": {"x": [1, 2, 3]}, "share": ["marks"], "retries": 0}
+    write("task.py", TASK), write("sweep.yaml", sweep | {"resources": {"gpus_per_worker": 0}})
+    driver = slurm(*SWEEP, "sweep.yaml", "--output", "results/x", "--listen", "--head-only")
+    finish(slurm("sbatch", "--time=1", "--gpus=1", "--output=short", "--wrap", "sweeps join results/x"))
     try:
-        wait_until(lambda: len(events("results/sweep", "start")) == 4, seconds=180)
-        slurm("scancel", "--batch", "--signal=USR1", job)  # as --signal has Slurm do
-        wait_until(lambda: "JobState=COMPLETED" in slurm("scontrol", "show", "job", job), seconds=180)
+        wait_until(lambda: list(Path().glob("marks/*")), driver, 120)
+        finish(slurm("sbatch", "--array=1-8", "--gpus=1", "--wrap", "sweeps join results/x"))
+        wait_until(lambda: len(list(Path().glob("marks/*"))) == 4, driver, 180)
+        write("marks/end", "")
+        assert "its node is being drained" in finish(driver).stderr
+        wait_until(lambda: not finish(slurm("squeue", "--noheader")).stdout, seconds=120)
     finally:
-        print(Path("log").read_text())
-    results = load_results("results/sweep")
-    assert results.trials.status.tolist() == ["completed"] * 4
+        print(*(path.read_text() for path in [Path("short"), *Path().glob("slurm-*.out")]))
+    assert Path("short").read_text().endswith("Drained.\n")
+    assert [path.read_text().splitlines()[-1] for path in Path().glob("slurm-*.out")] == ["The sweep is over."] * 8
+    results = load_results("results/x")
+    assert results.trials.status.tolist() == ["completed"] * 3 and len(events("results/x", "start")) == 4
     assert set(results.workers.node) == {HEAD, SECOND}
-    assert len(events("results/sweep", "start")) == 6

@@ -14,7 +14,7 @@ import pytest
 from benchmarks.harness import SWEEP
 from tests.helpers import BLOBS, finish, wait_until, write
 from tests.reporting.browser import card, chromium, opened
-from tests.runtime.two_hosts import HEAD, SECOND, TwoHosts
+from tests.runtime.hosts import HEAD, SECOND, Hosts
 from tests.trainables.support import curve, train
 
 pytestmark = pytest.mark.slow
@@ -41,7 +41,7 @@ def hosts(tmp_path_factory):
     if os.geteuid() or not shutil.which("ip") or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
         pytest.skip("network namespaces need root and iproute2")
     weed = shutil.which("weed") or pytest.skip("needs SeaweedFS's `weed` on the PATH as an S3 server")
-    with tempfile.TemporaryDirectory(dir="/tmp") as scratch, TwoHosts(Path(scratch)) as hosts:
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch, Hosts(Path(scratch)) as hosts:
         hosts.connect()
         hosts.weed = weed
         hosts.start_s3()

@@ -85,7 +85,8 @@ def test_nested_parameters_stay_nested_and_dotted_ones_flat():
         ("program: train.py\nresume: {args: ['${checkpoint}']}", "needs a pattern"),
         ("program: train.py\nresume: ../last.pt", "not a glob under the trial's folder"),
         ("command: [echo, '${checkpoint}']", "Move that word to resume.args"),
-        ("command: [python, -m, torch.distributed.run]\nresources: {workers: 2}", "starts ranks of its own"),
+        ("command: [python, -m, deepspeed]\nresources: {workers: 2}", "starts ranks of its own"),
+        ("command: [python, -c, pass]\nresources: {workers: 2, gpus_per_worker: 0.5}", "cannot share a GPU"),
         ("command: [no-such-tool]", "there is no command no-such-tool"),
         ("command: [echo, '${envvar:UNSET_HERE}']", "UNSET_HERE is not set"),
         (

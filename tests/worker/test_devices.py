@@ -41,7 +41,7 @@ def test_the_check_says_why_there_is_no_gpu():
 )
 def test_a_check_fails_on_a_device_that_is_wrong(check):
     class Drifting:
-        device, gpus, loss = "cuda", (), 0
+        device, gpus, loss = "cuda", ("0", "1"), 0
 
         def train(self, **_):
             self.loss += 1

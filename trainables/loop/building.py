@@ -44,10 +44,10 @@ def make_model(task: Task, settings: Settings, train_set: Any, process_group: Pr
     return model
 
 
-def shard_model(task: Task, model: nn.Module, process_group: Any) -> None:
+def shard_model(task: Task, model: nn.Module, process_group: Any, dtype: torch.dtype) -> None:
     """`shard` is not among the task's signatures, since it may be a helper of the user's own under ddp."""
     own_choice = getattr(task.module, "shard", None)
-    process_group.shard(model, own_choice if inspect.isfunction(own_choice) else None)
+    process_group.shard(model, own_choice if inspect.isfunction(own_choice) else None, dtype)
 
 
 def make_optimizer(task: Task, settings: Settings, model: nn.Module) -> Any:

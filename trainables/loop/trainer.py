@@ -81,7 +81,7 @@ class Trainer:
             self.frozen = frozen_checksums(model)
             """Of the frozen weights that checkpoints leave out, as build_model gives them."""
             if process_group.is_sharded:
-                building.shard_model(task, model, process_group)
+                building.shard_model(task, model, process_group, self.dtype)
             self._frozen_shards = self._checksums_of_shards() if process_group.is_sharded else self.frozen
             mode = TrainingMode(model, notices)
             notices += check_batch_norms(model, config, self.windows.examples, process_group)

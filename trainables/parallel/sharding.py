@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, fully_shard
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from trainables.failures import Diverged, TaskError
@@ -39,6 +39,16 @@ def _own_output(block: nn.Module, inputs: Any, output: Any) -> Any:
     return output.clone() if isinstance(output, torch.Tensor) and output.requires_grad else output
 
 
+def _policy(block: nn.Module, dtype: torch.dtype) -> MixedPrecisionPolicy:
+    """A block is gathered in 16 bits, since the backward pass would keep each of autocast's own copies.
+
+    One with running statistics stays as it is, since those and its weights must have one type.
+    """
+    if dtype == torch.float32 or any(getattr(each, "track_running_stats", False) for each in block.modules()):
+        return MixedPrecisionPolicy()
+    return MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32)
+
+
 class ShardedGroup(DistributedGroup):
     is_sharded = True
 
@@ -47,14 +57,14 @@ class ShardedGroup(DistributedGroup):
         self._mesh = init_device_mesh(device.type, (self.size,))
         self._beside = dist.new_group(backend="gloo")
 
-    def shard(self, model: nn.Module, own_choice: Callable[..., object] | None) -> None:
+    def shard(self, model: nn.Module, own_choice: Callable[..., object] | None, dtype: torch.dtype) -> None:
         """Moves the model from the host to the device, one block's shard at a time."""
         if own_choice:
             own_choice(model, self._mesh)
         else:
             for block in choose_blocks(model):
                 block.register_forward_hook(_own_output)
-                fully_shard(block, mesh=self._mesh, reshard_after_forward=True)
+                fully_shard(block, mesh=self._mesh, reshard_after_forward=True, mp_policy=_policy(block, dtype))
         self._root: Any = _Root(model)
         self._blocks: list[Any] = [module for module in model.modules() if isinstance(module, FSDPModule)]
         for number, block in enumerate(self._blocks, 1):

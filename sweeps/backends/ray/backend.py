@@ -5,8 +5,10 @@ per process, and ends its process when it loses its cluster: none of that may ha
 """
 
 import contextlib
+import math
 import os
 import secrets
+import shlex
 import socket
 import sys
 import time
@@ -17,9 +19,12 @@ from typing import Any
 
 from sweeps.backends import Delivery
 from sweeps.backends.ray import protocol
+from sweeps.backends.ray.lenders import LenderBook
 from sweeps.backends.sizing import Sizing, may_need_groups, refusal
 from sweeps.engine_process import EngineProcess, cluster_address, first_engine
 from sweeps.errors import InputError, StorageError, SweepError
+from sweeps.lending.desk import Desk
+from sweeps.lending.invitation import TOKEN
 from sweeps.messages import Ended, Failed, Heartbeat, Job, Notice
 from sweeps.record.storage import Folder
 from sweeps.spec.space.search_space import Point
@@ -45,12 +50,23 @@ _MOST_RESTARTS, _MOST_REFUSALS, _SECONDS_BETWEEN_KNOCKS, _SECONDS_TO_FINISH, _SE
 
 
 class RayBackend:
-    def __init__(self, draft: Draft, code: Code, address: str | None, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        draft: Draft,
+        code: Code,
+        address: str | None,
+        say: Callable[[str], None],
+        listen: protocol.Listen | None = None,
+    ) -> None:
         self._draft, self._say, self._address, self._runtime_env = draft, say, cluster_address(address), None
-        if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        self._listen, self._book = listen, LenderBook(may_need_groups(draft))
+        self._desk: Desk | None = None
+        if listen:
+            self._address = None
+        elif (ray := sys.modules.get("ray")) and ray.is_initialized():
             running = ray.get_runtime_context()
             self._address, self._runtime_env = running.gcs_address, dict(running.runtime_env)
-        self._use(first_engine(self._address))
+        self._use(first_engine(self._address, listens=bool(listen)))
         self._environment = self._engine.environment
         self._code = replace(code, environment=self._environment)
         self._templates = Templates(self._code)
@@ -66,6 +82,7 @@ class RayBackend:
     def _use(self, engine: EngineProcess) -> None:
         self._engine, self._channel, self._connecting = engine, engine.channel, False
         self._gcs: str | None = None
+        self._book.address, self._book.nodes = None, []
         self._knocked, self._refusals = time.monotonic(), 0
 
     def _send(self, message: Any) -> None:
@@ -77,7 +94,11 @@ class RayBackend:
             self._connecting, self._knocked = True, time.monotonic()
             self._send(
                 protocol.Connect(
-                    self._address, may_need_groups(self._draft), self._runtime_env, self._templates.ray_file
+                    self._address,
+                    may_need_groups(self._draft),
+                    self._runtime_env,
+                    self._templates.ray_file,
+                    self._listen,
                 )
             )
 
@@ -91,7 +112,7 @@ class RayBackend:
         self._sweep, self._folder, self._name = sweep, folder, f"launch-{launch:04d}"
         code = replace(code, environment=self._environment)
         self._templates.code = replace(self._templates.code, in_tree=code.in_tree)
-        if self._address is None:
+        if is_private := not (self._address or self._listen):
             self._load_ahead()
         else:
             self._templates.remove()
@@ -105,9 +126,20 @@ class RayBackend:
         folder.write(PROBE_FILE, probe := secrets.token_hex(8).encode())
         forwarded = {name: os.environ[name] for name in _FORWARDED if name in os.environ}
         output = Output(folder.location, probe, forwarded, folder.patience)
-        context = protocol.Context(code, output, private=self._address is None)
-        self._opening = protocol.Open(context, Sizing.of(sweep), self._name)
+        context, sizing = protocol.Context(code, output, is_private, bool(self._listen)), Sizing.of(sweep)
+        if self._listen:
+            self._desk = Desk(self._listen.address, self._environment[TOKEN], folder, self._book.answer)
+            self._say(
+                f"Listening on {self._listen.address}. To lend a machine: sweeps join {shlex.quote(folder.absolute)}"
+            )
+            if "node_timeout" not in sweep.file.resources.model_fields_set:  # a queue may take days
+                sizing = replace(sizing, node_timeout=math.inf)
+        self._opening = protocol.Open(context, sizing, self._name)
         self._send(self._opening)
+
+    @property
+    def lenders(self) -> list[str]:
+        return self._book.in_words
 
     def _load_ahead(self) -> None:
         """While Ray starts, if the trials are sure to want it. Beside a GPU they have templates of their own."""
@@ -129,6 +161,11 @@ class RayBackend:
         if self._lost:
             self._jobs.discard(self._lost[0].trial_id)
             return self._lost.popleft()
+        while not self._book.drains.empty():
+            self._send(self._book.drains.get())
+        self._book.has_waiting = backlog > 0 and len(self._jobs) < (
+            self._sweep.file.resources.max_concurrent or math.inf
+        )
         if backlog != self._backlog and self._address:
             self._backlog = backlog
             self._send(protocol.Backlog(backlog))
@@ -149,7 +186,9 @@ class RayBackend:
             case protocol.Slots(count):
                 self.slots = count
             case protocol.Connected(address):
-                self._gcs = address
+                self._gcs = self._book.address = address
+            case protocol.Lenders(nodes):
+                self._book.nodes = nodes
             case Notice(text):
                 self._say(text)
             case protocol.Unmet(request, nodes, waited):
@@ -217,6 +256,8 @@ class RayBackend:
             while self._channel.poll(max(self._finish_by - time.monotonic(), 0)):
                 if isinstance(self._channel.recv(), protocol.Finished):
                     break
+        if self._desk:
+            self._desk.close()
         self._end_engine()
         self._templates.remove()
         if self._opening:

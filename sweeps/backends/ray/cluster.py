@@ -1,9 +1,10 @@
 """The nodes of a running Ray: waiting for them, checking them, and following them as they come and go."""
 
+import math
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sweeps.backends.ray import private
 from sweeps.backends.ray.demand import MOST_DEMANDED, Demand
 from sweeps.backends.ray.faulty_gpus import FaultyGpus
-from sweeps.backends.ray.protocol import Context, Slots, Unmet
+from sweeps.backends.ray.protocol import LENDER, Context, Lenders, Lent, Slots, Unmet
 from sweeps.backends.sizing import APPLE_NOTICE, Node, Sizing, describe_nodes, trials_on, workers_on
 from sweeps.errors import InputError, SweepError
 from sweeps.messages import Notice
@@ -58,13 +59,24 @@ class Cluster:
         self._demand, self.faulty_gpus = Demand(), FaultyGpus(sizing.node_timeout, send)
         self._waiting_since: float | None = None
         self._unmet_since: float | None = None
-        self._said_waiting = False
+        self._said_waiting, self._lent = False, list[Lent]()
+        self.leaving = set[str]()
+        """The names of the lenders that have asked to be drained."""
         self._read_nodes()
 
     def _read_nodes(self) -> None:
         for name in private.draining_nodes() if self._sees_draining else ():
             self._drained.setdefault(name, time.monotonic())
-        alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        nodes = ray.nodes()
+        alive = {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
+        names = {node["NodeID"]: node["NodeName"] for node in nodes if node["NodeName"].startswith(LENDER)}
+        for node, name in names.items():
+            if name.removeprefix(LENDER) in self.leaving and node not in self._drained:
+                self._drained[node] = time.monotonic()
+                private.drain(node)
+        self._lenders = {
+            node: (name.removeprefix(LENDER), alive[node]) for node, name in names.items() if node in alive
+        }
         if self._own not in alive:
             raise RuntimeError("Ray has ended on the driver's node")
         self._own_node = alive[self._own]
@@ -80,6 +92,17 @@ class Cluster:
             return any(time.monotonic() - since < _DRAINING_SECONDS for since in self._drained.values())
         return any(node in self._drained for node in nodes)
 
+    def tell_of_lenders(self, busy: Container[str] | None) -> None:
+        """`busy` are the nodes with a job. It is None while some job has not said where it runs."""
+        lent = []
+        for node, (name, has) in sorted(self._lenders.items(), key=lambda pair: pair[1][0]):
+            fits = any(workers_on(has, request) for request in self._asked.on([has, *self.nodes]).requests)
+            state = fits, fits and (busy is None or node in busy), node in self._drained
+            lent.append(Lent(name, has.get("CPU", 0), has.get("GPU", 0), *state))
+        if lent != self._lent:
+            self._lent = lent
+            self._send(Lenders(lent))
+
     def _say(self, text: str) -> None:
         self._send(Notice(text))
 
@@ -89,19 +112,24 @@ class Cluster:
         while self._is_waiting_for(request := self.sizing.unmet(self.nodes)) and request:
             self._pause([request])
         self._demand.show([], set())
-        if not self._context.private:
+        if not (self._context.private or self._context.is_lent):  # a lender is checked as it joins
             self._check_storage()
         self.look_again()
 
     def _pause(self, trials: list[TrialResources]) -> None:
-        self._demand.show(trials, _pending_groups())
-        time.sleep(0.5)
+        if not self._context.is_lent:
+            self._demand.show(trials, _pending_groups())
+        time.sleep(0.2)
         self._read_nodes()
+        self.tell_of_lenders(())
 
     def _settle_auto(self) -> Sizing:
         """Ray does not say what a cluster can grow into. With no worker up, both kinds are asked for."""
         asked = self._asked
-        if asked.has_auto and not self._context.private:
+        if asked.has_auto and self._context.is_lent:  # the first machine that can train decides
+            while self._is_waiting_for(asked.with_auto(0).unmet(self.nodes)):
+                self._pause([])
+        elif asked.has_auto and not self._context.private:
             on_cpus, on_gpus = asked.with_auto(0).largest, asked.with_auto(1).largest
             began = deadline = time.monotonic()
             while not any(node.get("GPU") for node in self.nodes):
@@ -116,6 +144,8 @@ class Cluster:
                     )
                     break
                 self._pause([on_gpus, *[on_cpus] * (not trials_on(self.nodes, on_cpus))])
+        if asked.has_auto and self._context.is_lent and not any(node.get("GPU") for node in self.nodes):
+            self._say("No machine has a GPU yet, so gpus_per_worker: auto uses the CPUs. Set it to 1 to wait for GPUs.")
         if asked.has_auto and sys.platform == "darwin" and any(node.get("GPU") for node in self.nodes):
             self._say(APPLE_NOTICE)
         return asked.on(self.nodes)
@@ -126,7 +156,9 @@ class Cluster:
             self._unmet_since = None
             return False
         longest = 0 if self._context.private else self._asked.node_timeout
-        if self._unmet_since is None and longest:
+        if self._unmet_since is None and longest == math.inf:
+            self._say(f"Waiting for lenders that can hold {request}.")
+        elif self._unmet_since is None and longest:
             self._say(
                 f"Waiting up to {duration(longest)} (resources.node_timeout) for nodes that can hold {request}"
                 f"{remark and f'; {remark}'}. The cluster has {describe_nodes(self.nodes)}."
@@ -148,6 +180,10 @@ class Cluster:
             self.faulty_gpus.release_all()
             self._say(f"{cause}. So gpus_per_worker: auto uses the CPUs.")
             self.look_again()
+
+    def packs(self, resources: TrialResources) -> bool:
+        """Whether such trials can each keep to one node, with no fewer of them at a time."""
+        return 0 < sum(trials_on([node], resources) for node in self.nodes) == trials_on(self.nodes, resources)
 
     @property
     def group_host(self) -> dict[str, Any] | None:
@@ -208,7 +244,7 @@ class Cluster:
         self.faulty_gpus.watch(lacks_gpus := not unmet and not all(trials_on(usable, each) for each in starting))
         is_explained = self._is_waiting_for(unmet) or lacks_gpus
         self._explain_wait(not is_explained and bool(starting and pending - self._demand.ids))
-        if not self._context.private:
+        if not (self._context.private or self._context.is_lent):
             room = (self.sizing.most_concurrent or MOST_DEMANDED + running) - running
             waiting = [self.sizing.largest] * (min(backlog, room) if running >= self._slots else 0)
             # A group asks for its workers only once its Tune actor has a node.

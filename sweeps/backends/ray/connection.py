@@ -15,10 +15,11 @@ from unittest import mock
 import ray
 
 from sweeps.backends.ray import private
-from sweeps.backends.ray.protocol import Connect
+from sweeps.backends.ray.protocol import LENDER, USERS_HOME, Connect, Join, Listen
 from sweeps.errors import InputError
 
 _CONNECT_SECONDS = 10
+_LENDERS_STORE = 2**29  # bytes. Ray would take a third of the machine's memory, whatever the job was given
 
 
 def connect(wanted: Connect, scratch: str, may_use_threads: Callable[[], None]) -> str:
@@ -28,7 +29,7 @@ def connect(wanted: Connect, scratch: str, may_use_threads: Callable[[], None]) 
             private.start_lean(stack, scratch, wanted.grouped, _import_train)
         may_use_threads()
         if wanted.address is None:
-            _start(scratch)
+            _start(scratch, wanted.listen)
         else:
             _join(wanted.address, wanted.runtime_env)
     return str(ray.get_runtime_context().gcs_address)
@@ -40,8 +41,27 @@ def _import_train() -> None:
     import sweeps.backends.ray.group  # noqa: F401
 
 
-def _start(scratch: str) -> None:
+def run_node(wanted: Join, scratch: str, may_use_threads: Callable[[], None]) -> None:
+    """As `ray start --block`, with no fixed port or folder, so that several lenders can share a machine."""
+    from ray.scripts.scripts import cli
+
+    counts = private.corrected_counts() | ({"num_cpus": wanted.cpus} if wanted.cpus else {})
+    flags = {"address": wanted.address, "node_ip_address": wanted.own_address, "node_name": LENDER + wanted.name}
+    flags |= {"temp_dir": f"{scratch}/ray", "object_store_memory": str(_LENDERS_STORE), "resources": '{"TPU": 0}'}
+    flags |= dict.fromkeys(("min_worker_port", "max_worker_port", "dashboard_agent_listen_port"), "0")
+    words = [f"--{name.replace('_', '-')}={value}" for name, value in (flags | counts).items()]
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux":
+            private.start_lean(stack, scratch, wanted.grouped, _import_train)
+        may_use_threads()
+        cli(["start", "--block", "--disable-usage-stats", *words])
+
+
+def _start(scratch: str, listen: Listen | None) -> None:
     """Ray's head asks cloud metadata addresses where it runs, unless its HOME holds ray_bootstrap_config.yaml."""
+    node = private.corrected_counts()
+    if listen:
+        node |= {"_node_ip_address": listen.address} | ({"num_cpus": 0, "num_gpus": 0} if listen.head_only else {})
     home = Path(scratch, "home")
     home.mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -49,10 +69,10 @@ def _start(scratch: str) -> None:
         for each in Path.home().iterdir():
             if not (home / each.name).exists():
                 (home / each.name).symlink_to(each)
-    with mock.patch.dict(os.environ, HOME=str(home)):
+    with mock.patch.dict(os.environ, {USERS_HOME: str(Path.home())}, HOME=str(home)):
         ray.init(
             "local",
-            **private.corrected_counts(),
+            **node,
             include_dashboard=False,
             resources={"TPU": 0},  # on a TPU host, Ray would ask the metadata address about it
             log_to_driver=False,

@@ -1,4 +1,7 @@
-"""The process that is Ray's driver: it starts or joins a Ray, and runs Tune for the controller."""
+"""The process that is Ray's driver: it starts or joins a Ray, and runs Tune for the controller.
+
+On a lender, it only keeps a node running.
+"""
 
 import contextlib
 import gc
@@ -23,7 +26,10 @@ def main() -> None:
 
         gc.freeze()
         gc.enable()
-        connect: protocol.Connect = link.read()
+        connect: protocol.Connect | protocol.Join = link.read()
+        if isinstance(connect, protocol.Join):
+            connection.run_node(connect, link.scratch, link.listen)
+            link.end()
         link.send(protocol.Connected(address := connection.connect(connect, link.scratch, link.listen)))
         with contextlib.suppress(FileNotFoundError):
             write_whole(connect.ray_file, address.encode())

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import threading
 import time
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -20,6 +21,7 @@ from sweeps.backends.ray import private
 from sweeps.backends.ray.hosting import gpu_ids, new_host, place
 from sweeps.backends.ray.mailbox import Mailbox
 from sweeps.backends.ray.protocol import NO_ROOM, Context
+from sweeps.lending.addresses import interfaces
 from sweeps.messages import Ended, Failed, Heartbeat, Job, Message, Report, Saved
 from sweeps.runners import RUNNERS
 from sweeps.worker.assignment import Placement, free_port
@@ -57,6 +59,9 @@ def _place_rank(job: Job, host: Host, seen: list[str], mailbox: Any, on_one_mach
     placement, train = place(job, host, seen), ray.train.get_context()
     if job.workers == 1:
         return placement
+    if not os.environ.get("GLOO_SOCKET_IFNAME") and (name := interfaces().get(placement.node)):
+        # Gloo would take the address of the host's name, which is often 127.0.1.1.
+        placement = replace(placement, environment=placement.environment | {"GLOO_SOCKET_IFNAME": name})
     rank, offer = train.get_world_rank(), None
     if rank == 0:
         store = f"{host.templates.scratch}/store-{secrets.token_hex(6)}" if on_one_machine else None
@@ -92,7 +97,10 @@ class _Group:
             settings: dict[str, Any] = {
                 "train_loop_config": {"mailbox": self.mailbox, "context": [context]},
                 "scaling_config": ray.train.ScalingConfig(
-                    num_workers=job.workers, use_gpu=bool(job.gpus), resources_per_worker=per_worker
+                    num_workers=job.workers,
+                    use_gpu=bool(job.gpus),
+                    resources_per_worker=per_worker,
+                    placement_strategy="STRICT_PACK" if job.packed else "PACK",
                 ),
                 "run_config": ray.train.RunConfig(
                     storage_path=scratch, failure_config=ray.train.FailureConfig(max_failures=0)

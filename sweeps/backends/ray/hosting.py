@@ -1,11 +1,12 @@
 """A host inside a Ray actor, whether that is a Tune actor or a Train worker."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 
 import ray
 
-from sweeps.backends.ray.protocol import Context
+from sweeps.backends.ray.protocol import USERS_HOME, Context
 from sweeps.messages import Job
 from sweeps.worker import hooks
 from sweeps.worker.assignment import Placement
@@ -15,6 +16,8 @@ from sweeps.worker.host import Host
 
 
 def new_host(context: Context) -> Host:
+    if USERS_HOME in os.environ and not context.private:
+        os.environ["HOME"] = os.environ.pop(USERS_HOME)
     running = ray.get_runtime_context()
     host = Host(context.code, context.output, "" if context.private else running.get_node_id())
     write_whole(host.templates.ray_file, running.gcs_address.encode())

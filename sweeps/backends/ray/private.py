@@ -205,3 +205,15 @@ def lean_trainer(loop: Callable[..., None], **named: Any) -> Any:
 def draining_nodes() -> set[str]:
     """Without this, a drained node's trials go on from their checkpoints only once it is lost."""
     return set(ray._private.state.state.get_draining_nodes())
+
+
+def drain(node: str) -> None:
+    """As `ray drain-node`. Without this, Ray may place a job on a draining lender, from which it then moves on."""
+
+    def ask() -> None:
+        from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
+
+        client = ray._raylet.GcsClient(address=ray.get_runtime_context().gcs_address)
+        client.drain_node(node, DRAIN_NODE_REASON_PREEMPTION, "its lender is leaving", 0)
+
+    works("draining a node", ask)

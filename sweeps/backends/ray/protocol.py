@@ -10,6 +10,10 @@ from sweeps.worker.code import Code, Output
 
 NO_ROOM = "its workers have found no room for a long time"
 """The error of a worker group that did not start, as when others use the cluster. It costs the trial no retry."""
+LENDER = "lender "
+"""The beginning of the name of a lender's node."""
+USERS_HOME = "SWEEPS_HOME"
+"""Where the head has a HOME of its own, this variable keeps the user's for the trials."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,48 @@ class Context:
     output: Output
     private: bool
     """Ray runs on this machine alone."""
+    is_lent: bool = False
+    """Its other nodes are lenders, and no autoscaler adds any."""
+
+
+@dataclass(frozen=True)
+class Listen:
+    address: str
+    head_only: bool
+
+
+@dataclass(frozen=True)
+class Join:
+    """Makes an engine a lender's node, and no driver."""
+
+    address: str
+    own_address: str
+    name: str
+    cpus: int | None
+    grouped: bool
+
+
+@dataclass(frozen=True)
+class Drain:
+    name: str
+
+
+@dataclass(frozen=True)
+class Lent:
+    """One lender's node, as the engine sees it."""
+
+    name: str
+    cpus: float
+    gpus: float
+    fits: bool
+    """Whether it can hold a worker."""
+    is_training: bool
+    is_drained: bool
+
+
+@dataclass(frozen=True)
+class Lenders:
+    nodes: list[Lent]
 
 
 @dataclass(frozen=True)
@@ -30,6 +76,7 @@ class Connect:
     runtime_env: dict | None
     ray_file: str
     """Where a task's import may be waiting for a private Ray's address."""
+    listen: Listen | None = None
 
 
 @dataclass(frozen=True)

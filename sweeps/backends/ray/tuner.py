@@ -3,6 +3,7 @@
 import os
 import queue
 import sys
+import time
 from collections import deque
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -31,6 +32,7 @@ _TUNE_SETTINGS = {
     "TUNE_RESULT_BUFFER_LENGTH": "1",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
 }
+_SECONDS_TO_HEAR_OF_DRAIN = 1
 _DRAINED = Failure("moved", "its node is being drained")
 
 
@@ -47,8 +49,8 @@ class _Live:
 class _Session:
     """The state of one Tune experiment, which its searcher, scheduler, callback and stopper share."""
 
-    def __init__(self, link: Link, cluster: Cluster) -> None:
-        self._link, self.cluster = link, cluster
+    def __init__(self, link: Link, cluster: Cluster, is_lent: bool) -> None:
+        self._link, self.cluster, self._is_lent = link, cluster, is_lent
         self.waiting: deque[protocol.StartJob] = deque()
         self.live: dict[str, _Live] = {}
         self.finishing, self._backlog, self.gpus_work = False, 0, False
@@ -62,6 +64,9 @@ class _Session:
             self.waiting.append(message)
         elif isinstance(message, protocol.Backlog):
             self._backlog = message.jobs
+        elif isinstance(message, protocol.Drain):
+            self.cluster.leaving.add(message.name)
+            self.cluster.look_again()
         self.finishing |= isinstance(message, protocol.Finish)
         return message
 
@@ -79,6 +84,8 @@ class _Session:
         if not self.finishing:
             starting = [each.job.resources for each in self.live.values() if each.actor is None]
             self.cluster.watch(len(self.live), self._backlog, starting)
+            nodes = [each.nodes for each in self.live.values() if each.began]
+            self.cluster.tell_of_lenders({node for each in nodes for node in each} if all(nodes) else None)
 
     @property
     def is_making_room(self) -> bool:
@@ -91,13 +98,20 @@ class _Session:
         """A drained node's loss, or a GPU's fault, is not the trial's."""
         self.gpus_work |= bool(live.job.gpus) and isinstance(message, Report | Completed)
         failure = message.failure if isinstance(message, Failed) else None
-        if failure and failure.kind == "lost" and self.cluster.is_drained(live.nodes):
+        if failure and failure.kind == "lost" and self.was_drained(live):
             return Failed(_DRAINED)
         if failure and (failure.gpu or failure.kind == "no_gpu"):
             return Failed(self._after_gpu_fault(live, failure))
         if isinstance(message, Report | Completed | Failed | Tested):
             self.cluster.faulty_gpus.on_placed(live.job.trial_id)
         return message
+
+    def was_drained(self, live: _Live) -> bool:
+        """For a job that was lost. A lender and its trials may get one signal, so the lender has a moment to call."""
+        deadline = time.monotonic() + _SECONDS_TO_HEAR_OF_DRAIN * self._is_lent
+        while not self.cluster.is_drained(live.nodes) and time.monotonic() < deadline:
+            self.take(0.05)
+        return self.cluster.is_drained(live.nodes)
 
     def _after_gpu_fault(self, live: _Live, fault: Failure) -> Failure:
         """The GPU is set aside. But if torch can use none at all, `auto` moves to the CPUs."""
@@ -144,7 +158,10 @@ class SweepSearcher(_OfSession, Searcher):
             session.deliver(live, [Failed(failure), Ended()])
             return None
         session.live[trial_id] = live
-        return {**start.point, JOB_KEY: job_config(job, session.cluster.group_host)}
+        return {
+            **start.point,
+            JOB_KEY: job_config(replace(job, packed=cluster.packs(job.resources)), cluster.group_host),
+        }
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
         """The controller has heard already."""
@@ -196,7 +213,7 @@ class SweepCallback(_OfSession, tune.Callback):
         if (live := session.live.pop(trial.trial_id, None)) and not session.finishing:
             session.cluster.look_again()
             failure = loss_of_worker(error := Path(trial.error_file).read_text(errors="replace"))
-            if session.cluster.is_drained(live.nodes):
+            if session.was_drained(live):
                 failure = _DRAINED
             elif protocol.NO_ROOM in error:
                 failure = Failure("moved", protocol.NO_ROOM)
@@ -231,7 +248,7 @@ def _name(trial: Any) -> str:
 def run(link: Link, opening: protocol.Open) -> None:
     cluster, folder = Cluster(opening.sizing, opening.context, link.send), opening.context.output.open()
     cluster.check()
-    session = _Session(link, cluster)
+    session = _Session(link, cluster, opening.context.is_lent)
     os.environ.update(_TUNE_SETTINGS)
     for name in ("mlflow", "wandb", "comet_ml", "aim"):  # Tune imports each that it can, only to count its callbacks
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]

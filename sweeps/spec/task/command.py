@@ -27,7 +27,14 @@ _FLAGS = ("args", "args_no_equals", "args_no_boolean_flags")
 _MISSPELT = (*_LISTS, "env", "interpreter", "program", "args_json", "args_json_file", "trial_dir", "seed")
 _KNOWN = (*_MISSPELT, "port", "checkpoint", "config")  # `${checkpoint_dir}` and `${ports}` are likely the program's own
 _MACRO = re.compile(r"\$\{([^{}]*)\}")
-LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "torch.distributed.run", "torch.distributed.launch")
+LAUNCHERS = (
+    "torchrun",
+    "accelerate",
+    "accelerate.commands.launch",
+    "deepspeed",
+    "torch.distributed.run",
+    "torch.distributed.launch",
+)
 ENV = "/usr/bin/env"
 
 

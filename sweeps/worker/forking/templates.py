@@ -204,7 +204,8 @@ class Templates:
         return {"PYTHONHASHSEED": "0"} | own | ours  # so that a set has one order in every process
 
     def start(self, devices: dict[str, str], ahead: bool = False) -> Process:
-        """Starts a process, after `prepare`. With no template to fork, `ahead` also starts the next one."""
+        """Starts a process, after `prepare`. With no template to fork, `ahead` also starts the next one,
+        unless its imports could start CUDA beside the trial that still has the GPU."""
         if not self._held:
             raise ConnectionError("the node's keeper did not start")
         key, (waiting, self._ahead) = json.dumps([devices, len(self._held)]), (self._ahead, None)
@@ -212,7 +213,7 @@ class Templates:
             waiting[1].close()
             waiting = None
         process = waiting[1] if waiting else self._new_process(devices)
-        if ahead and not self.warm:
+        if ahead and not self.warm and not devices.get(OWN_GPUS):
             self._ahead = key, self._new_process(devices)
         return process
 

@@ -20,6 +20,7 @@ from . import (
     devices,
     files,
     gate,
+    launchers,
     libraries,
     parsers,
     pinning,
@@ -41,6 +42,9 @@ __all__ = [
 
 @functools.lru_cache(None)
 def _install() -> None:
+    launchers.restore_rank()
+    after_import("torch.distributed.launcher.api", launchers.follow)
+    after_import("torch.backends.mps", devices.hide_mps)
     devices.install()
     auditing.install()
     pinning.install()

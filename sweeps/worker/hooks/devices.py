@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 OWN_GPUS = "SWEEPS_GPUS"
@@ -45,3 +46,10 @@ def install() -> None:
         if not own.issuperset(os.environ.get(name, "").split(",")):
             _set_variable(os.environ, name, os.environ[name])
     type(os.environ).__setitem__ = _set_variable  # type: ignore[method-assign]
+
+
+def hide_mps(mps: Any) -> None:
+    """No variable hides a Mac's GPU from a trial that was given none."""
+    if sys.platform == "darwin":
+        is_available = mps.is_available
+        mps.is_available = lambda: os.environ.get(OWN_GPUS) != "" and is_available()

@@ -117,11 +117,16 @@ def _mute_other_ranks(distributed: Any) -> None:
         def and_mute(*arguments: Any, **named: Any) -> Any:
             result = init(*arguments, **named)
             note("joined")
-            if SCRIPT in os.environ and distributed.get_rank():
+            if SCRIPT in os.environ and sys.modules["torch.distributed"].get_rank():
                 mute()
             return result
 
         distributed.init_process_group = and_mute
+
+
+def _number_own_versions(slurm: Any) -> None:
+    """Lightning names its version folder after the Slurm job, which all of a lender's trials share."""
+    slurm.SLURMEnvironment.job_id = staticmethod(lambda: None)
 
 
 def _keep_sockets_in_scratch(util: Any) -> None:
@@ -138,6 +143,9 @@ def _keep_sockets_in_scratch(util: Any) -> None:
 def install() -> None:
     after_import("multiprocessing.util", _keep_sockets_in_scratch)
     after_import("torch.distributed", _mute_other_ranks)
+    after_import("torch.distributed.device_mesh", _mute_other_ranks)  # which holds the function under its own name
+    for package in ("lightning.fabric", "lightning_fabric"):
+        after_import(f"{package}.plugins.environments.slurm", _number_own_versions)
     for package in ("lightning.pytorch", "pytorch_lightning"):
         after_import(f"{package}.trainer.trainer", lightning.follow)
     after_import("transformers.trainer", hugging_face.follow)

@@ -27,6 +27,12 @@ def import_tensorboardx() -> Any:
     return tensorboardX
 
 
+def _numbers_in(tensor: Any) -> list[float]:
+    """TensorFlow 2 writes a scalar as its bytes. Its types 1 and 2 are float and double."""
+    layout = {(1, 4): "<f", (2, 8): "<d"}.get((tensor.dtype, len(tensor.tensor_content)))
+    return [*struct.unpack(layout, tensor.tensor_content)] if layout else [*tensor.float_val, *tensor.double_val]
+
+
 class EventFile:
     def __init__(self, path: str, origin: Origin) -> None:
         self._path, self._origin, self._offset = path, origin, 0
@@ -41,7 +47,7 @@ class EventFile:
                 yield from self._flush()
                 yield event.wall_time, Row(self._origin, {}, "", replaces_from=event.step)  # as `purge_step` asks
             for value in event.summary.value:
-                numbers = [*value.tensor.float_val, *value.tensor.double_val]
+                numbers = _numbers_in(value.tensor)
                 if value.metadata.plugin_data.plugin_name == "hparams":
                     self._on_hparams()
                 elif value.HasField("simple_value") or len(numbers) == 1:

@@ -18,7 +18,7 @@ from sweeps.spec.task.yaml_text import flow
 from sweeps.worker import hooks
 from sweeps.worker.assignment import Assignment, free_port
 from sweeps.worker.code import Code
-from sweeps.worker.hooks import adapting, arguments, auditing, gate, wandb_calls
+from sweeps.worker.hooks import adapting, arguments, auditing, gate, launchers, wandb_calls
 from sweeps.worker.hooks.noting import STREAMS
 from sweeps.worker.preparation import seed_everything, use_threads
 from sweeps.worker.resuming.copies import RESTORED, SAVING, path_of, read_manifest
@@ -35,6 +35,11 @@ def run_command(given: Assignment, code: Code, channel: Connection) -> int:
     Path(f"{stem}.json").write_text(flow(values), encoding="utf-8")
     _prepare_wandb(values, trial_dir, Path(f"{stem}.yaml"), job.trial_id)
     os.environ.update(job.own.wandb | {wandb_calls.WANDB_MODE: job.own.wandb.get("WANDB_MODE", "offline")})
+    if given.placement.rank and "WANDB_RUN_ID" in job.own.wandb:
+        os.environ["WANDB_RUN_ID"] += f"-rank{given.placement.rank}"
+    if job.workers > 1 and code.command.launcher:
+        ours = given.placement.rank_variables | {name: os.environ[name] for name in ("MASTER_ADDR", "MASTER_PORT")}
+        os.environ[launchers.RANK_VARIABLES] = json.dumps(ours)
     os.environ[STREAMS] = " ".join(str(os.fstat(descriptor).st_ino) for descriptor in (1, 2))
     checkpoint = _plan_resuming(given, code, stem)
     port = os.environ["MASTER_PORT"] if job.workers > 1 else free_port() if code.command.uses("port") else 0

@@ -1,4 +1,4 @@
-"""Two hosts on a network of their own, with no route off it."""
+"""Hosts on a network of their own, with no route off it."""
 
 import contextlib
 import os
@@ -10,14 +10,17 @@ from pathlib import Path
 from benchmarks.harness import Launch
 from tests.helpers import finish, wait_until
 
-HEAD, SECOND = "10.213.0.1", "10.213.0.2"
+HEAD, SECOND, THIRD = "10.213.0.1", "10.213.0.2", "10.213.0.3"
 RAY = Path(sys.executable).with_name("ray")
 
 
-class TwoHosts(contextlib.ExitStack):
+class Hosts(contextlib.ExitStack):
     def __init__(self, scratch):
         super().__init__()
-        self.scratch, self._names = scratch, {host: f"sweeps-{os.getpid()}-{host[-1]}" for host in (HEAD, SECOND)}
+        self.scratch, self._names = (
+            scratch,
+            {host: f"sweeps-{os.getpid()}-{host[-1]}" for host in (HEAD, SECOND, THIRD)},
+        )
         self.env = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_AUTH_MODE": "token",
@@ -37,7 +40,10 @@ class TwoHosts(contextlib.ExitStack):
         for name in self._names.values():
             ip(f"netns add {name}")
             self.callback(ip, f"netns delete {name}")
-        ip(f"link add wire netns {self._names[HEAD]} type veth peer name wire netns {self._names[SECOND]}")
+        ip(f"-n {(head := self._names[HEAD])} link add wire type bridge")
+        for host in (SECOND, THIRD):
+            ip(f"link add to{host[-1]} netns {head} type veth peer name wire netns {self._names[host]}")
+            ip(f"-n {head} link set to{host[-1]} master wire up")
         for host, name in self._names.items():
             for command in (f"address add {host}/24 dev wire", "link set wire up", "link set lo up"):
                 ip(f"-n {name} {command}")

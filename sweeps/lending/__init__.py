@@ -1,0 +1,1 @@
+"""Machines that lend their cores and GPUs to a running sweep, as nodes of its own Ray."""
