@@ -1,8 +1,10 @@
 site_name: ray-sweeps
 site_dir: build/site
 strict: true
-theme: {name: readthedocs, highlightjs: false}  # which would come from the network
-extra_css: [tables.css]
+theme: {name: material, font: false}  # which would come from the network
+plugins: [search, offline]
+extra: {polyfills: [assets/iframe-worker.js]}  # under this name, it replaces the one that `offline` would fetch
+extra_css: [assets/tables.css]
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -25,6 +27,8 @@ nav:
       - how-to/resuming.md
       - how-to/steering.md
       - how-to/following.md
+      - how-to/comparing.md
+      - how-to/small-to-large.md
       - how-to/several-objectives.md
       - how-to/final-model.md
       - how-to/ray-tune.md

@@ -131,6 +131,24 @@ def measure(name: str, search: str, trials: int, seed: int) -> dict[str, float]:
     }
 
 
+def tells_apart(search: str, trials: int, seed: int) -> bool:
+    """Whether each solver's range of good rates holds its own optimum, and not the other's."""
+    best = {"sgd": 1e-1, "adamw": 3e-4}
+    space = {"rate": _RATE, "solver": list(best), "drop": _UNIT}
+    planted = Planted(
+        space, lambda point: _decades(point, best[point["solver"]]) ** 2 / 4 + point["drop"] / 5, None, 0.05
+    )
+    with scratch_folder() as scratch, contextlib.suppress(CannotTell):
+        found = effects(sweep_of(planted, SEARCHES[search] | {"run_cap": trials, "seed": seed}, f"{scratch}/out"))
+        ranges = next(effect.by_choice for effect in found if effect.parameter.name == "rate")
+        return len(ranges) == 2 and all(
+            (low <= rate <= high) == (words == f"solver {solver}")
+            for words, (low, high) in ranges.items()
+            for solver, rate in best.items()
+        )
+    return False
+
+
 def tells_from_noise(seed: int) -> bool:
     keys = {"method": ["sobol", "bayes"][seed % 2], "run_cap": 30, "seed": seed}
     with scratch_folder() as scratch, contextlib.suppress(CannotTell):
@@ -146,6 +164,11 @@ def main() -> None:
     given, rows = parser.parse_args(), {}
     threadpool_limits(1)
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
+        for search in SEARCHES:
+            apart = pool.map(
+                partial(tells_apart, search, given.trials), range(given.first_seed, given.first_seed + given.seeds)
+            )
+            print(f"{search}: each solver has its own range of rates on {sum(apart)} seeds", flush=True)
         for name, search in itertools.product(PLANTED, SEARCHES):
             seeds = pd.DataFrame(
                 pool.map(

@@ -29,7 +29,7 @@ from trainables.task.signatures import Signatures
 class LocalBackend:
     def __init__(self, draft: Draft, code: Code, address: str | None, say: Callable[[str], None]) -> None:
         self._draft, self._code = draft, replace(code, environment=dict(os.environ) | ON_LOOPBACK)
-        self._templates, self.slots = Templates(self._code), 0
+        self._templates, self.slots, self.lenders = Templates(self._code), 0, list[str]()
         self._idle = queue.SimpleQueue[list[Host]]()
         self._said = queue.SimpleQueue[tuple[Delivery, queue.SimpleQueue[bool]]]()
         self._threads: list[threading.Thread] = []

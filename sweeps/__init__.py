@@ -9,14 +9,16 @@ from sweeps.errors import SweepError, check_system
 
 if TYPE_CHECKING:
     from sweeps.collectors.results import Results, load_results
+    from sweeps.comparing import compare
     from sweeps.launch import run_sweep
     from sweeps.worker.hooks import log, resume_from
 
-__all__ = ["Results", "SweepError", "load_results", "log", "resume_from", "run_sweep"]
+__all__ = ["Results", "SweepError", "compare", "load_results", "log", "resume_from", "run_sweep"]
 
 # Imported on first use, so that `--help` and a refusal of a bad file are quick.
 _HOMES = {
     "Results": "collectors.results",
+    "compare": "comparing",
     "load_results": "collectors.results",
     "log": "worker.hooks",
     "resume_from": "worker.hooks",

@@ -7,7 +7,7 @@ import sys
 COMMANDS = {
     "init": "write a sweep file for your training command",
     "run": "run a sweep, or resume it",
-    "report": "print a sweep's ranking and write its reports",
+    "report": "print a sweep's ranking and write its reports, or compare several",
     "steer": "add a trial to a running sweep, stop one, or finish",
     "join": "lend this machine to a running sweep",
     "check": "check the built-in loop on this machine's devices",

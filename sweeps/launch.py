@@ -221,6 +221,7 @@ def _launch_once(
                 outcome="interrupted" if isinstance(ending, Interrupted) else "gave_up" if ending else "finished",
                 search_seconds=controller.stages.budget.seconds_used_up if controller.scheduler.backlog else 0,
                 notices=display.notices,
+                places=controller.scheduler.places_at_rungs(),
             )
             controller.retention.tidy(finished=ending is None)
             conclusion = conclude(recorder)

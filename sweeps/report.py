@@ -1,4 +1,4 @@
-"""python -m sweeps.report DIR|URI"""
+"""sweeps report DIR|URI ..."""
 
 import argparse
 import os
@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from sweeps.command import JSON_HELP, Parser, run_with_json, show
-from sweeps.errors import SweepError
+from sweeps.errors import InputError, SweepError
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -14,8 +14,12 @@ def make_parser() -> argparse.ArgumentParser:
         "Prints a sweep's ranking and writes its reports, also while it runs or after it was killed. Starts no Ray."
     )
     parser = Parser("sweeps report", description=description, allow_abbrev=False)
-    parser.add_argument("results", metavar="DIR|URI", help="the results folder")
-    parser.add_argument("--output", metavar="DIR", help="where the reports go (default: the results folder)")
+    parser.add_argument("results", metavar="DIR|URI", nargs="+", help="the results folder, or several to compare")
+    parser.add_argument(
+        "--output",
+        metavar="DIR",
+        help="where the reports go (default: the results folder, and for a comparison nowhere)",
+    )
     parser.add_argument("--salvage", action="store_true", help="read a damaged record up to the damage")
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--watch", action="store_true", help="follow a running sweep until it ends")
@@ -29,6 +33,26 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(answer: dict[str, Any]) -> None:
     arguments = make_parser().parse_args()
+    if len(arguments.results) > 1:
+        _compare(arguments, answer)
+    else:
+        _report(arguments, answer)
+
+
+def _compare(arguments: argparse.Namespace, answer: dict[str, Any]) -> None:
+    if arguments.watch or arguments.trial is not None or arguments.command is not None:
+        raise InputError("--watch, --trial and --command are for one sweep. Name one folder.")
+    from sweeps.comparing import read_sweeps
+    from sweeps.comparing.reports import report_comparison
+    from sweeps.record.storage import Folder
+
+    sweeps = read_sweeps(arguments.results, arguments.salvage)
+    text, fields = report_comparison(sweeps, Folder(arguments.output) if arguments.output else None)
+    answer |= fields
+    show(text)
+
+
+def _report(arguments: argparse.Namespace, answer: dict[str, Any]) -> None:
     from sweeps.collectors.results import read_record
     from sweeps.record.ownership import ReportFolder
     from sweeps.record.storage import Folder
@@ -40,8 +64,8 @@ def main(answer: dict[str, Any]) -> None:
     from sweeps.reporting.summary import summary
     from sweeps.reporting.watch import watch
 
-    source = Folder(arguments.results)
-    record, target = read_record(source, arguments.salvage), Folder(arguments.output or arguments.results)
+    source = Folder(arguments.results[0])
+    record, target = read_record(source, arguments.salvage), Folder(arguments.output or arguments.results[0])
     if arguments.trial is not None:
         evidence = Evidence(record, source)
         show(trial_text(evidence, trial := find_trial(evidence, arguments.trial)))
@@ -49,16 +73,14 @@ def main(answer: dict[str, Any]) -> None:
         return
     if arguments.command is not None:
         evidence = Evidence(record, source)
-        if (
-            chosen := find_trial(evidence, arguments.command) if arguments.command else evidence.claimed_winner
-        ) is None:
+        if (chosen := find_trial(evidence, arguments.command) if arguments.command else evidence.winner) is None:
             raise SweepError("the sweep has no winner. Name a trial, as in --command t0001.")
         answer["command"] = shell_line(evidence, chosen)
         sys.stdout.buffer.write(os.fsencode(answer["command"]) + b"\n")
         return
     if arguments.watch and record.is_live:
         try:
-            watch(source, ReportFolder(source, target, record) if target.root != source.root else None)
+            watch(source, ReportFolder.of(source, target, record) if target.root != source.root else None)
         except KeyboardInterrupt:  # the sweep goes on
             return
         record = read_record(source)

@@ -10,5 +10,5 @@ from sweeps.run import main
 
 if __name__ == "__main__":
     sweeps.launch.RayBackend = LocalBackend
-    sweeps.engine_process.engine_ahead = contextlib.nullcontext
+    sweeps.engine_process.engine_ahead = lambda *_: contextlib.nullcontext()
     run_with_json(main)

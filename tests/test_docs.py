@@ -33,6 +33,10 @@ OUTCOMES = {
     "docs/how-to/reinforcement-learning.md": lambda found: found["sweep"].best.epsilon == 0.1,
     "docs/how-to/several-gpus.md": lambda found: found["sweep"].best[["lr", "workers_used"]].tolist() == [0.2, 2],
     "docs/how-to/two-machines.md": lambda found: found["sweep"].best.learning_rate == 0.01,
+    "docs/how-to/small-to-large.md": lambda found: (
+        found["small"].best.lr in set(found["large"].trials.lr) and 0.003 < found["large"].best.lr < 0.02
+    ),
+    "docs/how-to/comparing.md": lambda found: found["after"].best.score < found["before"].best.score,
     "docs/how-to/slurm.md": lambda found: found["sweep"].best.learning_rate == 0.01,
     "docs/how-to/resuming.md": lambda found: found["sweep"].best.score == pytest.approx(25 * 0.2**18),
     "docs/how-to/steering.md": lambda found: (

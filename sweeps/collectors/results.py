@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from sweeps.collectors import tables, timing
+from sweeps.collectors.outcome import Outcome
 from sweeps.collectors.tune_files import experiment_files
 from sweeps.collectors.tune_trials import tune_trials
 from sweeps.errors import InputError
@@ -18,9 +19,6 @@ from sweeps.record.lock import is_held
 from sweeps.record.ownership import TRIAL_DIRS
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
-from sweeps.scheduling.standings import Standings
-from sweeps.spec.reading.document import Document
-from sweeps.spec.space.parameters import read_space
 
 if TYPE_CHECKING:
     import torch
@@ -31,16 +29,11 @@ if TYPE_CHECKING:
 class Results:
     """What `run_sweep` and `load_results` return. docs/reference/results.md describes the columns."""
 
-    def __init__(self, record: Record, folder: Folder) -> None:
-        self._record, self._folder = record, folder
+    def __init__(self, outcome: Outcome, folder: Folder) -> None:
+        self._outcome, self._folder = outcome, folder
+        self._record, self._file, self._standings = outcome.record, outcome.file, outcome.standings
+        self._names = list(outcome.space.parameters | (self._file.baseline or {}))
         self._functions: dict[str, Any] | None = None
-        self._file = record.launches[-1].file
-        self._standings = Standings.of(record, self._file)
-
-    @cached_property
-    def _names(self) -> list[str]:
-        space = read_space(Document({}, "the record"), self._file.parameters, router=None)
-        return list(space.parameters | (self._file.baseline or {}))
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -81,13 +74,13 @@ class Results:
 
     @property
     def best(self) -> pd.Series | None:
-        """The winner's row of `trials`."""
-        return self.trials.iloc[0] if self._standings.winner else None
+        """The winner's row of `trials`. None where the verdict names no winner."""
+        return self.trials.iloc[0] if self._outcome.winner else None
 
     @property
     def best_params(self) -> dict[str, Any] | None:
         """The winner's parameters, as plain Python values."""
-        if (winner := self._standings.winner) is None:
+        if (winner := self._outcome.winner) is None:
             return None
         return {name: copy.deepcopy(winner.parameters[name]) for name in self._names if name in winner.parameters}
 
@@ -147,7 +140,7 @@ class Results:
         return experiment_files(tune_trials(self._folder, self._standings))
 
     def __repr__(self) -> str:
-        winner = self._standings.winner
+        winner = self._outcome.winner
         outcome = f"winner {winner.id} with {winner.metric.name} {winner.score:.4g}" if winner else "no winner"
         return f"<Results of {self._file.name}: {len(self._record.members)} trials, {outcome}>"
 
@@ -170,4 +163,4 @@ def read_record(folder: Folder, salvage: bool = False) -> Record:
 def load_results(location: str | os.PathLike[str]) -> Results:
     """Opens a results folder or URI, also while its sweep runs. It writes nothing and starts no Ray."""
     folder = Folder(location)
-    return Results(read_record(folder), folder)
+    return Results(Outcome(read_record(folder)), folder)

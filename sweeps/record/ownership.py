@@ -80,8 +80,12 @@ def results_in(folder: Folder, record: Record) -> list[str]:
 class ReportFolder:
     """Where reports go. Outside the sweep's own folder, a manifest tells the earlier reports from the user's files."""
 
-    def __init__(self, source: Folder, target: Folder, record: Record) -> None:
-        self._target, self._is_own, self._ours = target, target.root == source.root, reports_of(record)
+    @classmethod
+    def of(cls, source: Folder, target: Folder, record: Record) -> "ReportFolder":
+        return cls(target, reports_of(record), is_own=target.root == source.root)
+
+    def __init__(self, target: Folder, names: list[str], is_own: bool = False) -> None:
+        self._target, self._is_own, self._ours = target, is_own, names
         self._written: dict[str, list[str]] = {}
         if self._is_own:
             return

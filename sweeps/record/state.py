@@ -49,6 +49,8 @@ class Launch:
     """The commit, whether the tree was clean, and Python's version."""
     packages: dict[str, str] = field(default_factory=dict)
     """The version of each that trials imported."""
+    places: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Where each trial that a rung had stopped stood there, at the launch's end."""
     lenders: list[str] = field(default_factory=list)
     """The machines that were lending when that last changed, in words."""
 
@@ -293,6 +295,7 @@ class Record:
     def _on_close(self, event: Event) -> None:
         launch = self.launches[-1]
         launch.outcome, launch.notices = event["outcome"], event.get("notices", [])
+        launch.places = event.get("places", {})
         self.is_finishing &= launch.outcome != "finished"
         launch.search_seconds = max(launch.search_seconds, event.get("search_seconds", 0))
 

@@ -227,6 +227,10 @@ class Trial:
     def epoch_at(self, step: int) -> float:
         return epoch_at(step, self.per_epoch)
 
+    def position_of(self, epoch: Epoch) -> float:
+        """In epochs, or in the units of `metric.step`."""
+        return epoch.metrics.get(self.metric.step or "", self.epoch_at(epoch.number))
+
     def moment_of(self, epoch: Epoch) -> str:
         """Such as `epoch 3`, or under `metric.step`, `global_step 500`."""
         if (step := self.metric.step) and step in epoch.metrics:

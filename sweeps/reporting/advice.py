@@ -10,6 +10,8 @@ from typing import Any
 
 from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence, is_logarithmic, is_numeric, position
+from sweeps.reporting.failing import failing_regions
+from sweeps.reporting.importance import is_unseen
 from sweeps.reporting.widening import widened
 from sweeps.spec.distributions import Around, Choice, Distribution, Range, is_number
 from sweeps.spec.length import named_length
@@ -21,6 +23,7 @@ _EDGE_SHARE = 0.1
 _LEADERS = 5
 _LUCK = re.compile(r"(^|[._-])(seed|random[_-]state|k?fold)([_-]?(id|idx|index|no|num|number))?$", re.IGNORECASE)
 _MOST_AVERAGED = 10
+_FAILURES = {"diverged": "diverged", "out_of_memory": "ran out of memory"}
 _FEWEST_FOR_NO_DIFFERENCE = 12
 _NO_DIFFERENCE_SHARE = 0.05
 
@@ -38,8 +41,29 @@ class Advice:
 
 
 def advise(evidence: Evidence) -> list[Advice]:
-    winner = evidence.claimed_winner
-    if winner is None or not evidence.finished or evidence.failed:
+    if not evidence.finished:
+        return []
+    avoided = list(_to_avoid(evidence))
+    narrowed = {parameter.name for advice in avoided for parameter in advice.parameters}
+    others = (each for each in _about_the_winner(evidence) if not narrowed & {own.name for own in each.parameters})
+    return [*avoided, *others]
+
+
+def _to_avoid(evidence: Evidence) -> Iterator[Advice]:
+    """Each piece narrows what the one before has left."""
+    conditions = {name for parameter in evidence.space.parameters.values() for name in parameter.when}
+    left = {each.name: each.distribution for each in evidence.space.swept}
+    for region in failing_regions(evidence):
+        name, first = region.parameter.name, region.trials[0]
+        narrow = None if name in conditions else region.left_out_of(left[name])
+        left[name] = narrow or left[name]
+        ways = " or ".join(sorted({_FAILURES.get(trial.status, "failed") for trial in region.trials}))
+        text = f"Avoid {region.words}: all {len(region.trials)} such trials {ways}, as {first.id} did."
+        yield Advice("avoid", text, (replace(region.parameter, distribution=narrow),) if narrow else ())
+
+
+def _about_the_winner(evidence: Evidence) -> list[Advice]:
+    if (winner := evidence.winner) is None or evidence.failed:
         return []
     if outside := [each for each in evidence.outside(winner) if each.name not in evidence.idle]:
         return [] if evidence.stopped_ahead else [*_beyond_the_ranges(winner, outside), *_tied(evidence)]
@@ -126,7 +150,7 @@ def _at_the_edge(evidence: Evidence, winner: Trial, settled: set[str]) -> Iterat
         bound = isinstance(distribution, Range) and is_logarithmic(each) and distribution.at(float(upward))
         if bound and not 0.5 < value / bound < 2:  # a tenth of several decades is no edge
             continue
-        if wider := widened(each, upward, winner.settings["training"]["epochs"]):
+        if (wider := widened(each, upward, winner.settings["training"]["epochs"])) and not is_unseen(evidence, each):
             ends = (min(wider.values), max(wider.values)) if isinstance(wider, Choice) else (wider.low, wider.high)
             text = (
                 f"The best {each.name}, {value_text(value)}, is at the {'upper' if upward else 'lower'} edge "
@@ -144,7 +168,7 @@ def _never_ending(evidence: Evidence, winner: Trial, settled: set[str]) -> Itera
         tried = sorted(position(each, trial.parameters[each.name]) for trial in placed if each.name in trial.parameters)
         upward, at = value > around.centre, position(each, value)
         furthest = max(at, tried[-1]) - at if upward else at - min(at, tried[0])
-        if len(tried) < _LEADERS or value == around.centre or furthest > _EDGE_SHARE:
+        if len(tried) < _LEADERS or value == around.centre or furthest > _EDGE_SHARE or is_unseen(evidence, each):
             continue
         best, way = f"The best {each.name}, {value_text(value)},", "larger" if upward else "smaller"
         if abs(around.reach[upward] - at) < _EDGE_SHARE / 2:
@@ -280,7 +304,10 @@ def _tied(evidence: Evidence) -> Iterator[Advice]:
         seeds = min(2 * confirm.seeds, 100)
         text = f"The finalists {', '.join(each.id for each in tied)} are tied on {counted(confirm.seeds, 'seed')}."
         quickest = min(tied, key=lambda each: each.seconds)
-        text += f" Take the quickest to train, {quickest.id} ({duration(quickest.seconds)}), or confirm on {seeds}."
+        if max(each.seconds for each in tied) > 1.2 * quickest.seconds + 1:
+            text += f" Take the quickest to train, {quickest.id} ({duration(quickest.seconds)}), or confirm on {seeds}."
+        else:
+            text += f" Take any of them, or confirm on {seeds}."
         yield Advice("tied", text, keys={"confirm": {"top": confirm.top, "seeds": seeds}})
 
 

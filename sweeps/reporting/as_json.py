@@ -7,6 +7,7 @@ from typing import Any, get_args
 from sweeps.record.trial import Status, Trial
 from sweeps.reporting import verdict
 from sweeps.reporting.evidence import Evidence
+from sweeps.reporting.fate import fate
 from sweeps.reporting.reports import Reports
 
 
@@ -15,6 +16,7 @@ def trial_as_json(evidence: Evidence, trial: Trial) -> dict[str, Any]:
     return {
         "trial_id": trial.id,
         "status": trial.status,
+        "fate": fate(evidence, trial),
         "score": trial.score,
         "parameters": trial.parameters,
         "metrics": {name: value if math.isfinite(value) else None for name, value in metrics.items()},
@@ -25,7 +27,7 @@ def as_json(reports: Reports) -> dict[str, Any]:
     evidence, standings = reports.evidence, reports.evidence.standings
     counts = Counter(trial.status for trial in standings.ranked)
     return {
-        "winner": evidence.claimed_winner and trial_as_json(evidence, evidence.claimed_winner),
+        "winner": evidence.winner and trial_as_json(evidence, evidence.winner),
         "idle": list(evidence.idle),
         "counts": {status: counts[status] for status in get_args(Status) if counts[status]},
         "notices": evidence.record.launches[-1].notices,

@@ -45,7 +45,7 @@ def shell_line(evidence: Evidence, trial: Trial) -> str:
     if devices == {"cpu"}:  # another number of threads rounds otherwise
         variables = {"OMP_NUM_THREADS": str(max(int(cpus), 1))} | variables
         variables |= {"ACCELERATE_USE_CPU": "true"} if workers > 1 else {}
-    if workers > 1:
+    if workers > 1 and (evidence.file.task or not _command(evidence).launcher):
         if evidence.file.task:
             raise InputError(
                 f"{trial.id} trained on {workers} workers. Train it again with sweeps run --replay {trial.id}."

@@ -4,29 +4,22 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from sweeps.collectors.outcome import Outcome
 from sweeps.collectors.results import Results
 from sweeps.collectors.tables import scoring_metrics
 from sweeps.record.state import Record
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
-from sweeps.reporting.idle import idle_parameters
-from sweeps.reporting.noise import looks_like_noise
-from sweeps.scheduling.standings import Standings
+from sweeps.scheduling.positions import untrained_reports
 from sweeps.spec.distributions import Around, Choice, Range, is_number
-from sweeps.spec.reading.document import Document
-from sweeps.spec.space.parameters import read_space
 from sweeps.spec.space.search_space import Parameter
 from sweeps.spec.space.values import meaning
 
 
-class Evidence:
+class Evidence(Outcome):
     def __init__(self, record: Record, folder: Folder) -> None:
-        self.record, self.folder, self.sweep = record, folder, record.launches[-1].sweep
-        self.launch, self.file = record.launches[-1], record.launches[-1].file
-        self.metric, self.objectives = self.file.metric, self.file.objectives
-        self.space = read_space(Document(self.sweep, "the record"), self.file.parameters, router=None)
-        self.standings = Standings.of(record, self.file)
-        self.results = Results(record, folder)
+        super().__init__(record)
+        self.folder, self.results = folder, Results(self, folder)
 
     @property
     def finished(self) -> bool:
@@ -39,58 +32,20 @@ class Evidence:
         return "paused" if trial.paused and not self.finished else trial.status
 
     def planned_epochs(self, trial: Trial) -> int | None:
-        """None where the task decides for itself how long it trains."""
-        return trial.settings["training"]["epochs"] if trial.runner.follows_training else None
+        """For a loop of the task's own, the reports that it would give at its pace so far. None if that is unknown."""
+        if trial.runner.follows_training:
+            return int(trial.settings["training"]["epochs"])
+        if trial.status == "completed" or not trial.epochs or not (share := trial.epochs[-1].share):
+            return None
+        lead = untrained_reports(trial.facts, trial.epochs[0])
+        return lead + round((len(trial.epochs) - lead) / share) or None
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {trial.id: place for place, trial in enumerate(self.standings.ranked, 1)}
 
     def scoring_metrics(self, trial: Trial) -> dict[str, float]:
         return scoring_metrics(trial, self.standings)
-
-    @cached_property
-    def scored(self) -> list[Trial]:
-        """The trials that ended with a score, the best first."""
-        return [trial for trial in self.standings.ranked if trial.finished and trial.score is not None]
-
-    @cached_property
-    def nothing_mattered(self) -> bool:
-        """Whether trials of different settings all gave the very same curve, as far as each of them went."""
-        names = [each.name for each in self.objectives.all]
-        curves = [[repr([*map(epoch.given.get, names)]) for epoch in trial.epochs] for trial in self.scored]
-        longest = max(curves, key=len, default=[])
-        completed = {
-            (len(trial.epochs), trial.costs, trial.breach) for trial in self.scored if trial.status == "completed"
-        }
-        settings = {repr(trial.parameters) for trial in self.scored}
-        all_scored = len(self.scored) == sum(trial.finished for trial in self.standings.ranked)
-        return (
-            all_scored
-            and len(settings) > 1 >= len(completed)
-            and all(curve == longest[: len(curve)] for curve in curves)
-        )
-
-    @cached_property
-    def idle(self) -> dict[str, str]:
-        """The swept parameters that changed nothing, each with a sentence that says how that is known."""
-        return dict(idle_parameters(self.space, self.scored))
-
-    @property
-    def tuned_names(self) -> list[str]:
-        """Those for which the winner's value means something."""
-        return [name for name in self.swept_names if name not in self.idle]
-
-    @cached_property
-    def is_noise(self) -> bool:
-        return looks_like_noise(
-            [[epoch.given.get(self.metric.name) for epoch in trial.epochs] for trial in self.scored]
-        )
-
-    @property
-    def claimed_winner(self) -> Trial | None:
-        """The first of the ranking, unless the evidence says nothing for it."""
-        return (
-            None
-            if self.nothing_mattered or self.is_noise or (self.idle and not self.tuned_names)
-            else self.standings.winner
-        )
 
     @property
     def stopped_ahead(self) -> list[Trial]:
@@ -118,10 +73,6 @@ class Evidence:
     def outside(self, trial: Trial) -> list[Parameter]:
         given = (parameter for parameter in self.space.swept if parameter.name in trial.parameters)
         return [each for each in given if not each.distribution.holds(trial.parameters[each.name])]
-
-    @property
-    def swept_names(self) -> list[str]:
-        return [parameter.name for parameter in self.space.swept]
 
     @property
     def follows_training(self) -> bool:

@@ -4,10 +4,12 @@ The model is the search's own Gaussian process. It is asked about evenly spread 
 on where an adaptive search crowded its trials.
 """
 
+import contextlib
+import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ _NARROWEST = 0.25  # of its range, which the trials must span in some parameter
 _LEAST_ODDS, _SMOOTHNESS, _NOISES = 5, 0.35, (0.1, 0.3, 0.6)
 _WORTH_KEEPING = 20  # times as likely
 _DRAWS, _STEPS, _ANCHORS = 256, 41, 6
+_FEWEST_ALIKE = 3  # trials with one value of a list, for it to get a range of its own
 _FAILED = ("failed", "out_of_memory")
 _GOOD = 0.1  # of the way from the best score to a typical one
 
@@ -42,6 +45,8 @@ class Effect:
     """Its total Sobol index, as a share of the sum of all."""
     good: list[Any]
     """The good values of a list of names, and otherwise the lowest and the highest good one."""
+    by_choice: dict[str, list[Any]]
+    """Where the good range depends on another parameter's value: a range for each, under words such as `solver sgd`."""
 
     @property
     def is_seen(self) -> bool:
@@ -50,13 +55,25 @@ class Effect:
 
     @property
     def good_text(self) -> str:
-        texts = list(dict.fromkeys(map(value_text, self.good)))
+        if self.by_choice:
+            return "; ".join(f"{self._listed(good)} with {choice}" for choice, good in self.by_choice.items())
         condition = " and ".join(
             f"{name} {' or '.join(map(value_text, of))}" for name, of in self.parameter.when.items()
         )
-        return (" to " if is_numeric(self.parameter) else ", ").join(texts) + f" (with {condition})" * bool(condition)
+        return self._listed(self.good) + f" (with {condition})" * bool(condition)
+
+    def _listed(self, values: list[Any]) -> str:
+        return (" to " if is_numeric(self.parameter) else ", ").join(dict.fromkeys(map(value_text, values)))
 
 
+def is_unseen(evidence: Evidence, parameter: Parameter) -> bool:
+    """Whether the page says that it shows no effect."""
+    with contextlib.suppress(CannotTell):
+        return any(each.parameter.name == parameter.name and not each.is_seen for each in effects(evidence))
+    return False
+
+
+@lru_cache(1)
 def effects(evidence: Evidence) -> list[Effect]:
     """The most important first. Raises CannotTell."""
     if not evidence.space.swept:
@@ -64,7 +81,7 @@ def effects(evidence: Evidence) -> list[Effect]:
     model = _Model(evidence)
     indices = model.total_indices()
     found = [
-        Effect(parameter, float(indices[column] / indices.sum()), model.good_values(column))
+        Effect(parameter, float(indices[column] / indices.sum()), model.good_values(column), model.by_choice(column))
         for column, parameter in enumerate(evidence.space.swept)
         if np.ptp(model.draws[:, column])
     ]
@@ -154,10 +171,26 @@ class _Model:
         changed = (self._predicted(np.where(columns == column, second, first))[0] for column in columns)
         return np.array([np.mean((after - before) ** 2) for after in changed]) + 1e-12
 
-    def good_values(self, column: int) -> list[Any]:
+    def _applying(self, column: int) -> list[int]:
+        name = self._evidence.space.swept[column].name
+        return [number for number, trial in enumerate(self._trials) if name in trial.parameters]
+
+    def by_choice(self, column: int) -> dict[str, list[Any]]:
+        """By the first list of names for which two values have ranges that do not meet."""
+        swept = self._evidence.space.swept
+        for choice in (each for each in swept if not is_numeric(each) and is_numeric(swept[column])):
+            groups = defaultdict(list)
+            for number in self._applying(column):
+                if choice.name in (values := self._trials[number].parameters):
+                    groups[f"{choice.name} {value_text(values[choice.name])}"].append(number)
+            good = {words: self.good_values(column, own) for words, own in groups.items() if len(own) >= _FEWEST_ALIKE}
+            if any(first[1] < second[0] for first, second in itertools.permutations(good.values(), 2)):
+                return good
+        return {}
+
+    def good_values(self, column: int, among: list[int] | None = None) -> list[Any]:
         """Those that may score about as well as the best, beside the other values of one of the best trials."""
-        parameter = self._evidence.space.swept[column]
-        applying = [number for number, trial in enumerate(self._trials) if parameter.name in trial.parameters]
+        parameter, applying = self._evidence.space.swept[column], among or self._applying(column)
         usable = self.draws[[number for number in applying if _is_usable(self._trials[number])] or applying]
         anchors = usable[np.argsort(self._predicted(usable)[0])[:_ANCHORS]]
         steps = self._encoding.steps(column, _STEPS, self.draws[applying, column])

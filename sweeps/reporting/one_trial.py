@@ -10,6 +10,7 @@ from sweeps.errors import InputError, StorageError
 from sweeps.record.storage import Folder
 from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence
+from sweeps.reporting.fate import fate
 from sweeps.reporting.sweep_files import replay_file
 from sweeps.spec.checking import read_draft
 from sweeps.spec.reading.document import FUNCTIONS
@@ -69,10 +70,14 @@ def trial_text(evidence: Evidence, trial: Trial) -> str:
     scored = trial.scoring_epoch if trial.score is not None else None
     score = f", {trial.metric.name} {number(trial.score)} at {trial.moment_of(scored)}" if scored else ""
     settings = trial.parameters | {"seed": trial.settings["seed"]}
-    names = list(dict.fromkeys(name for epoch in trial.epochs for name in epoch.metrics if name != "lr"))
+    names = list(dict.fromkeys(name for epoch in trial.epochs for name in epoch.metrics if name not in ("lr", "epoch")))
     origin = origin_text(trial)
     curve = [
-        [f"{trial.epoch_at(each.number):g}", number(each.lr), *(number(each.metrics.get(name)) for name in names)]
+        [
+            f"{each.metrics.get('epoch', trial.epoch_at(each.number)):g}",
+            number(each.lr),
+            *(number(each.metrics.get(name)) for name in names),
+        ]
         + [each.place] * bool(origin)
         for each in trial.epochs
     ]
@@ -84,6 +89,7 @@ def trial_text(evidence: Evidence, trial: Trial) -> str:
     ]
     sections = [
         [printable(f"{trial.id}{' (baseline)' * trial.is_baseline}: {evidence.status(trial)}{score}")]
+        + [printable(fate(evidence, trial))]
         + [f"It trained for {duration(trial.seconds)}."] * bool(trial.epochs),
         [printable(f"{name} = {exact_text(value)}") for name, value in settings.items()],
         [printable(origin)] * bool(origin) + aligned([["epoch", "lr", *names, *["from"] * bool(origin)], *curve])

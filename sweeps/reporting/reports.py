@@ -43,9 +43,9 @@ def _lost_own_files(folder: Folder, trial: Trial, file: SweepFile) -> bool:
 
 
 def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
-    destination, evidence = ReportFolder(source, target, record), Evidence(record, source)
+    destination, evidence = ReportFolder.of(source, target, record), Evidence(record, source)
     results, winner, advice = evidence.results, evidence.standings.winner, with_caveats(evidence, advise(evidence))
-    weights, gaps, refit = None, [], evidence.standings.refit
+    weights, gaps, refit, named = None, [], evidence.standings.refit, evidence.winner
     if winner and needs_export(winner):
         if (weights := read_export(source, winner)) is None:
             gaps.append(
@@ -75,7 +75,13 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
             "train it again."
         )
     elif winner and results.best_dir and source.list(own := f"{TRIAL_DIRS}/{winner.id}"):
-        gaps.append(f"The winner's own files are in {source.show(own)}.")
+        whose = "The winner's own files" if named else f"The files of {winner.id}"
+        gaps.append(f"{whose} are in {source.show(own)}.")
+        if (scored := winner.scoring_epoch) and scored is not winner.epochs[-1] and not winner.facts.get("kept"):
+            last = winner.moment_of(winner.epochs[-1])
+            gaps.append(f"Its score is from {winner.moment_of(scored)}, and a model that it saved last is from {last}.")
+    if weights and winner and not named:
+        gaps.append(f"best.pt holds the model of {winner.id}, which is no better than the others.")
     if size := evidence.checkpoint_bytes:
         gaps.append(f"A checkpoint takes up to {size_text(size)}. A running or paused trial keeps two, beside its own.")
     makers = {
@@ -84,8 +90,8 @@ def write_reports(record: Record, source: Folder, target: Folder) -> Reports:
         "runs.csv": lambda: to_csv(results.runs) if evidence.file.average_over else None,
         "workers.csv": lambda: to_csv(results.workers),
         "confirmation.csv": lambda: to_csv(results.confirmation) if evidence.standings.finalists else None,
-        "best.yaml": lambda: replay_file(evidence, winner, folder=target) if winner else None,
-        **{name: lambda: trial_config(evidence, winner) if winner else None for name in best_configs([evidence.file])},
+        "best.yaml": lambda: replay_file(evidence, named, folder=target) if named else None,
+        **{name: lambda: trial_config(evidence, named) if named else None for name in best_configs([evidence.file])},
         "best.pt": lambda: weights,
         "refit.pt": lambda: read_export(source, refit) if refit else None,
         "next.yaml": lambda: next_file(evidence, advice, target),

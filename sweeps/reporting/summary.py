@@ -22,7 +22,7 @@ def _ranking(evidence: Evidence) -> list[str]:
     for trial in shown:
         scored = trial.scoring_epoch if trial.score is not None else None
         epoch = f"{f'{trial.epoch_at(scored.number):g}' if scored else '-'}/{trial.epochs_run:g}"
-        if not trial.finished:  # how far it has come
+        if trial.status in ("stopped", "interrupted"):  # how far it has come
             epoch = f"{trial.epochs_run:g}/{evidence.planned_epochs(trial) or '?'}"
         values = [value_text(trial.parameters[name]) if name in trial.parameters else "-" for name in names]
         rows.append(

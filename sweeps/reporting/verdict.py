@@ -72,7 +72,7 @@ def _winner_line(evidence: Evidence) -> str:
         return (
             f"No clear winner: {evidence.metric.name} differs no more between trials than from one report to the next."
         )
-    if evidence.claimed_winner is None:
+    if evidence.winner is None:
         return "No winner: the swept values changed nothing."
     settings = settings_text(winner.parameters, evidence.tuned_names)
     score = f"{evidence.metric.name} {number(winner.score)} at {winner.moment_of(winner.scoring_epoch)}"
@@ -116,7 +116,7 @@ def certainty(evidence: Evidence, with_scores: bool = True) -> list[str]:
             f"The tables list {winner.id} first, with {number(winner.score)}, and that may be luck. "
             "Score more examples, train for longer, or widen the ranges."
         ]
-    if evidence.claimed_winner is None:
+    if evidence.winner is None:
         return [*evidence.idle.values(), f"The tables list {winner.id} first only by chance."]
     lines = [*evidence.idle.values(), *_kept(evidence), *_doubts(evidence), *_ties(evidence)]
     if winner.scoring_epoch:

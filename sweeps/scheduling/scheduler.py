@@ -225,6 +225,13 @@ class Scheduler:
         for trial_id in self._promotion.paused:
             self.on_pruned(trial_id)
 
+    def places_at_rungs(self) -> dict[str, dict[str, Any]]:
+        """Of the trials that a rung has stopped."""
+        rungs = ((each, list(self._sweep.rungs(self.specs[each.id]))) for each in self.ranked if "rung" in each.ending)
+        return self._stopper.accounts(
+            {trial.id: own.index(trial.ending["rung"]) for trial, own in rungs if trial.ending["rung"] in own}
+        )
+
     def least_promising(self, among: Container[str], beyond: int) -> list[Trial]:
         paused = [each for name, each in self._promotion.paused.items() if name in among]
         return [trial.trial for trial in self._promotion.ranked(paused)[beyond:]] if len(paused) > beyond else []

@@ -185,6 +185,9 @@ class Standings:
         ranked = sorted((averaged(each, record, file) for each in record.members.values()), key=rank_key)
         confirmed = _confirmed(record, ranked, file) if file.confirm else []
         leaders = {each.trial.id: each.trial for each in confirmed if not each.trial.breach}
+        last = max((ranked.index(each) for each in leaders.values() if not each.is_baseline), default=len(ranked))
+        for baseline in (each for each in ranked[last:] if each.is_baseline and each in list(leaders.values())[1:]):
+            del leaders[baseline.id]  # it had reruns only for comparison, and keeps its place by score
         ranked = [*leaders.values(), *(trial for trial in ranked if trial.id not in leaders)]
         winner = ranked[0] if contenders(ranked[:1]) else None
         refit = record.trials.get(refit_id(winner, file)) if winner and file.refit else None

@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections import defaultdict
+from typing import Any
 
 from sweeps.spec.objectives import Standing, dominates
 
@@ -78,6 +79,22 @@ class EarlyStopper:
         """How many of its like are ahead of it at a rung, and how many there are."""
         rung = self._rung_of[trial_id, number]
         return rung.ahead_of(trial_id), len(rung.entries)
+
+    def accounts(self, stopped_at: dict[str, int]) -> dict[str, dict[str, Any]]:
+        """For the record: each trial's place at the rung of that number. Costs are the first objective's badness."""
+        leaders = {
+            rung: min(rung.entries, key=rung.entries.__getitem__) for rung in self._rungs.values() if rung.entries
+        }
+        found = {}
+        for name, number in stopped_at.items():
+            if rung := self._rung_of.get((name, number)):
+                costs = (rung.entries[each][1:][0] for each in (name, leaders[rung]))
+                found[name] = {"rung": number + 1, "place": rung.ahead_of(name) + 1, "of": len(rung.entries)} | {
+                    "leader": leaders[rung],
+                    "costs": [cost if math.isfinite(cost) else None for cost in costs],
+                    "warming": rung is self._rungs.get((number, True)),
+                }
+        return found
 
     def count(self, number: int) -> int:
         return len(self._rungs[number, False].entries) + len(self._rungs[number, True].entries)

@@ -173,7 +173,8 @@ class Resources(Block):
     start_method: Annotated[Literal["auto", "fork", "spawn"], one_of("auto", "fork", "spawn")] = "auto"
     """How a trial's process starts: as a fork of a warm template, or as a new interpreter."""
     node_timeout: Duration = 900.0
-    """How long to wait for nodes or GPUs that can hold a trial, in seconds or as a duration such as `15m`."""
+    """How long to wait for nodes or GPUs that can hold a trial, in seconds or as a duration such as `15m`. Under
+    `--listen` there is no limit unless you give one."""
     shared_data_mb: Positive = 4000.0
     """The most that shared examples take on a node."""
 
@@ -215,7 +216,7 @@ class SweepFile(Block):
     metrics: Annotated[list[Metric] | None, AfterValidator(two_to_four)] = None
     """Two to four objectives, in place of `metric`. The first chooses each trial's epoch and names the winner."""
     method: Annotated[Method, one_of(*METHODS, bayesian="bayes")] | None = None
-    """How settings are chosen. The default is `grid` if every parameter is discrete, and else `sobol`."""
+    """How settings are chosen. The default is `bayes` with `around`, `grid` if all is discrete, and else `sobol`."""
     sampler: OptunaSampler | None = None
     """The sampler of `method: optuna`, which it implies."""
     run_cap: Annotated[int, Field(ge=1, le=MOST_TRIALS), Numeric] | None = None
@@ -237,7 +238,8 @@ class SweepFile(Block):
     enqueue: Annotated[list[dict[str, Any]], BeforeValidator(_as_list)] = []  # noqa: RUF012
     """Settings to try first. What one leaves out is drawn."""
     warm_start: Annotated[list[str], BeforeValidator(_as_list)] = []  # noqa: RUF012
-    """Results folders or URIs. The best three settings of each that fit this space are enqueued."""
+    """Results folders or URIs. The best three settings of each are enqueued. With `around` only the best is, and the
+    first of those becomes the centre."""
     average_over: OpenBlock = {}  # noqa: RUF012
     """Lists of values, such as folds or seeds. A setting is trained once for each, and scored by the mean."""
     require: Annotated[list[Annotated[str, AfterValidator(_limit)]], BeforeValidator(_as_list)] = []  # noqa: RUF012

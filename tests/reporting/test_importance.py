@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.importance import PLANTED, SEARCHES, measure, sweep_of
+from benchmarks.importance import PLANTED, SEARCHES, measure, sweep_of, tells_apart
 from sweeps import run_sweep
 from sweeps.collectors.results import read_record
 from sweeps.record.storage import Folder
@@ -17,6 +17,10 @@ from sweeps.reporting.importance import CannotTell, effects
 def test_the_planted_parameter_comes_first_with_a_range_that_holds_its_optimum(name, search):
     found = measure(name, search, 40, seed=99)
     assert found.pop("width") <= 0.7 and all(found.values())
+
+
+def test_a_rate_that_depends_on_the_solver_has_a_range_for_each():
+    assert tells_apart("sobol", 40, seed=99)
 
 
 @pytest.mark.parametrize(

@@ -38,26 +38,28 @@ TASK = """
                 time.sleep(0.05)
         return blobs.compute_loss(model, batch)
 """
-# On each port, this asks for the cluster's nodes as Ray's own client does, and for a page, with no token.
+# On each port, with no token, this calls a method of each of Ray's services, and asks for a runtime environment.
 KNOCK = """
-    import grpc, json, socket, sys
-    from ray.core.generated import core_worker_pb2, gcs_service_pb2, node_manager_pb2, object_manager_pb2
+    import contextlib, grpc, http.client, json, sys
+    from ray.core.generated import core_worker_pb2, gcs_service_pb2, node_manager_pb2
 
-    services = [each for module in (gcs_service_pb2, node_manager_pb2, core_worker_pb2, object_manager_pb2)
-                for each in module.DESCRIPTOR.services_by_name.values()]
+    modules = gcs_service_pb2, node_manager_pb2, core_worker_pb2
+    services = [each for module in modules for each in module.DESCRIPTOR.services_by_name.values()]
+    methods = [f"/{each.full_name}/{each.methods[0].name}" for each in services] + ["/ray.rpc.ObjectManagerService/Pull"]
     for host, port, name in json.loads(sys.argv[1]):
-        channel, codes = grpc.insecure_channel(f"{host}:{port}"), set()
-        for service in services:
+        channel, answers = grpc.insecure_channel(f"{host}:{port}"), set()
+        for method in methods:
             try:
-                channel.unary_unary(f"/{service.full_name}/{service.methods[0].name}")(b"", timeout=1)
-                codes.add(f"served {service.name}")
+                channel.unary_unary(method)(b"", timeout=1)
+                answers.add(f"served {method}")
             except grpc.RpcError as error:
-                codes.add(error.code().name)
+                answers.add(error.code().name)
                 if error.code().name in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
                     break
-        with socket.create_connection((host, port), 2) as sock:
-            sock.sendall(b"GET / HTTP/1.0\\r\\n\\r\\n")
-            print(json.dumps([name, sorted(codes), sock.recv(5) == b"HTTP/"]))
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            (client := http.client.HTTPConnection(host, port, timeout=1)).request("POST", "/get_or_create_runtime_env")
+            answers.add(f"HTTP {client.getresponse().status}")
+        print(json.dumps([name, sorted(answers)]))
 """
 
 
@@ -135,7 +137,7 @@ def test_a_trial_spans_two_lenders_and_no_port_serves_a_stranger(hosts):
     lenders = [lend(hosts, SECOND, "a"), lend(hosts, HEAD, "b")]
     wait_until(Path("on-a").exists, driver, 180)
     ports = [
-        (host, each, " ".join(process.cmdline())[:200])
+        (host, each, " ".join(process.cmdline()).strip()[:120])
         for host, launch in zip((HEAD, SECOND, HEAD), (driver, *lenders), strict=True)
         for process in launch.processes()
         for each in listening(process)
@@ -143,8 +145,9 @@ def test_a_trial_spans_two_lenders_and_no_port_serves_a_stranger(hosts):
     answers = finish(hosts.launch(THIRD, sys.executable, write("knock.py", KNOCK), json.dumps(ports))).stdout
     print(answers)
     answers = list(map(json.loads, answers.splitlines()))
-    assert any("UNAUTHENTICATED" in codes for _, codes, _ in answers)
-    assert not [(name, codes) for name, codes, is_http in answers if is_http or "served" in str(codes)]
+    refusals = {"UNAUTHENTICATED", "UNIMPLEMENTED", "UNAVAILABLE", "DEADLINE_EXCEEDED", "HTTP 401", "HTTP 403"}
+    assert not [(name, codes) for name, codes in answers if set(codes) - refusals]
+    assert all("UNAUTHENTICATED" in codes for name, codes in answers if "raylet" in name or "gcs_server" in name)
     hold.unlink()
     finish(driver)
     assert set(check_curves(1).workers.node) == {HEAD, SECOND}

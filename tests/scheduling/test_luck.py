@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from sweeps import run_sweep
+from sweeps.collectors.noise import looks_like_noise
 from sweeps.errors import InputError
-from sweeps.reporting.noise import looks_like_noise
 from tests.helpers import BLOBS, BOWL, events, report, write
 from tests.scheduling.test_pausing import OUT, RATE, SWEEP, on_slots, steps
 from tests.trainables.support import blobs_module, curve, task_of, train

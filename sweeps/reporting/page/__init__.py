@@ -22,7 +22,7 @@ from sweeps.reporting.remarks import remarks
 from sweeps.spec.distributions import is_number
 from sweeps.wording import number, value_text
 
-_SCRIPTS = ("model", "plotting", "curves", "scatter", "parallel", "tables", "filters", "trial", "main", "live")
+_SCRIPTS = ("model", "plotting", "curves", "scatter", "parallel", "tables", "filters", "trial", "fixed", "main", "live")
 _MOST_ROWS = 200
 _LONGEST_CELL = 200
 _PERFORMANCE = [
@@ -76,21 +76,35 @@ def _importance(evidence: Evidence) -> list[Effect] | str:
         return f"This sweep can't tell what matters: {reason}."
 
 
+def render(template: str, scripts: tuple[str, ...], **values: Any) -> bytes:
+    assets = files(__name__)
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    page = environment.from_string((assets / template).read_text("utf-8")).render(
+        style=(assets / "report.css").read_text("utf-8"),
+        script="\n".join((assets / f"{name}.js").read_text("utf-8") for name in scripts),
+        plotly=get_plotlyjs(),
+        **values,
+    )
+    return page.encode(errors="backslashreplace")
+
+
 def render_page(evidence: Evidence, advice: list[Advice]) -> bytes:
-    results, assets = evidence.results, files(__name__)
+    results = evidence.results
     plots = [
         costs.throughput_by_batch_size(evidence),
         costs.best_by_compute(evidence),
         costs.timeline(evidence),
         costs.time_account(evidence),
     ]
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    page = environment.from_string((assets / "report.html.j2").read_text("utf-8")).render(
+    return render(
+        "report.html.j2",
+        _SCRIPTS,
         name=evidence.file.name,
-        has_winner=evidence.standings.winner is not None,
+        has_winner=evidence.winner is not None,
+        lenders=evidence.launch.lenders,
         tally=verdict.tally(evidence),
         headline=verdict.headline(evidence),
         outlook=outlook(evidence),
@@ -109,8 +123,4 @@ def render_page(evidence: Evidence, advice: list[Advice]) -> bytes:
         performance=Table.of(_performance(evidence)),
         nodes=Table.of(results.nodes),
         plots=plots,
-        style=(assets / "report.css").read_text("utf-8"),
-        script="\n".join((assets / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
-        plotly=get_plotlyjs(),
     )
-    return page.encode(errors="backslashreplace")

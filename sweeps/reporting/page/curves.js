@@ -11,7 +11,7 @@ function trainingTwin(name) {
 
 // Many curves as one trace, with a gap after each.
 function curveTrace(group, name, every = 1) {
-  const trace = { x: [], y: [], customdata: [], text: [], hovertemplate: "%{text}<br>epoch %{x}: %{y}<extra></extra>" };
+  const trace = { x: [], y: [], customdata: [], text: [], hovertemplate: `%{text}<br>${label(data.unit).replaceAll("%", "&#37;")} %{x}: %{y}<extra></extra>` };
   const add = (x, y, trial) => [trace.x.push(x), trace.y.push(y), trace.customdata.push(trial.id), trace.text.push(trial.shownAs)];
   for (const trial of group) {
     trial.shownAs ??= `${label(title(trial), 60)} ${trial.status}`;
@@ -40,8 +40,8 @@ function curvesPlot(highlighted, others, name, twin) {
   }
   const values = traces.flatMap((trace) => trace.y);
   const log = !(name === data.metric && data.maximize) && isWideApart(values);
-  const short = [...highlighted, ...others].every((trial) => trial.epochs.length <= 12 && trial.epochs.every(Number.isInteger));
-  const xaxis = { title: { text: "epoch" }, ...(short ? { dtick: 1 } : {}) };
+  const short = [...highlighted, ...others].every((trial) => trial.epochs.every((each) => Number.isInteger(each) && each <= 12));
+  const xaxis = { title: { text: label(data.unit, 60) }, ...(short ? { dtick: 1 } : {}) };
   const remarks = [
     twin && `Dotted lines are ${twin}.`,
     highlighted.some((trial) => trial.pauses.length) && "A square marks a pause.",

@@ -1,18 +1,6 @@
-// The plots of the whole sweep, and what the browser's own events ask for.
-
-for (const source of document.querySelectorAll(".plot + script")) {
-  lazily(source.parentElement, () => {
-    const { traces, layout } = JSON.parse(source.textContent);
-    draw(source.previousElementSibling, traces, layout);
-  });
-}
-
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => update());
+// What the address and printing ask for.
 
 addEventListener("hashchange", () => update(stateInAddress()));
-
-let width = innerWidth;
-addEventListener("resize", () => innerWidth !== width && ((width = innerWidth), update()));
 
 addEventListener("beforeprint", () => {
   document.documentElement.classList.add("printing");

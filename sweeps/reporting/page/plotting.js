@@ -46,6 +46,8 @@ const coordinate = (column, value) => (column.numeric ? value : column.choices.i
 
 function axisOf(column, values) {
   const axis = { title: { text: label(column.name, 60) }, type: column.log ? "log" : "linear" };
+  const [low, high] = ends(values);
+  if (column.whole && !column.choices && !column.log && high - low < 10) return { ...axis, dtick: 1 };
   if (!column.choices) return column.log ? { ...axis, ...logTicks(values) } : axis;
   const range = column.numeric ? {} : { range: [-0.5, column.choices.length - 0.5] };
   return { ...axis, ...range, tickvals: column.choices.map((each) => coordinate(column, each)), ticktext: column.choices.map((each) => label(each)) };

@@ -1,6 +1,9 @@
 """The trials as the page's script gets them. Users' names are values, never keys."""
 
+import contextlib
 import math
+import re
+import shlex
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -8,15 +11,21 @@ from typing import Any
 
 from sweeps.collectors.tables import metric_names, workers_of
 from sweeps.collectors.timing import CLOCKS
+from sweeps.errors import InputError
 from sweeps.record.trial import Epoch, Trial
+from sweeps.reporting.by_hand import shell_line
 from sweeps.reporting.evidence import Evidence, is_logarithmic, is_numeric
+from sweeps.reporting.fate import fate
 from sweeps.reporting.one_trial import end_of_log, origin_text, replay_command
 from sweeps.reporting.plots.style import Json, short
 from sweeps.spec.distributions import Choice, is_number
+from sweeps.spec.task.yaml_text import flow
 from sweeps.wording import duration, exact_text, value_text
+from trainables.config.fields import as_switch
 
 _MOST_TRIALS, _MOST_VALUES, _MOST_CHOICES = 5000, 700_000, 12
 _LOG_CHARACTERS, _MOST_REMOTE_LOGS = 1_500_000, 100
+_COMMAND_CHARACTERS, _MOST_COMMANDS = 300_000, 50
 _LONGEST_TEXT, _MOST_POINTS = 4000, 2000
 
 
@@ -37,11 +46,12 @@ def page_data(evidence: Evidence) -> Json:
     others, logs = defaultdict[str | None, list[Trial]](list), _logs(evidence, trials)
     for each in evidence.record.trials.values():
         others[each.confirms].append(each)
-    places = {each.id: place for place, each in enumerate(ranked, 1)}
+    commands = _commands(evidence, trials)
     return {
         "live": evidence.record.is_live,
         "written": time.time() if evidence.record.is_live else None,
         "metric": evidence.metric.name,
+        "unit": evidence.metric.step or "epoch",
         "maximize": evidence.objectives.maximize,
         "objectives": [{"name": each.name, "maximize": each.goal == "maximize"} for each in evidence.objectives.all],
         "parameters": parameters,
@@ -51,11 +61,13 @@ def page_data(evidence: Evidence) -> Json:
         "omitted": len(ranked) - len(trials),
         "limits": [vars(limit) for limit in evidence.file.limits],
         "fixed": [[name, value_text(value)] for name, value in evidence.file.training.items()],
+        "results": shlex.quote(evidence.folder.absolute),
         "logs": evidence.folder.show("logs/trials"),
         "trials": [
             _trial(evidence, each, curves, every)
             | {
-                "rank": places[each.id],
+                "rank": evidence.places[each.id],
+                "command": commands.get(each.id),
                 "values": [_value(each, parameter) for parameter in parameters],
                 "metrics": [short(own.get(name)) for name in metrics],
                 "runs": [_run(evidence, run, every) for run in [evidence.record.trials[each.id], *others[each.id]]]
@@ -83,6 +95,7 @@ def _parameter(evidence: Evidence, name: str, trials: list[Trial]) -> Json:
         "log": bool(
             numeric and known and is_numeric(known) and known.swept and is_logarithmic(known) and min(values or [1]) > 0
         ),
+        "whole": numeric and all(isinstance(each, int) for each in values),
         "choices": values if is_listed else None,
     }
 
@@ -105,7 +118,7 @@ def _shown(trial: Trial, every: int) -> list[Epoch]:
 def _curves(trial: Trial, names: list[str], every: int) -> Json:
     epochs = _shown(trial, every)
     return {
-        "epochs": [short(trial.epoch_at(epoch.number)) for epoch in epochs],
+        "epochs": [short(trial.position_of(epoch)) for epoch in epochs],
         "curves": [
             [short(epoch.metrics.get(name, epoch.lr if name == "lr" else None)) for epoch in epochs] for name in names
         ],
@@ -134,7 +147,7 @@ def _trial(evidence: Evidence, trial: Trial, curves: list[str], every: int) -> J
     about = {
         "id": trial.id,
         "status": evidence.status(trial),
-        "winner": trial is evidence.claimed_winner,
+        "winner": trial is evidence.winner,
         "onFront": trial in evidence.standings.front,
         "baseline": trial.is_baseline,
         "kept": trial.predates_edit,
@@ -145,7 +158,12 @@ def _trial(evidence: Evidence, trial: Trial, curves: list[str], every: int) -> J
         "bestEpoch": short(trial.epoch_at(scored.number)) if scored else None,
         "epochsRun": short(trial.epochs_run),
         "epochsPlanned": evidence.planned_epochs(trial),
-        "pauses": [short(trial.epoch_at(step)) for step in trial.pauses],
+        "pauses": [
+            short(trial.position_of(trial.epochs[step - 1])) for step in trial.pauses if 0 < step <= len(trial.epochs)
+        ],
+        "scoredAt": trial.moment_of(scored) if scored else None,
+        "fate": fate(evidence, trial)[:_LONGEST_TEXT],
+        "yaml": "".join(f"{_key(name)}: {flow(value)}\n" for name, value in trial.parameters.items())[:_LONGEST_TEXT],
         "seconds": short(trial.seconds) if trial.epochs else None,
         "time": ", ".join(f"{part} {duration(seconds)}" for part, seconds in clocks.items() if seconds >= 0.005),
         "workers": [f"{each.node} ({each.device})" for each in workers],
@@ -155,6 +173,21 @@ def _trial(evidence: Evidence, trial: Trial, curves: list[str], every: int) -> J
         "replay": replay_command(evidence, trial),
     }
     return about | _curves(trial, curves, every)
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII) and as_switch(name) is None else flow(name)
+
+
+def _commands(evidence: Evidence, trials: list[Trial]) -> dict[str, str]:
+    """By rank, while there is room."""
+    commands, room = {}, _COMMAND_CHARACTERS
+    for trial in trials[:_MOST_COMMANDS]:
+        with contextlib.suppress(InputError):  # no line trains it
+            if (room := room - len(line := shell_line(evidence, trial))) < 0:
+                break
+            commands[trial.id] = line
+    return commands
 
 
 def _logs(evidence: Evidence, trials: list[Trial]) -> dict[str, str]:

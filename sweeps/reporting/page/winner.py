@@ -17,7 +17,7 @@ class WinnerTable:
 
 
 def winner_table(evidence: Evidence) -> WinnerTable | None:
-    if (winner := evidence.claimed_winner) is None:
+    if (winner := evidence.winner) is None:
         return None
     baseline, name = baseline_of(evidence), evidence.metric.name
     trials = [winner, *([baseline] if baseline and baseline is not winner else [])]

@@ -5,6 +5,7 @@ from statistics import median
 
 from sweeps.collectors.tables import workers_of
 from sweeps.collectors.timing import launches_that_count
+from sweeps.record.trial import Trial
 from sweeps.reporting.evidence import Evidence
 from sweeps.reporting.plots import style
 from sweeps.reporting.plots.style import Json, Plot, short, too_few
@@ -47,23 +48,23 @@ def throughput_by_batch_size(evidence: Evidence) -> Plot:
     return Plot(title, "The median trial. Where the line flattens, a larger batch saves no more time.", traces, layout)
 
 
+def improvements(evidence: Evidence) -> tuple[float, list[tuple[float, Trial]]]:
+    """The worker-seconds of the whole search, and each trial that was the best so far, with those spent by then."""
+    spent, steps = 0.0, list[tuple[float, Trial]]()
+    trials = (each for each in evidence.standings.ranked if each.attempts)
+    for trial in sorted(trials, key=lambda each: each.attempts[-1].ended or 0):
+        spent += trial.seconds * trial.resources[0]
+        counts = trial.finished and trial.score is not None and not trial.breach
+        if counts and (not steps or evidence.badness(trial) < evidence.badness(steps[-1][1])):
+            steps.append((spent, trial))
+    return spent, steps
+
+
 def best_by_compute(evidence: Evidence) -> Plot:
     title = "Best score against compute"
     if len(evidence.scored) < 2 or evidence.standings.winner is None:
         return too_few(title, "a winner, and 2 trials with a score")
-    spent, steps, best = 0.0, [], None
-    for trial in sorted(
-        (each for each in evidence.standings.ranked if each.attempts), key=lambda each: each.attempts[-1].ended or 0
-    ):
-        spent += trial.seconds * trial.resources[0]
-        if (
-            trial.finished
-            and trial.score is not None
-            and not trial.breach
-            and (best is None or evidence.badness(trial) < evidence.badness(best))
-        ):
-            best = trial
-            steps.append((spent, trial))
+    spent, steps = improvements(evidence)
     line = {
         "x": [*(short(at) for at, _ in steps), short(spent)],
         "y": [*(short(trial.score) for _, trial in steps), short(steps[-1][1].score)],
@@ -101,7 +102,7 @@ def timeline(evidence: Evidence) -> Plot:
     if not spans:
         return too_few(title, "a trial that has finished an epoch")
     bars: dict[str, Json] = {}
-    winner = evidence.standings.winner and evidence.standings.winner.id
+    winner = evidence.winner and evidence.winner.id
     free_from = defaultdict[str, list[float]](list)  # for each row of each node
     for began, seconds, trial, rank, node in sorted(spans, key=lambda span: span[0]):
         rows = free_from[node]
