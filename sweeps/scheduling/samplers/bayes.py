@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -18,11 +18,11 @@ from sweeps.spec.space.search_space import Point
 from sweeps.spec.space.trial_spec import TrialSpec
 from sweeps.spec.sweep import Sweep
 
-_UNINFORMED_TRIALS = 2
+_OPENING, _SHORT_OPENING, _FEW_TRIALS = 5, 2, 10
 _RANDOM_CANDIDATES, _NEAR_CANDIDATES = 768, 256
 # A front is a thin surface that often runs along the ranges' edges, so the best candidates for one are refined.
 _REFINED, _REFINEMENTS = 8, (0.3, 0.15, 0.05)
-_TURNS = 5  # one in so many trials seeks an end of the front, which adds little volume however much it is wanted
+_TURNS = 5  # with two objectives, one in so many trials seeks an end of the front, which adds little volume
 _FEWEST_FOR_EFFECTS, _ANCHORS, _STEPS = 6, 16, 5
 _MOST_AWAITED = 100
 _TOO_NEAR = 0.03
@@ -82,10 +82,19 @@ class BayesSampler(SobolSampler):
             acquisition = Acquisition(seen, self._kernels.of(seen), numbers.tolist())
             return list(acquisition(np.array([self._rows[number] for number in numbers]), numbers))
 
+    @cached_property
+    def _opening(self) -> int:
+        """The trials before the model chooses. More cover the ranges better, but may use up a small budget."""
+        sweep, file = self._sweep, self._sweep.file
+        may_be_few = (
+            sweep.run_cap <= _FEW_TRIALS or file.time_budget or (file.epoch_budget and not file.early_terminate)
+        )
+        return _SHORT_OPENING if may_be_few or sweep.space.centred else _OPENING
+
     @property
     def is_informed(self) -> bool:
         """Picked trials tend to lie together, so they count as one."""
-        return len(self._rows) - max(self._picked - 1, 0) >= _UNINFORMED_TRIALS and bool(self._observations)
+        return len(self._rows) - max(self._picked - 1, 0) >= self._opening and bool(self._observations)
 
     def propose(self) -> TrialSpec | None:
         if not self.is_informed:
@@ -101,7 +110,7 @@ class BayesSampler(SobolSampler):
         with self._threads.limit(limits=1):
             kernels, is_front = self._kernels.of(seen), seen.objectives > 1
         turn, rest = divmod(len(self._tried), _TURNS)
-        if is_front and not rest:
+        if seen.objectives == 2 and not rest:
             end = turn % seen.objectives
             seen, kernels = seen.with_only(end), [kernels[column] for column in seen.columns_of(end)]
         with self._threads.limit(limits=1):
