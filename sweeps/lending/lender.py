@@ -29,7 +29,7 @@ class Lender:
         self._folder, self._idle_seconds, self._cpus, self._say = folder, idle_seconds, cpus or slurm.cpus(), say
         self._id, self._versions = secrets.token_hex(3), versions()
         job = os.environ.get("SLURM_JOB_ID")
-        self._name = f"{socket.gethostname()} ({f'job {job}' if job else self._id})"
+        self._name = f"{socket.gethostname()} ({f'job {job}, ' * bool(job)}{self._id})"
         self._useful_at = time.monotonic()
         self._drain_at = self._useful_at + slurm.seconds_until_drain()
         self._unanswered: Invitation | None = None

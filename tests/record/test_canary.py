@@ -68,6 +68,7 @@ def sweep(*values, **options):
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.slow
 def test_a_change_by_any_route_sets_the_earlier_trials_aside(source, capsys):
     target, change, cause = SOURCES[source]
     script(target), change(1)
@@ -113,6 +114,7 @@ def test_keep_trials_needs_no_canary():
     assert not events(OUT, "canary")
 
 
+@pytest.mark.slow
 def test_the_built_in_loop_has_one_too(monkeypatch):
     from tests.helpers import BLOBS
 

@@ -116,6 +116,7 @@ class World:
 
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.slow
 def test_random_edits_interruptions_and_launches(part, tmp_path, monkeypatch, without_ray):
     write("other.py", "def train(x, depth, branch): return {'val_loss': -x - depth}")  # better than any true score
     run_sweep({"task": "other.py", "parameters": CHOICES}, output="earlier")

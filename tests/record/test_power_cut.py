@@ -61,6 +61,7 @@ class Disk:
             self.states.append(state)
 
 
+@pytest.mark.slow
 def test_a_power_cut_costs_at_most_two_epochs_a_trial(monkeypatch):
     write("task.py", (TASKS / "logged.py").read_text().replace("0.04", "0.002")), write("epochs.log", "")
     sweep = {"task": "task.py", "parameters": {"learning_rate": [0.01, 0.1]}, "training": {"epochs": 4, "verbose": 0}}
@@ -134,6 +135,7 @@ def test_a_damaged_checkpoint_is_named_and_not_resumed_from(kind, damage, fate, 
     ],
     ids=["dropped", "doubled", "altered", "zeroed"],
 )
+@pytest.mark.slow
 def test_a_damaged_record_is_refused_and_can_be_salvaged(damage):
     whole = run_sweep(GRID)
     run_sweep(GRID)

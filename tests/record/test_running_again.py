@@ -39,6 +39,7 @@ def test_raising_run_cap_trains_only_the_new_trials(method):
 
 
 @pytest.mark.parametrize("reports", [1, 8, 23, 41])
+@pytest.mark.slow
 def test_a_resume_remembers_the_searcher_the_checks_and_the_reruns(monkeypatch, reports):
     sweep = (
         GRID

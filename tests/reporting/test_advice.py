@@ -41,6 +41,7 @@ def rules(edit=lambda record: None):
         ("tied", "are tied on 3 seeds", {"x": [0.99, 1, 1.01], "noise": 0.1}, {"x": [0.001, 1, 1000]}),
     ],
 )
+@pytest.mark.slow
 def test_a_rule_and_its_next_file(rule, said, parameters, instead):
     sweep = {"task": BOWL, "confirm": rule == "tied"}
     first = run_sweep(sweep | {"parameters": parameters})

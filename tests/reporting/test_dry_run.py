@@ -4,12 +4,14 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from benchmarks.harness import SWEEP, Launch
 from sweeps import run_sweep
 from tests.helpers import BLOBS, BOWL, finish, run, snapshot, write
 
 
+@pytest.mark.slow
 def test_the_plan_and_the_forecast_with_no_ray_and_no_results():
     parameters = {"batch_size": [4, 16], "warmup_epochs": [0, 9], "delay": 0.02}
     sweep = {
@@ -44,6 +46,7 @@ def test_a_loop_of_the_tasks_own_is_planned_and_earlier_trials_are_counted(witho
     assert snapshot("results") == before
 
 
+@pytest.mark.slow
 def test_it_finds_a_misspelt_metric_a_failing_task_and_an_impossible_request():
     file = write("sweep.yaml", {"task": BLOBS})
     assert "Did you mean `val_loss`?" in run(file, "--dry-run", "--set", "metric=valid_loss", status=2).stderr

@@ -58,6 +58,7 @@ def test_a_running_sweep_is_followed_on_its_page_and_from_another_process():
     assert b'"live":false' in Path("out/report.html").read_bytes()
 
 
+@pytest.mark.slow
 def test_one_trial_is_printed_and_replayed():
     write(
         "task.py",

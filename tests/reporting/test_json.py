@@ -22,6 +22,7 @@ def test_a_run_and_its_report_give_the_same_object():
     assert answer["winner"] == {
         "trial_id": best.trial_id,
         "status": "completed",
+        "fate": "It trained to its end, and is number 1 of 3 in the ranking.",
         "score": 1,
         "parameters": {"x": 1},
         "metrics": metrics,

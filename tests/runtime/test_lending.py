@@ -170,9 +170,11 @@ def test_a_copied_folder_a_blocked_address_and_idleness_end_a_lender(hosts):
     shutil.copytree(OUT, "copy", ignore=shutil.ignore_patterns("*.partial"))
     finish(hosts.launch(THIRD, "ip", "link", "set", "wire", "down"))
     copied, blocked = lend(hosts, SECOND, "a", folder="copy"), lend(hosts, THIRD, "b")
-    small = lend(hosts, SECOND, "c", "--idle=0.3")
+    small, leaving = lend(hosts, SECOND, "c", "--idle=0.3"), lend(hosts, SECOND, "d")
     assert "only a copy" in finish(copied, 2).stderr and "cannot be reached" in finish(blocked, 2).stderr
     assert "nothing to do" in finish(small).stdout and "too small for a trial" in str(events(OUT, "lenders"))
+    leaving.terminate()
+    assert finish(leaving, seconds=60).stdout.endswith("Drained.\n")
 
 
 def test_the_desk_refuses_another_token_and_another_version():

@@ -34,6 +34,7 @@ def test_the_quick_start():
     assert not re.search(r"\x1b|INFO|WARNING", done.stdout + done.stderr)
 
 
+@pytest.mark.slow
 def test_faults_end_their_own_trial_and_tune_has_a_row_for_each():
     from ray import tune
 

@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,7 +119,8 @@ def test_a_metric_that_says_nothing_starves_no_search_and_gives_no_claim(value, 
     """
     parameters = {"x": {"min": 0.0, "max": 1.0}}
     results = run_sweep({"task": str(write("task.py", source)), "parameters": parameters, "run_cap": 24} | BAYES)
-    assert len(results.trials) == 24 and results.trials.x.std() > 0.1 and results.best.status == "completed"
+    assert len(results.trials) == 24 and results.trials.x.std() > 0.1 and results.trials.status[0] == "completed"
+    assert results.best is results.best_params is None and not Path(OUT, "best.yaml").exists()
     assert said in (verdict := report(OUT).stdout) and "Winner" not in verdict and "Next:" not in verdict
 
 

@@ -64,6 +64,7 @@ def test_at_a_rung_none_is_ahead_of_the_front_and_all_else_is_behind_it(entries)
 
 @pytest.mark.parametrize("method", ["grid", "bayes", "tpe", "optuna"])
 @pytest.mark.parametrize("pause", [False, True])
+@pytest.mark.slow
 def test_early_stopping_keeps_the_whole_front(method, pause):
     space = {"size": [2, 4, 8, 16], "waste": [0, 0.1, 0.3, 0.4, 9]}
     results = trade(parameters=space, method=method, early_terminate={"pause": pause})

@@ -43,6 +43,7 @@ def plain_study(name, scores):
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.slow
 def test_an_interrupted_sweep_draws_what_an_unbroken_one_and_optuna_itself_do(name, monkeypatch):
     unbroken = run_sweep(sweep := sweep_with(name), output="unbroken")
     if name != "NSGAIISampler":  # which repeats settings, and we never do

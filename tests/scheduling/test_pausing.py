@@ -58,6 +58,7 @@ def resumed():
 
 @pytest.mark.parametrize("keep", [20, 0])
 @pytest.mark.parametrize("method", ["bayes", "tpe", "sobol"])
+@pytest.mark.slow
 def test_a_paused_trial_ends_with_the_bits_of_one_that_ran_straight_through(method, keep):
     results = run_sweep(SWEEP | {"method": method, "checkpoints": {"keep_paused": keep}})
     assert resumed()
@@ -82,6 +83,7 @@ def test_a_paused_trial_ends_with_the_bits_of_one_that_ran_straight_through(meth
     ],
     ids=["budget", "averaged", "tpe", "diverging"],
 )
+@pytest.mark.slow
 def test_a_sweep_that_is_interrupted_again_and_again_makes_the_same_decisions(more, monkeypatch):
     write("task.py", Path(BLOBS).read_text() + DIVERGING)
     unbroken = run_sweep(SWEEP | more, output="unbroken")

@@ -33,6 +33,7 @@ def scores_of(prefix):
 
 
 @pytest.mark.parametrize("method", ["bayes", "tpe", "sobol"])
+@pytest.mark.slow
 def test_the_baseline_runs_first_to_its_end_and_the_gain_has_its_interval(method):
     sweep = {"task": BLOBS, "method": method, "run_cap": 12, "early_terminate": True, "confirm": {"top": 2, "seeds": 3}}
     sweep |= {"parameters": {"lr": RATE, "hidden": [16, 32], "test": True}, "training": {"epochs": 4}}

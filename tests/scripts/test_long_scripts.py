@@ -173,6 +173,7 @@ def pausing(flags=(), **keys):
     return said, results
 
 
+@pytest.mark.slow
 def test_a_script_pauses_and_its_checkpoints_are_pruned():
     said, results = pausing()
     assert len(events(OUT, "start")) > 4

@@ -88,6 +88,7 @@ PARSERS = {
 
 
 @pytest.mark.parametrize("parser", PARSERS)
+@pytest.mark.slow
 def test_values_arrive_as_the_parser_takes_them(parser):
     values = "{dims: {value: [64, -1e-5]}, amp: [true, false], flip: false, shuffle: false, use_dropout: false, subject: 007, clip: null}"
     sweep(PARSERS[parser] + SHOW.replace("\n", "\n        "), f"parameters: {values}")
@@ -134,6 +135,7 @@ def test_a_parameter_that_changes_nothing_gets_no_value_and_no_advice():
 
 
 @pytest.mark.parametrize("rate", ["0.5", "float(sys.argv[1][5:])"])
+@pytest.mark.slow
 def test_a_rate_that_never_reaches_the_optimizer_names_no_winner(rate):
     source = f"import os, torch\ntorch.optim.SGD([torch.zeros(1)], {rate}).step()\nprint(f'val_loss={{os.getpid()}}')"
     said = sweep(source, "parameters: {lr: {min: 0.1, max: 0.2}}\nrun_cap: 2").stdout
@@ -151,6 +153,7 @@ CONFIG = "# Mine\noptim:\n  lr: 1e-3  # the rate\nseed: 5\nlang: en\n"
         ("sys.argv[1]", "command: ['${interpreter}', '${program}', '${config}']\ncwd: workdir"),
     ],
 )
+@pytest.mark.slow
 def test_each_trial_gets_its_own_version_of_the_config(opened, keys):
     write("configs/base.yaml", CONFIG)
     source = f"import yaml\ngot = yaml.safe_load(open({opened}))\nprint('GOT', json.dumps(got), f\"\\nval_loss={{got['optim']['lr']}}\")"
@@ -206,6 +209,7 @@ def test_a_task_is_trained_by_hand_too():
 
 
 @pytest.mark.parametrize(("more", "trained"), [("", 0), ("print('val_acc=0')", 2)])
+@pytest.mark.slow
 def test_ranking_by_another_metric_trains_only_what_it_must(more, trained):
     source = f"x = int(sys.argv[1][4:])\nfor epoch in (1, 2):\n    print(f'epoch={{epoch}} val_loss={{x / epoch}} val_acc={{x * epoch}}')\n{more}"
     sweep(source, "parameters: {x: [1, 2]}")

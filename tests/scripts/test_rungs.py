@@ -52,6 +52,7 @@ for epoch in range(1, 10):
 
 
 @pytest.mark.parametrize("is_tapped", [True, False])
+@pytest.mark.slow
 def test_a_trial_that_warms_up_is_not_judged_against_those_that_do_not(is_tapped):
     opening = "import torch\noptimizer = torch.optim.SGD([torch.zeros(1)], 0.1)\n" * is_tapped
     step = "optimizer.param_groups[0]['lr'] = rate; optimizer.step()" if is_tapped else ""

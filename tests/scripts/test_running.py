@@ -141,6 +141,7 @@ WANDB = """
     [["${interpreter}", "${program}"], ["sh", "-c", '"$0" "$1"', "${interpreter}", "${program}"]],
     ids=["warm", "wrapped"],
 )
+@pytest.mark.slow
 def test_wandb_and_nothing_is_sent(command):
     with socket.create_server(("127.0.0.1", 0)) as server:
         url = f"http://127.0.0.1:{server.getsockname()[1]}"
@@ -167,6 +168,7 @@ def test_wandbs_summary_alone():
 
 
 @pytest.mark.parametrize("logger", ["WandbLogger(save_dir=sys.argv[1])", "TensorBoardLogger(sys.argv[1])"])
+@pytest.mark.slow
 def test_lightnings_loggers(logger):
     source = f"""
         import sys

@@ -288,6 +288,7 @@ print("val_loss =", weight + x + helper.SHIFT)
 )
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_another_trial_does_not_count_and_cwd_trial_cures_it():
     write("data/start.txt", "10"), write("data/notes.txt", "mine"), write("helper.py", "SHIFT = 0")
     said = sweep(RESUMES, status=2, cwd="workdir", resources={"max_concurrent": 1}).stderr

@@ -78,6 +78,7 @@ def by_hand(x):
 
 
 @FRAMEWORKS
+@pytest.mark.slow
 def test_paused_trials_go_on_to_the_very_curve_of_a_run_by_hand(source):
     write("train.py", source)
     keys = {"parameters": {"x": [1e-4, 2e-2, 1e-3]}, "early_terminate": True, "resources": ONE_AT_A_TIME}

@@ -40,6 +40,7 @@ def users_files():
 
 
 @pytest.mark.parametrize("seed", [*range(12), 78])
+@pytest.mark.slow
 def test_random_scripts_give_their_lone_scores_or_are_refused(seed, tmp_path):
     assert isolation.judge(seed, tmp_path / "draw") in ("right", "refused")
 
@@ -189,6 +190,7 @@ print("val_loss =", start + x)
 
 
 @pytest.mark.parametrize(("old", "new"), [("state", "state"), ("e04.bin", "e05.bin"), ("monday.x", "tuesday.x")])
+@pytest.mark.slow
 def test_going_on_from_a_run_by_hand_is_refused_under_any_name(old, new):
     write(f"saved/{old}", "7")
     for _ in range(2):

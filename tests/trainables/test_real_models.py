@@ -422,6 +422,7 @@ def what_needs_other_ranks(process_group):
     return found
 
 
+@pytest.mark.slow
 def test_metrics_streams_and_checkpointing_on_two_workers(monkeypatch):
     first, second = on_two_ranks(what_needs_other_ranks, monkeypatch)
     alone = trainer_of(task_of(evaluate=with_torchmetrics)).advance().metrics

@@ -17,6 +17,7 @@ def assert_close(ours, plain, name=""):
 
 @pytest.mark.parametrize("accumulation", [1, 2])
 @pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.slow
 def test_the_curve_is_a_plain_loops_and_resumes_bit_for_bit(name, accumulation):
     ours = our_curve(RECIPES[name], alone(), accumulation=accumulation)
     assert_close(ours, plain_curve(RECIPES[name], accumulation))
@@ -32,6 +33,7 @@ def test_the_recipes_that_wait_for_a_metric_do_act():
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("name", [name for name in RECIPES if "closure" not in name])
+@pytest.mark.slow
 def test_mixed_precision_stays_near_and_resumes_bit_for_bit(name, dtype):
     precision = {"mixed_precision": {"dtype": dtype, "initial_loss_scale": 256}}
     ours = our_curve(RECIPES[name], alone(), **precision)

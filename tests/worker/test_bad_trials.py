@@ -126,6 +126,7 @@ def test_a_stuck_rank_gets_a_notice_and_then_the_timeout():
     assert (OUT / f"logs/trials/{stuck.trial_id}.rank1.log").read_text().count("in compute_loss") == 2
 
 
+@pytest.mark.slow
 def test_a_task_is_known_by_importing_it():
     write("library.py", Path(BLOBS).read_text())
     write("task.py", "from library import *\nprint('noise')")
@@ -147,6 +148,7 @@ def test_a_task_is_known_by_importing_it():
 
 
 @pytest.mark.parametrize("cwd", ["trial", "workdir"])
+@pytest.mark.slow
 def test_an_edit_in_mid_sweep_does_not_reach_it_and_is_seen_at_the_next_launch(cwd):
     task = """
         import importlib, json, os, subprocess, sys, time

@@ -104,7 +104,7 @@ def test_early_stopping_within_one_epoch(without_ray):
     assert len(stopped) > 0
     assert stopped.epochs_run.max() < 0.5
     assert results.best.epochs_run == 1
-    assert re.search(r"0\.\d+/0\.\d+", report(OUT).stdout)
+    assert re.search(r"stopped .* 0\.\d+/1 ", report(OUT).stdout)
 
 
 def test_a_trial_that_followed_another_metric_is_trained_again(without_ray):
@@ -151,6 +151,7 @@ def test_settings_that_change_nothing_are_named():
     ],
     ids=["last_batch", "notices", "resuming"],
 )
+@pytest.mark.slow
 def test_the_dry_run_meets_what_a_sweep_would(code, expected):
     write("sweep.yaml", {"task": blobs_with(code), "parameters": {"batch_size": [20, 32, 50]}})
     done = run("sweep.yaml", "--dry-run", status=2 * ("planted" in code))

@@ -69,6 +69,7 @@ def dependent_sweep(channel, function, affected, share):
 
 @settings(max_examples=12, phases=[Phase.generate])
 @given(st.sampled_from(CHANNELS), st.sampled_from(FUNCTIONS), st.sets(st.integers(0, 63), min_size=1, max_size=3))
+@pytest.mark.slow
 def test_auto_gives_the_bits_of_false_however_a_dataset_depends_on_its_trial(without_ray, channel, function, affected):
     if function == "build_optimizer" and "open" in channel[0]:  # neither its arguments nor a file tell trials apart
         function = "build_model"

@@ -98,6 +98,7 @@ def test_messy_trials_give_the_same_bits_in_any_order_alone_forked_and_spawned()
         ("load_data", "globals()['kept'] = torch.zeros(3).share_memory_()", "load_data, since it holds"),
     ],
 )
+@pytest.mark.slow
 def test_where_a_fork_is_unsafe_each_trial_prepares_for_itself(place, statement, said):
     source = "import threading\n" + Path(BLOBS).read_text()
     source = (
@@ -184,6 +185,7 @@ def test_with_every_accelerator_off_a_sweep_survives_a_kill_with_the_same_bits(w
     assert (OUT / "epochs.csv").read_bytes() == Path("on/epochs.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_open_is_as_the_built_in_and_templates_import_the_compiler_once_a_trial_has():
     task = """
         import pickle, sys, torch

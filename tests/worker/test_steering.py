@@ -43,6 +43,7 @@ def statuses():
     return load_results(OUT).trials.sort_values("trial_id").status.tolist()
 
 
+@pytest.mark.slow
 def test_requests_act_between_two_reports_and_bad_ones_change_nothing():
     with held_sweep(confirm={"top": 1, "seeds": 1}) as launch:
         for words, said in [

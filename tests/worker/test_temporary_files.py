@@ -21,6 +21,7 @@ def tmpdir_of_its_own(monkeypatch):
         yield Path(folder)
 
 
+@pytest.mark.slow
 def test_nobody_else_can_enter_rays_folder_and_the_next_launch_removes_it_after_a_kill(tmpdir_of_its_own):
     with Launch([*SWEEP, write("slow.yaml", {"task": BOWL, "parameters": {"x": [1, 2], "pause": 5}})]) as launch:
         wait_until(lambda: events("results/slow", "start"), launch)

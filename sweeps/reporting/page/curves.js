@@ -61,10 +61,10 @@ plotIn($("curves"), () => {
   $("curve-training").parentElement.hidden = !twin;
   const [group, chosen] = [shown.filter(drawable), picked().filter(drawable)];
   if (!group.length && !chosen.length) return { caption: "No trial shown has finished an epoch." };
-  const highlighted = chosen.length ? chosen : distinct([...group.slice(0, 4), ...group.filter((trial) => trial.baseline)]);
+  const highlighted = chosen.length ? chosen : distinct([...group.slice(0, hasWinner ? 4 : 0), ...group.filter((trial) => trial.baseline)]);
   const others = group.filter((trial) => !highlighted.includes(trial));
   const plot = curvesPlot(highlighted, evenSample(others, MOST_LINES), name, withTraining() && twin);
-  const opening = `The ${chosen.length ? "picked trials" : "leaders"} are in colour. Point at a curve for its name, and click to open it.${sampled(others)}`;
+  const opening = `${chosen.length ? "The picked trials are in colour. " : hasWinner ? "The leaders are in colour. " : ""}Point at a curve for its name, and click to open it.${sampled(others)}`;
   return { ...plot, caption: [opening, ...plot.remarks].join(" ") };
 });
 

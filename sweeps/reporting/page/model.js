@@ -5,6 +5,7 @@ const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const trials = data.trials;
 const byId = new Map(trials.map((trial) => [trial.id, trial]));
+const hasWinner = data.live || trials.some((trial) => trial.winner);
 const known = (value) => value !== null && value !== undefined;
 const distinct = (values) => [...new Set(values)];
 const varies = (column) => distinct(trials.map(column.of)).length > 1;
