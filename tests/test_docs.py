@@ -19,6 +19,7 @@ from benchmarks.harness import ROOT, SWEEP, Launch
 from sweeps import load_results
 from sweeps.spec.reading.validation import all_keys
 from tests.helpers import events, finish, install_wheel, read_sweep, run, run_on_ray, write
+from tests.reporting.browser import chromium
 from tools.reference import generated
 
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
@@ -197,3 +198,16 @@ def test_a_script_that_pauses_ends_with_the_curve_of_one_that_does_not(name, met
     paused, unbroken = load_results("out"), load_results("unbroken").epochs[metric].tolist()
     assert paused.epochs[metric][paused.epochs.trial_id == paused.best.trial_id].tolist() == unbroken
     assert len(set(unbroken)) >= 3 and paused.trials.status[1] == "stopped"
+
+
+@pytest.mark.slow
+def test_the_sites_search_works_from_a_file_on_a_phone():
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "-q", "-d", Path("site").absolute()], cwd=ROOT, check=True)
+    with chromium() as browser, browser.new_context(offline=True, viewport={"width": 390, "height": 800}) as context:
+        (page := context.new_page()).goto(Path("site/reference/keys.html").absolute().as_uri())
+        assert page.locator("table").evaluate_all("all => all.every(each => each.getBoundingClientRect().right <= 390)")
+        page.mouse.wheel(0, 3000)
+        page.locator("header label.md-header__button[for=__search]").click()
+        page.get_by_role("textbox", name="Search").press_sequentially("lender drains")
+        page.locator(".md-search-result__link", has_text="Run on Slurm").first.click()
+        assert "sbatch --array" in page.locator("article.md-content__inner").inner_text()
