@@ -28,5 +28,5 @@ class PretendGpus:
 
     def set(self, gpu, state):
         """`state` is sound, full, crowded, old or lost. Running processes see it at their next allocation."""
-        (self._folder / "next").write_text(state)
+        (self._folder / "next").symlink_to(state)  # a file that trials read would count as their data
         (self._folder / "next").replace(self._folder / str(gpu))

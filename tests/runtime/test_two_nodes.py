@@ -204,6 +204,7 @@ SCRIPT = """
     done = int(pathlib.Path(resumed[0]).read_text()) if resumed else 0
     assert (out / "notes.txt").exists() == bool(done)
     for epoch in range(done + 1, 5):
+        time.sleep(0.5)  # or two saves may pass before the host looks
         if epoch == 3:
             (out / "notes.txt").touch()
             time.sleep(3)

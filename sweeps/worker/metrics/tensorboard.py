@@ -6,24 +6,35 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from sweeps.worker.metrics.rows import SECONDS_TO_GATHER, Origin, Precedence, Row
 
 _HEAD, _TAIL = 12, 4  # around each record: its length and two checksums
 _LARGEST_PARSED = 2**20  # a larger record holds an image, a video or a graph
-_importing = threading.Lock()  # the local back end has several hosts in one process
 
 
+class _WithoutTorch:
+    """A finder that hides torch from one thread. Others, such as one in scipy, may look for it meanwhile."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "torch" and threading.get_ident() == self._thread:
+            raise ModuleNotFoundError(name, name=name)
+
+
+@cache
 def import_tensorboardx() -> Any:
     """It imports torch if it can, which takes seconds, and needs it only to write tensors."""
-    with _importing:
-        hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
-        try:
-            import tensorboardX.proto.event_pb2
-        finally:
-            if hidden:
-                del sys.modules["torch"]
+    finder: Any = _WithoutTorch()
+    sys.meta_path = [finder, *sys.meta_path]  # a new list, since another thread may be going through the old one
+    try:
+        import tensorboardX.proto.event_pb2
+    finally:
+        sys.meta_path = [each for each in sys.meta_path if each is not finder]
     return tensorboardX
 
 

@@ -38,7 +38,7 @@ def index_of(device):
 
 def free_memory(index):
     file = Path(os.environ["PRETEND_CUDA"], state.visible[index])
-    condition = file.read_text() if file.exists() else "sound"
+    condition = os.readlink(file) if file.is_symlink() else "sound"
     if condition in _ERRORS:
         raise RuntimeError(f"CUDA error: {_ERRORS[condition]}")
     return _FREE.get(condition, MEMORY)
