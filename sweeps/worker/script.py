@@ -42,7 +42,9 @@ class Script:
         """The values that came before a new trial's first step."""
         self._facts: dict[str, Any] = {} if job.checkpoint else {"warming_until": 0, "witnesses.0": []}
         self._is_warming = self._in_background = self._failed = self._was_terminated = self._is_unread = False
-        self._saved_at, self._saves_first, self._companions = 0, False, list[str]()
+        self._saved_at, self._companions = 0, list[str]()
+        self._saves_first: bool | None = False
+        """Whether it saves an epoch before it gives that epoch's value. None while that is open."""
         self.is_held = False
         """Whether the script is kept waiting at its gate, for a save in the background."""
 
@@ -183,7 +185,10 @@ class Script:
         gate.want_calls(False)
         step = position
         if call and call.kind == "write":  # what is there now was saved after the last such call
-            self._saves_first |= not self.metrics.count
+            if not self.metrics.count:
+                self._saves_first = None
+            elif self._saves_first is None:  # what it wrote before its first value may have been only a log
+                self._saves_first = self._in_background or bool(self._capture.changed())
             step, self._saved_at = position if self._saves_first else self._saved_at, position or 0
         if (step and not self._witnesses.target) or (step == 0 and self._capture.teller == "trainer"):
             if saved := self._capture.copy(step):

@@ -204,7 +204,6 @@ SCRIPT = """
     done = int(pathlib.Path(resumed[0]).read_text()) if resumed else 0
     assert (out / "notes.txt").exists() == bool(done)
     for epoch in range(done + 1, 5):
-        time.sleep(0.5)  # or two saves may pass before the host looks
         if epoch == 3:
             (out / "notes.txt").touch()
             time.sleep(3)
@@ -251,5 +250,6 @@ def test_a_script_loses_its_node_and_goes_on_from_its_checkpoint_on_the_other(ho
     (signs / "hold").unlink()
     assert "starts over" not in finish(launch).stderr
     epochs, _ = tables(hosts, "s3://bucket/moved")
-    assert sorted(epochs.groupby("trial_id").nodes.agg(list)) == [[1, 1, 1, 1], [10, 10, 1, 1]]
+    # It repeats its second epoch, by which its resuming is checked.
+    assert sorted(epochs.groupby("trial_id").nodes.agg(list)) == [[1, 1, 1, 1], [10, 1, 1, 1]]
     assert epochs.val_loss.tolist() == pytest.approx([1, 1 / 2, 1 / 3, 1 / 4] * 2)
