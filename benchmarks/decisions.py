@@ -32,7 +32,7 @@ class _Bowl(InlineBackend):
 
     def start(self, job: Job, point: Point) -> None:
         self.first_start = min(self.first_start, time.perf_counter())
-        if job.purpose != "search":
+        if job.purpose not in ("search", "canary"):
             raise SweepError("the search is over")
         super().start(job, point)
 
