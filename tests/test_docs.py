@@ -80,7 +80,8 @@ def follow(page, run_sweep, **options):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", OUTCOMES)
 def test_a_pages_examples(page):
-    assert OUTCOMES[page](follow(page, run))
+    in_turns = ["--set=resources.max_concurrent=1"] * ("{around:" in PAGES[page])  # so that the search repeats
+    assert OUTCOMES[page](follow(page, lambda *words, **options: run(*words, *in_turns, **options)))
 
 
 @pytest.mark.slow
