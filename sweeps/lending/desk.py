@@ -1,4 +1,4 @@
-"""Where lenders call the driver, once a second: a line of JSON each way. Nothing that they send is run."""
+"""Where lenders call the driver again and again: a line of JSON each way. Nothing that they send is run."""
 
 import contextlib
 import hmac
@@ -14,7 +14,7 @@ from sweeps.errors import StorageError
 from sweeps.lending.invitation import INVITATION, Invitation, versions
 from sweeps.record.storage import Folder
 
-SECONDS_BETWEEN_BEATS, _SECONDS_TO_ANSWER, _LONGEST_LINE = 4, 4, 4096
+_SECONDS_BETWEEN_BEATS, _SECONDS_TO_ANSWER, _LONGEST_LINE = 4, 4, 4096
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Desk(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     def _beat(self) -> None:
-        while not self._closed.wait(SECONDS_BETWEEN_BEATS):
+        while not self._closed.wait(_SECONDS_BETWEEN_BEATS):
             self._invitation = replace(self._invitation, beat=self._invitation.beat + 1)
             with contextlib.suppress(StorageError):
                 self._invitation.write(self._folder)

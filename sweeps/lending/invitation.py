@@ -9,9 +9,10 @@ from pathlib import Path
 
 from sweeps.digests import checksum
 from sweeps.errors import InputError
+from sweeps.record.lock import LOCKS
 from sweeps.record.storage import Folder
 
-INVITATION, TOKEN = ".locks/invitation", "RAY_AUTH_TOKEN"
+INVITATION, TOKEN = f"{LOCKS}/invitation", "RAY_AUTH_TOKEN"
 
 
 @dataclass(frozen=True)
